@@ -1,0 +1,3 @@
+from remit.interfaces.cli.main import main
+
+main()

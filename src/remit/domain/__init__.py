@@ -1,0 +1,1 @@
+"""Rules that need no I/O: states, money, grants, plans and reputation."""

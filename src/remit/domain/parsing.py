@@ -1,0 +1,63 @@
+"""Checking outside data against a schema, with errors that name the place and a likely fix."""
+
+import difflib
+from collections.abc import Iterable, Sequence
+from typing import Any, TypeVar, get_args
+
+from pydantic import BaseModel, ValidationError
+
+from remit.domain.errors import Invalid
+
+M = TypeVar("M", bound=BaseModel)
+_SHOWN = 20
+
+
+def suggest(word: str, choices: Iterable[str]) -> str:
+    close = difflib.get_close_matches(word[:100], list(choices), n=1)
+    return f" Did you mean {close[0]}?" if close else ""
+
+
+def refuse(problems: Sequence[str], source: str = "", code: str | None = None) -> Invalid:
+    """One error for all of `problems`, so that they can be fixed in one go."""
+    if len(problems) == 1:
+        return Invalid(f"{source}: {problems[0]}" if source else problems[0], code=code)
+    lines = [f"  - {problem}" for problem in problems[:_SHOWN]]
+    lines += [f"  - and {len(problems) - _SHOWN} more"] if len(problems) > _SHOWN else []
+    return Invalid("\n".join([f"{source or 'The input'} has {len(problems)} problems:", *lines]), code=code)
+
+
+def parse(model: type[M], data: Any, source: str = "") -> M:
+    try:
+        return model.model_validate(data)
+    except ValidationError as error:
+        raise refuse(describe(error, model), source) from None
+
+
+def describe(error: ValidationError, model: type[BaseModel] | None = None) -> list[str]:
+    problems = []
+    for found in error.errors(include_url=False, include_input=False):
+        message = found["msg"].removeprefix("Value error, ")
+        if found["type"] == "extra_forbidden":
+            message = "Unknown key." + suggest(str(found["loc"][-1]), _keys_at(model, found["loc"][:-1]))
+        elif found["type"] == "missing":
+            message = "This key is required."
+        elif found["type"] == "model_type":
+            message = "Expected keys and values here."
+        elif found["type"] == "string_pattern_mismatch":
+            message = "Use letters, digits, spaces, dots, dashes and underscores, starting with a letter or digit."
+        place = "".join(f"[{part}]" if isinstance(part, int) else f".{part[:60]}" for part in found["loc"])
+        problems.append(f"{place[1:]}: {message}" if place else message)
+    return problems
+
+
+def _keys_at(model: type[BaseModel] | None, path: Sequence[int | str]) -> Iterable[str]:
+    for part in path:
+        if model and part in model.model_fields:
+            model = _model_in(model.model_fields[str(part)].annotation)
+    return model.model_fields if model else ()
+
+
+def _model_in(annotation: Any) -> type[BaseModel] | None:
+    if isinstance(annotation, type) and issubclass(annotation, BaseModel):
+        return annotation
+    return next(filter(None, map(_model_in, get_args(annotation))), None)

@@ -1,0 +1,205 @@
+"""What people and models write: runs, agents, tasks and goals."""
+
+from collections.abc import Callable, Iterator
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, WithJsonSchema, model_validator
+
+from remit.domain import clock, money
+from remit.domain.errors import Invalid
+from remit.domain.grants import Harness, Tier
+from remit.domain.masking import secret_name
+from remit.domain.text import storable
+
+DEFAULT_MAX_STEPS = 50
+MAX_TEXT = 2_000_000
+MAX_TREE_DEPTH = 50
+
+
+def _as_value_error(parse: Callable[[Any], Any]) -> Callable[[Any], Any]:
+    def validate(value: Any) -> Any:
+        try:
+            return parse(value)
+        except Invalid as error:
+            raise ValueError(error.message) from None
+
+    return validate
+
+
+def _dollars(value: Any) -> str:
+    micros = money.parse_dollars(value)
+    return money.NO_LIMIT if micros is None else money.dollars(micros)[1:].replace(",", "")
+
+
+def _tokens(value: Any) -> int | str:
+    tokens = money.parse_tokens(value)
+    return money.NO_LIMIT if tokens is None else tokens
+
+
+def _clean(value: Any) -> Any:
+    return storable(value) if isinstance(value, str) else value
+
+
+def _not_blank(text: str) -> str:
+    if not text.strip():
+        raise ValueError("This can't be empty.")
+    return text
+
+
+Dollars = Annotated[
+    str,
+    BeforeValidator(_as_value_error(_dollars)),
+    WithJsonSchema({"type": ["number", "string"], "description": "Dollars, such as 0.50."}),
+]
+Tokens = Annotated[int | Literal["none"], BeforeValidator(_as_value_error(_tokens))]
+Duration = Annotated[
+    float,
+    BeforeValidator(_as_value_error(clock.parse_duration)),
+    WithJsonSchema({"type": ["number", "string"], "description": "Seconds, or a duration such as 10m."}),
+]
+Prose = Annotated[str, Field(max_length=MAX_TEXT), BeforeValidator(_clean)]
+Words = Annotated[Prose, AfterValidator(_not_blank)]
+Label = Annotated[str, Field(max_length=500), BeforeValidator(_clean), AfterValidator(_not_blank)]
+Name = Annotated[str, Field(max_length=64, pattern=r"^\w[\w .-]*$")]
+SecretName = Annotated[str, AfterValidator(_as_value_error(secret_name))]
+Steps = Annotated[int, Field(ge=1, le=1_000_000)]
+
+
+class Spec(BaseModel):
+    # Schemas are built on first use, which keeps commands that need none of them quick to start.
+    model_config = ConfigDict(extra="forbid", coerce_numbers_to_str=True, defer_build=True, allow_inf_nan=False)
+
+
+class Budgeted(Spec):
+    budget: Dollars | None = None
+    budget_tokens: Tokens | None = None
+
+    @property
+    def caps(self) -> money.Caps:
+        return money.Caps.parse(self.budget, self.budget_tokens)
+
+
+class RunSpec(Budgeted):
+    """One agent on one prompt."""
+
+    prompt: Words
+    agent: Name | None = None
+    model: Label | None = None
+    tools: list[Label] | None = None
+    max_steps: Steps | None = None
+    workdir: Label | None = None
+    timeout: Duration | None = None
+    auto_approve: bool = False
+
+
+class AgentSpec(Spec):
+    """A specialist. List only the tools that its tasks need."""
+
+    name: Name
+    system_prompt: Prose = ""
+    tools: list[Label] = []
+    model: Label | None = None
+    autonomy_tier: Tier | None = None
+    max_steps: Steps | None = None
+    secrets: list[SecretName] = []
+    skills: list[Label] = []
+    mcp_servers: list[Label] = []
+    subagents: list[Name] = []
+    harness: Harness = "builtin"
+    command: list[Prose] = []
+
+    @model_validator(mode="after")
+    def _command_matches_harness(self) -> Self:
+        if self.harness == "command" and not self.command:
+            raise ValueError("harness: command needs command: [program, args...].")
+        if self.command and self.harness in ("builtin", "external"):
+            raise ValueError(f"harness: {self.harness} runs no command. Set harness: command, or remove the command.")
+        return self
+
+
+class VerifierSpec(Spec):
+    """How a task is checked: by a shell command that exits 0, by another agent, or not at all (auto)."""
+
+    kind: Literal["auto", "command", "peer"] = "auto"
+    cmd: Words | None = None
+    cwd: Label | None = None
+    timeout_sec: Annotated[int, Field(ge=1, le=86400)] = 300
+    protect: list[Label] = []
+    agent: Name | None = None
+
+    @model_validator(mode="after")
+    def _fields_match_kind(self) -> Self:
+        if (self.kind == "command") != (self.cmd is not None):
+            raise ValueError("kind: command and cmd go together. Give both or neither.")
+        if self.agent is not None and self.kind != "peer":
+            raise ValueError("Only kind: peer takes an agent.")
+        if self.protect and self.kind == "auto":
+            raise ValueError("protect needs kind: command or kind: peer.")
+        return self
+
+
+class HeartbeatSpec(Spec):
+    source: Literal["task_assignment", "task_timer", "verification_requested"] = "task_timer"
+    interval_sec: Annotated[float, Field(ge=1, le=366 * 86400)] | None = None
+    max_budget: Dollars | None = None
+
+    @model_validator(mode="after")
+    def _timer_has_interval(self) -> Self:
+        if self.source == "task_timer" and self.interval_sec is None:
+            raise ValueError("A task_timer heartbeat needs interval_sec.")
+        return self
+
+
+class TaskSpec(Budgeted):
+    """A piece of work. It starts once the tasks in `after` are done, and is given their results."""
+
+    key: Name
+    title: Label
+    description: Prose = ""
+    acceptance_criteria: Prose = ""
+    agent: Name | None = None
+    after: list[Name] = []
+    verifier: VerifierSpec | None = None
+    billing_code: Label | None = None
+    max_attempts: Annotated[int, Field(ge=1, le=100)] = 3
+    heartbeat: HeartbeatSpec | None = None
+    tasks: list["TaskSpec"] = []
+
+
+class PlanSpec(Spec):
+    """A task tree, and the agents that it needs."""
+
+    agents: list[AgentSpec] = []
+    tasks: list[TaskSpec] = []
+
+    def walk(self) -> Iterator[tuple[TaskSpec, TaskSpec | None, int]]:
+        """Each task with its parent and depth, parents first."""
+        stack: list[tuple[TaskSpec, TaskSpec | None, int]] = [(task, None, 1) for task in reversed(self.tasks)]
+        while stack:
+            task, _, depth = found = stack.pop()
+            yield found
+            stack.extend((child, task, depth + 1) for child in reversed(task.tasks))
+
+
+class GoalSpec(PlanSpec, Budgeted):
+    """A goal. With tasks it is its owner's plan; without, a coordinator proposes one."""
+
+    title: Label
+    description: Prose = ""
+    acceptance_criteria: Prose = ""
+    model: Label | None = None
+    max_spawn_depth: Annotated[int, Field(ge=0, le=20)] = 3
+    verifier: VerifierSpec | None = None
+    # What the goal may hand out, beside what its agents list.
+    tools: list[Label] | None = None
+    models: list[Label] = []
+    mcp_servers: list[Label] = []
+    secrets: list[SecretName] = []
+    harnesses: list[Harness] = []
+    autonomy_tier: Tier | None = None
+    max_steps: Steps | None = None
+    max_parallel: Annotated[int, Field(ge=1, le=100_000)] | None = None
+    require_verified: bool = False
+    workdir: Label | None = None
+    timeout: Duration | None = None
+    auto_approve: bool = False

@@ -1,0 +1,1 @@
+"""Questions that the step table answers: explanations, statistics, evals and traces."""

@@ -1,0 +1,1 @@
+"""The worker, and everything that it runs."""

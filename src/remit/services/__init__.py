@@ -1,0 +1,1 @@
+"""Operations. Each takes a transaction and an actor, and serves every interface."""

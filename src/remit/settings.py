@@ -1,0 +1,127 @@
+"""Settings, from the environment and from `config.toml` in Remit's home."""
+
+import tomllib
+from decimal import Decimal
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+import platformdirs
+from pydantic import Field, SecretStr, ValidationError
+from pydantic_settings import BaseSettings, PydanticBaseSettingsSource, SettingsConfigDict
+
+from remit.domain.errors import Invalid
+from remit.domain.parsing import describe, refuse
+from remit.domain.specs import Spec
+
+DialectName = Literal["openai-chat", "openai-responses", "anthropic"]
+Rate = Annotated[Decimal, Field(ge=0)]
+Count = Annotated[int, Field(ge=1)]
+
+
+class ProviderConfig(Spec):
+    base_url: str
+    dialect: DialectName = "openai-chat"
+    api_key_env: str | None = None
+    local: bool = False  # its models cost nothing
+
+
+class PriceConfig(Spec):
+    """Dollars per million tokens."""
+
+    input: Rate
+    output: Rate
+    cache_read: Rate | None = None
+    cache_write: Rate | None = None
+
+
+class ModelConfig(Spec):
+    context_window: Count | None = None
+    max_output_tokens: Count | None = None
+    native_tools: bool | None = None
+    options: dict[str, Any] = {}  # added to each request body, such as temperature or reasoning
+
+
+class McpServerConfig(Spec):
+    command: list[str] = []
+    env: dict[str, str] = {}
+    url: str | None = None
+    bearer_token_env: str | None = None
+    timeout_sec: Annotated[float, Field(gt=0)] = 60
+
+
+class Settings(BaseSettings):
+    """Each key `name` of config.toml can also be set as `REMIT_NAME`, which wins."""
+
+    model_config = SettingsConfigDict(env_prefix="REMIT_", env_ignore_empty=True, extra="forbid", allow_inf_nan=False)
+
+    home: Path = Field(default_factory=lambda: platformdirs.user_data_path("remit"))
+    database_url: str | None = None
+    model: str | None = None
+    secrets_key: SecretStr | None = None
+    workspaces: Path | None = None
+    public_url: str | None = None
+    lease_seconds: Annotated[float, Field(ge=0.5)] = 15
+
+    concurrency: Count = 256
+    max_runs_per_goal: Count = 128
+    max_agents_per_goal: Count = 50
+    max_tasks_per_goal: Count = 20_000
+    max_proposed_tasks_per_goal: Count = 200
+    model_timeout_seconds: Annotated[float, Field(gt=0)] = 600
+    retry_base_seconds: Annotated[float, Field(ge=0)] = 1
+    reputation_half_life_days: Annotated[float, Field(gt=0)] = 30
+
+    sandbox: bool = True
+    sandbox_paths: list[Path] = []
+    shell_timeout_seconds: Annotated[float, Field(gt=0)] = 120
+    harness_idle_seconds: Annotated[float, Field(gt=0)] = 600
+    harness_total_seconds: Annotated[float, Field(gt=0)] = 7200
+    fetch_allow: list[str] = []
+
+    webhook_url: str | None = None
+    webhook_secret: SecretStr | None = None
+    otlp_endpoint: str | None = None
+    otlp_content: bool = False
+
+    providers: dict[str, ProviderConfig] = {}
+    prices: dict[str, PriceConfig] = {}
+    models: dict[str, ModelConfig] = {}
+    mcp_servers: dict[str, McpServerConfig] = {}
+
+    @classmethod
+    def settings_customise_sources(
+        cls,
+        settings_cls: type[BaseSettings],
+        init_settings: PydanticBaseSettingsSource,
+        env_settings: PydanticBaseSettingsSource,
+        dotenv_settings: PydanticBaseSettingsSource,
+        file_secret_settings: PydanticBaseSettingsSource,
+    ) -> tuple[PydanticBaseSettingsSource, ...]:
+        return env_settings, init_settings  # the file's values arrive as init arguments
+
+    @classmethod
+    def load(cls, **overrides: Any) -> "Settings":
+        source = "The REMIT_ environment"
+        try:
+            home = Path(overrides.pop("home", None) or cls().home).expanduser().absolute()
+            source = str(home / "config.toml")
+            settings = cls(**_read_config(Path(source)))
+        except ValidationError as error:
+            raise refuse(describe(error, cls), source) from None
+        except (OSError, ValueError) as error:
+            raise Invalid(f"{source} can't be read: {error}. Correct it; the file is TOML in UTF-8.") from None
+        given = {name: value for name, value in overrides.items() if value is not None}
+        return settings.model_copy(update={"home": home, **given})
+
+    @property
+    def url(self) -> str:
+        return self.database_url or f"sqlite:///{self.home / 'remit.db'}"
+
+    @property
+    def workspaces_dir(self) -> Path:
+        """Beside the home and not inside it, since agents never reach the home."""
+        return (self.workspaces or self.home.with_name(f"{self.home.name}-workspaces")).expanduser().absolute()
+
+
+def _read_config(path: Path) -> dict[str, Any]:
+    return tomllib.loads(path.read_text(encoding="utf-8-sig")) if path.exists() else {}

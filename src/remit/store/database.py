@@ -1,0 +1,104 @@
+"""Running operations in transactions."""
+
+import contextlib
+import threading
+from collections.abc import Callable, Iterator
+from typing import Concatenate, ParamSpec, Self, TypeVar
+
+import sqlalchemy as sa
+
+from remit.domain.errors import Unavailable
+from remit.settings import Settings
+from remit.store import schema
+from remit.store.changes import CHANNEL, Changes
+from remit.store.engines import make_engine
+from remit.store.transaction import Tx
+
+P = ParamSpec("P")
+R = TypeVar("R")
+_DEADLOCK_TRIES = 10
+
+
+class _Deadlock(Unavailable):
+    pass
+
+
+class Database:
+    """Opens the database that `settings` names, and creates its tables on first use. Safe across threads."""
+
+    def __init__(self, settings: Settings, *, check_schema: bool = True) -> None:
+        self.settings = settings
+        self.engine = make_engine(settings.url, settings.lease_seconds)
+        self.postgres = self.engine.dialect.name == "postgresql"
+        self.changes = Changes(self.engine)
+        # SQLite makes a second writer sleep and poll. Threads of one process can queue instead.
+        self._one_writer = contextlib.nullcontext() if self.postgres else threading.RLock()
+        if check_schema:
+            with self.translating_errors():
+                schema.ensure_current(self.engine)
+
+    def write(self, operation: Callable[Concatenate[Tx, P], R], /, *args: P.args, **kwargs: P.kwargs) -> R:
+        """Run `operation` and commit. It runs again after a deadlock, so it must touch only the database."""
+        for _ in range(_DEADLOCK_TRIES - 1):
+            with contextlib.suppress(_Deadlock), self.writing() as tx:
+                return operation(tx, *args, **kwargs)
+        with self.writing() as tx:
+            return operation(tx, *args, **kwargs)
+
+    def read(self, operation: Callable[Concatenate[Tx, P], R], /, *args: P.args, **kwargs: P.kwargs) -> R:
+        with self.reading() as tx:
+            return operation(tx, *args, **kwargs)
+
+    @contextlib.contextmanager
+    def writing(self) -> Iterator[Tx]:
+        with self._one_writer, self._transaction("BEGIN IMMEDIATE") as tx:
+            yield tx
+            if tx.announced and self.postgres:
+                tx.connection.exec_driver_sql(f"NOTIFY {CHANNEL}")
+            tx.connection.commit()
+        if tx.announced:
+            self.changes.signal()
+
+    @contextlib.contextmanager
+    def reading(self) -> Iterator[Tx]:
+        with self._transaction("BEGIN") as tx:
+            yield tx
+            # Not a rollback: that would make psycopg forget its prepared statements.
+            tx.connection.commit()
+
+    @contextlib.contextmanager
+    def _transaction(self, sqlite_begin: str) -> Iterator[Tx]:
+        with self.translating_errors(), self.engine.connect() as connection:
+            if not self.postgres:
+                connection.exec_driver_sql(sqlite_begin)
+            yield Tx(connection, self.settings)
+
+    @contextlib.contextmanager
+    def translating_errors(self) -> Iterator[None]:
+        """Turn outages into `Unavailable`. A fault in a statement stays what it is."""
+        try:
+            yield
+        except sa.exc.TimeoutError:
+            raise Unavailable("Every database connection is busy. Try again shortly.") from None
+        except sa.exc.DBAPIError as error:
+            state = getattr(error.orig, "sqlstate", None) or getattr(error.orig, "sqlite_errorname", "")
+            if state in ("40P01", "40001"):
+                raise _Deadlock("The database is too contended. Try again shortly.") from None
+            outage = isinstance(error, sa.exc.OperationalError) and state != "SQLITE_ERROR" and state[:2] != "54"
+            if not (outage or error.connection_invalidated or state in ("SQLITE_NOTADB", "SQLITE_CORRUPT")):
+                raise
+            cause = str(error.orig).partition("\n")[0]
+            raise Unavailable(
+                f"The database at {self.engine.url} can't be used: {cause}. "
+                "Check that it is running and has disk space, and that REMIT_DATABASE_URL is right."
+            ) from None
+
+    def close(self) -> None:
+        self.changes.close()
+        self.engine.dispose()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()

@@ -1,0 +1,45 @@
+"""The schema. Use it as `from remit.store import tables as t`."""
+
+from remit.store.tables.agents import agent_proposals, agents, reputation_evidence, resource_requests, secrets
+from remit.store.tables.base import metadata
+from remit.store.tables.goals import (
+    approvals,
+    channels,
+    goal_agents,
+    goals,
+    messages,
+    notifications,
+    task_deps,
+    tasks,
+    verdicts,
+)
+from remit.store.tables.money import cooldowns, holds, limits
+from remit.store.tables.people import api_keys, goal_shares, idempotency_keys, users
+from remit.store.tables.runs import runs, steps
+
+__all__ = [
+    "agent_proposals",
+    "agents",
+    "api_keys",
+    "approvals",
+    "channels",
+    "cooldowns",
+    "goal_agents",
+    "goal_shares",
+    "goals",
+    "holds",
+    "idempotency_keys",
+    "limits",
+    "messages",
+    "metadata",
+    "notifications",
+    "reputation_evidence",
+    "resource_requests",
+    "runs",
+    "secrets",
+    "steps",
+    "task_deps",
+    "tasks",
+    "users",
+    "verdicts",
+]

@@ -1,0 +1,113 @@
+"""Runs, and the steps that are both their trace and their checkpoint."""
+
+import sqlalchemy as sa
+
+from remit.domain.states import Role, RunStatus, StepType
+from remit.store.tables.base import (
+    column,
+    count,
+    created_at,
+    flag,
+    index,
+    link,
+    moment,
+    one_of,
+    ref,
+    sparse_index,
+    uuid_table,
+)
+from remit.store.types import Json, Uuid
+
+runs = uuid_table(
+    "runs",
+    ref("user_id", "users"),
+    link("agent_id", "agents"),
+    ref("goal_id", "goals", null=True),
+    link("task_id", "tasks"),
+    column("role"),
+    column("attempt", sa.Integer, null=True),
+    column("status"),
+    # What every turn reads or changes. SQLite reaches early columns without reading the long ones.
+    count("fence"),
+    flag("attention"),  # something changed that the run must look at before it goes on
+    count("step_count"),
+    count("model_calls"),
+    count("input_tokens"),
+    count("output_tokens"),
+    column("cost_micros", sa.BigInteger, null=True, default="0"),  # null once a call had no price
+    column("started_step_id", Uuid, null=True),  # the last call that may have had an effect
+    column("worker", null=True),
+    column("lease_expires_at", sa.Double, null=True),
+    count("recoveries"),  # crashes since its last step
+    column("token_hash", null=True),
+    column("waiting_for", null=True),
+    column("waiting_on", null=True),  # a limit's key, or the id of the call that waits
+    column("wake_at", sa.Double, null=True),
+    column("deadline_at", sa.Double, null=True),
+    created_at(),
+    moment("started_at"),
+    moment("finished_at"),
+    # Frozen when the run is made.
+    column("model"),
+    column("credential"),
+    column("harness"),
+    column("config_hash"),
+    column("max_steps", sa.Integer, null=True),
+    column("needs", default="''"),  # the Python tools that a worker must have to take it
+    flag("auto_approve"),
+    column("workdir"),
+    column("limit_keys", Json),
+    column("forked_from_run_id", Uuid, null=True),
+    column("forked_at_step", sa.Integer, null=True),
+    column("config", Json),
+    column("tool_schemas", Json, null=True),  # frozen by the first worker, which alone knows them
+    column("system_prompt"),
+    column("prompt"),
+    column("reason", null=True),
+    column("error", null=True),
+    column("final_answer", null=True),
+    one_of("status", RunStatus),
+    one_of("role", Role),
+    index("user_id", "id"),
+    index("status", "id"),
+    sparse_index("goal_id", "status"),
+    sparse_index("task_id"),
+    sparse_index("agent_id", "id"),
+    sparse_index("wake_at"),
+    sparse_index("deadline_at"),
+)
+
+steps = uuid_table(
+    "steps",
+    ref("run_id", "runs"),
+    column("step_index", sa.Integer),
+    column("step_type"),
+    column("turn", sa.Integer, null=True),  # which reply of the run a thought, call or answer came from
+    column("tool_name", null=True),
+    column("call_step_id", Uuid, null=True),  # a result's call: providers repeat their own ids
+    flag("is_error"),
+    # Set on exactly one row per model call.
+    column("model", null=True),
+    column("input_tokens", sa.Integer, null=True),
+    column("output_tokens", sa.Integer, null=True),
+    column("cost_micros", sa.BigInteger, null=True),
+    column("metering", null=True),
+    column("latency_ms", sa.Integer, null=True),
+    moment("started_at"),
+    created_at(),
+    column("usage", Json, null=True),
+    column("extra", Json, null=True),  # the provider's call id and opaque blocks; the sender of a message
+    column("tool_input", Json, null=True),
+    column("content", null=True),
+    column("tool_output", null=True),
+    one_of("step_type", StepType),
+    one_of("metering", ["measured", "estimated", "self_reported"]),
+    sa.UniqueConstraint("run_id", "step_index"),
+    sa.Index(
+        "ix_steps_tool_input",
+        "tool_input",
+        postgresql_using="gin",
+        postgresql_ops={"tool_input": "jsonb_path_ops"},
+        postgresql_where=sa.text("tool_input IS NOT NULL"),
+    ).ddl_if(dialect="postgresql"),
+)

@@ -1,0 +1,131 @@
+"""One transaction, and the few statement shapes that every operation uses."""
+
+from collections.abc import Collection, Mapping, Sequence
+from functools import cache
+from typing import Any, TypeAlias
+
+import sqlalchemy as sa
+from sqlalchemy.dialects import postgresql, sqlite
+
+from remit.domain import clock
+from remit.settings import Settings
+from remit.store.types import db_now
+
+Row: TypeAlias = sa.Row[*tuple[Any, ...]]
+Values: TypeAlias = Mapping[str, Any]
+
+
+class Tx:
+    """On PostgreSQL, lock goals, then tasks, runs and limits, each in id order. SQLite has one writer."""
+
+    def __init__(self, connection: sa.Connection, settings: Settings) -> None:
+        self.connection = connection
+        self.settings = settings
+        self.now = clock.now()
+        self.postgres = connection.dialect.name == "postgresql"
+        self.announced = False
+
+    def announce(self) -> None:
+        """Hint to workers and watchers, after the commit, that there is something new."""
+        self.announced = True
+
+    def db_time(self) -> float:
+        return float(self.scalar(_DB_TIME))
+
+    def snapshot(self) -> None:
+        """Make every read in this transaction see the same moment. Call it before the first."""
+        if self.postgres:
+            self.connection.exec_driver_sql("SET TRANSACTION ISOLATION LEVEL REPEATABLE READ")
+
+    def execute(self, statement: sa.Executable, params: Values | None = None) -> sa.CursorResult[*tuple[Any, ...]]:
+        return self.connection.execute(statement, params)
+
+    def all(self, statement: sa.Executable, params: Values | None = None) -> Sequence[Row]:
+        return self.execute(statement, params).all()
+
+    def first(self, statement: sa.Executable, params: Values | None = None) -> Row | None:
+        return self.execute(statement, params).first()
+
+    def scalar(self, statement: sa.Executable, params: Values | None = None) -> Any:
+        return self.execute(statement, params).scalar()
+
+    def column(self, statement: sa.Executable, params: Values | None = None) -> list[Any]:
+        return list(self.execute(statement, params).scalars())
+
+    def count(self, table: sa.FromClause, *where: sa.ColumnElement[bool]) -> int:
+        return int(self.scalar(sa.select(sa.func.count()).select_from(table).where(*where)))
+
+    def exists(self, *where: sa.ColumnElement[bool]) -> bool:
+        return bool(self.scalar(sa.select(sa.exists().where(*where))))
+
+    def find(self, table: sa.Table, key: object, *, lock: bool = False) -> Row | None:
+        return self.first(_by_id(table, lock), {"_id": key})
+
+    def get(self, table: sa.Table, key: object, *, lock: bool = False) -> Row:
+        """A row that a foreign key or an earlier read says exists."""
+        return self.execute(_by_id(table, lock), {"_id": key}).one()
+
+    def lock_all(self, table: sa.Table, keys: Collection[object], *columns: str) -> Sequence[Row]:
+        """Lock the rows that exist, in id order, and return `columns` of them (all, by default)."""
+        return self.all(_by_ids(table, columns), {"ids": list(keys)}) if keys else []
+
+    def insert(self, table: sa.Table, /, **values: Any) -> Row:
+        return self.execute(_insert_returning(table), self._stamped(table, values)).one()
+
+    def insert_many(self, table: sa.Table, rows: Sequence[Values]) -> None:
+        """Every row must have the same keys."""
+        if rows:
+            self.connection.execute(_insert(table), rows)
+
+    def insert_new(self, table: sa.Table, /, **values: Any) -> Row | None:
+        """Insert, or return None if a unique constraint says that the row is already there."""
+        insert = postgresql.insert if self.postgres else sqlite.insert
+        return self.first(insert(table).on_conflict_do_nothing().returning(table), self._stamped(table, values))
+
+    def update(self, table: sa.Table, key: object, /, **values: Any) -> Row:
+        return self.execute(_update_returning(table), {"_id": key, **values}).one()
+
+    def update_many(self, table: sa.Table, rows: Sequence[Values]) -> None:
+        """Each row has `_id`, and the same other keys."""
+        if rows:
+            self.connection.execute(_update(table), rows)
+
+    def _stamped(self, table: sa.Table, values: Values) -> Values:
+        return {"created_at": self.now, **values} if "created_at" in table.c else values
+
+
+# Building a statement costs more than running it, so the common ones are built once.
+_DB_TIME = sa.select(db_now())
+
+
+@cache
+def _by_id(table: sa.Table, lock: bool) -> sa.Executable:
+    query = sa.select(table).where(table.c.id == sa.bindparam("_id"))
+    return query.with_for_update(key_share=True) if lock else query
+
+
+@cache
+def _by_ids(table: sa.Table, columns: tuple[str, ...]) -> sa.Executable:
+    query = sa.select(*(table.c[name] for name in columns or table.c.keys()))
+    chosen = table.c.id.in_(sa.bindparam("ids", expanding=True))
+    return query.where(chosen).order_by(table.c.id).with_for_update(key_share=True)
+
+
+@cache
+def _insert(table: sa.Table) -> sa.Insert:
+    return table.insert()
+
+
+@cache
+def _insert_returning(table: sa.Table) -> sa.Executable:
+    return _insert(table).returning(table)
+
+
+@cache
+def _update(table: sa.Table) -> sa.Update:
+    return table.update().where(table.c.id == sa.bindparam("_id"))
+
+
+@cache
+def _update_returning(table: sa.Table) -> sa.Executable:
+    return _update(table).returning(table)
