@@ -13,8 +13,10 @@ TIERS: tuple[Tier, ...] = ("supervised", "assisted", "autonomous")
 
 READ_TOOLS = ("read_file", "list_files", "search_files", "calculate")
 GOAL_TOOLS = (*READ_TOOLS, "write_file", "edit_file")
-TEAM_TOOLS = ("propose_agent", "create_subtasks", "send_message", "request_resource")
-BUILTIN_TOOLS = (*GOAL_TOOLS, "shell", "fetch_url", *TEAM_TOOLS)
+SPAWN_TOOLS = ("propose_agent", "create_subtasks")
+# These only ask or tell, so every agent on a task has them, listed or not.
+TASK_TOOLS = ("fail_task", "request_resource", "send_message")
+BUILTIN_TOOLS = (*GOAL_TOOLS, "shell", "fetch_url", *SPAWN_TOOLS, *TASK_TOOLS)
 
 _SETS = ("tools", "mcp_servers", "models", "harnesses", "secrets", "skills")
 

@@ -86,8 +86,8 @@ reputation_evidence = serial_table(
     column("evidence_ref"),
     column("weight", sa.Double, default="1"),
     # The faded sum up to and including this row, so that a score reads one row and not the ledger.
-    column("running_sum", sa.Double),
-    column("half_life_days", sa.Double),
+    column("running_sum", sa.Double, null=True),
+    column("half_life_days", sa.Double, null=True),
     created_at(),
     index("owner_user_id", "config_hash", "task_domain", "id", name="ix_reputation_evidence_subject"),
 )

@@ -41,6 +41,7 @@ goals = serial_table(
     column("model"),
     column("grant_json", Json),
     column("workdir"),
+    column("protected_json", Json),  # every path that its verifiers protect
     column("max_steps", sa.Integer, null=True),
     column("max_parallel", sa.Integer),
     flag("require_verified"),

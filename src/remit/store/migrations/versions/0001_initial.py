@@ -204,8 +204,8 @@ def create_tables() -> None:
         sa.Column("score_delta", sa.Double(), nullable=False),
         sa.Column("evidence_ref", sa.Text(), nullable=False),
         sa.Column("weight", sa.Double(), server_default=sa.text("1"), nullable=False),
-        sa.Column("running_sum", sa.Double(), nullable=False),
-        sa.Column("half_life_days", sa.Double(), nullable=False),
+        sa.Column("running_sum", sa.Double()),
+        sa.Column("half_life_days", sa.Double()),
         sa.Column("created_at", TIME, nullable=False),
         sa.ForeignKeyConstraint(
             ["owner_user_id"], ["users.id"], name="fk_reputation_evidence_owner_user_id", ondelete="CASCADE"
@@ -286,6 +286,7 @@ def create_tables() -> None:
         sa.Column("model", sa.Text(), nullable=False),
         sa.Column("grant_json", JSON, nullable=False),
         sa.Column("workdir", sa.Text(), nullable=False),
+        sa.Column("protected_json", JSON, nullable=False),
         sa.Column("max_steps", sa.Integer()),
         sa.Column("max_parallel", sa.Integer(), nullable=False),
         sa.Column("require_verified", sa.Boolean(), server_default=sa.false(), nullable=False),

@@ -1,0 +1,75 @@
+"""What commands share: the database, the usual options, and how results are printed."""
+
+import contextlib
+import sys
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Annotated, Concatenate, ParamSpec, TypeVar
+
+import typer
+from pydantic import BaseModel
+
+from remit.domain.parsing import parse
+from remit.domain.specs import Budgeted
+from remit.services import owner
+from remit.services.actors import Actor
+from remit.settings import Settings
+from remit.store.database import Database
+from remit.store.transaction import Tx
+
+P = ParamSpec("P")
+R = TypeVar("R")
+V = TypeVar("V", bound=BaseModel)
+
+DONE, FAILED, WAITING = 0, 1, 3
+
+Json = Annotated[bool, typer.Option("--json", help="Print what the HTTP API would.")]
+Limit = Annotated[int, typer.Option(help="Items on a page.")]
+Cursor = Annotated[str | None, typer.Option(help="The `next` of the page before.")]
+Model = Annotated[
+    str | None, typer.Option(metavar="PROVIDER:NAME", help="By default REMIT_MODEL, or the embedded one.")
+]
+Budget = Annotated[str | None, typer.Option(metavar="DOLLARS", help="The most that it may cost in all, or none.")]
+BudgetTokens = Annotated[str | None, typer.Option(metavar="N", help="The most tokens that it may use in all, or none.")]
+MonthlyBudget = Annotated[
+    str | None, typer.Option(metavar="DOLLARS", help="A limit per calendar month (UTC), or none.")
+]
+MonthlyTokens = Annotated[str | None, typer.Option("--monthly-budget-tokens", metavar="N", help="The same, in tokens.")]
+MaxSteps = Annotated[int | None, typer.Option(metavar="N", help="Model calls before a run fails.")]
+Workdir = Annotated[Path | None, typer.Option(metavar="DIR", help="The folder to work in. By default, this one.")]
+Detach = Annotated[bool, typer.Option("--detach", help="Only queue it, for a worker.")]
+App = Annotated[str | None, typer.Option(metavar="MODULE", help="A Python module whose agents and tools to load.")]
+
+
+@contextlib.contextmanager
+def opened() -> Iterator[tuple[Database, Actor]]:
+    with Database(Settings.load()) as db:
+        yield db, owner.first_user(db)
+
+
+def read(operation: Callable[Concatenate[Tx, Actor, P], R], /, *args: P.args, **kwargs: P.kwargs) -> R:
+    with opened() as (db, actor):
+        return db.read(operation, actor, *args, **kwargs)
+
+
+def write(operation: Callable[Concatenate[Tx, Actor, P], R], /, *args: P.args, **kwargs: P.kwargs) -> R:
+    with opened() as (db, actor):
+        return db.write(operation, actor, *args, **kwargs)
+
+
+def show(view: V, as_json: bool, render: Callable[[V], object]) -> None:
+    if as_json:
+        print(view.model_dump_json(indent=2 if sys.stdout.isatty() else None))
+    else:
+        render(view)
+
+
+def budgeted(budget: str | None, budget_tokens: str | None) -> Budgeted:
+    return parse(Budgeted, {"budget": budget, "budget_tokens": budget_tokens})
+
+
+def read_secret(name: str) -> str:
+    """From a hidden prompt or standard input, never from an argument, which other users could see."""
+    if sys.stdin.isatty():
+        return str(typer.prompt(f"Value of {name}", hide_input=True, err=True))
+    return sys.stdin.read().removesuffix("\n").removesuffix("\r")

@@ -1,0 +1,185 @@
+"""Carrying a run or goal in this process: progress, approvals at the terminal, and the exit code."""
+
+import asyncio
+import contextlib
+import signal
+import sys
+from collections.abc import Awaitable, Callable, Mapping
+from typing import NoReturn
+
+import typer
+
+from remit.domain.errors import Conflict, Invalid
+from remit.domain.states import LIVE_GOAL, LIVE_RUN, RunStatus
+from remit.domain.text import printable
+from remit.interfaces.cli import render
+from remit.interfaces.cli.common import DONE, FAILED, WAITING, read_secret, show
+from remit.interfaces.cli.terminal import err, say, spend, status
+from remit.interfaces.cli.watching import GoalWatcher, RunWatcher, Watcher, watching
+from remit.interfaces.launching import scope_of
+from remit.runtime.context import Runtime
+from remit.runtime.definitions import load_app
+from remit.runtime.storage import Storage
+from remit.runtime.tools.base import Tool
+from remit.runtime.worker import Worker
+from remit.services import agents, approvals, goals, runs, views
+from remit.services.actors import Actor
+from remit.services.queue import Scope
+from remit.store.database import Database
+
+INTERRUPTED = 130
+
+
+def register_app(db: Database, actor: Actor, module: str | None) -> dict[str, Tool]:
+    """Store the agents of `--app MODULE`, and return its tools."""
+    defined, tools = load_app(module) if module else ([], {})
+    for agent in defined:
+        db.write(agents.define, actor, agent.spec(), tools)
+    return tools
+
+
+def work(
+    db: Database,
+    tools: Mapping[str, Tool],
+    job: Callable[[Worker], Awaitable[object]],
+    scope: Scope | None = None,
+    concurrency: int | None = None,
+) -> bool:
+    """Run `job` with a worker, and return False if a signal stopped it.
+
+    The first signal lets calls in flight finish, so that nothing paid for is lost. A second doesn't wait.
+    """
+
+    async def main() -> bool:
+        this, signalled = asyncio.current_task(), False
+        assert this
+
+        def stop() -> None:
+            nonlocal signalled
+            if not signalled:
+                say("Stopping, once calls in flight have finished. Press Ctrl-C again to abandon them.")
+            signalled = True
+            this.cancel()
+
+        for number in (signal.SIGINT, signal.SIGTERM):
+            asyncio.get_running_loop().add_signal_handler(number, stop)
+        with contextlib.suppress(asyncio.CancelledError):
+            async with (
+                contextlib.aclosing(Runtime(db, tools)) as runtime,
+                Worker(runtime, scope, concurrency) as worker,
+            ):
+                await job(worker)
+        return not signalled
+
+    return asyncio.run(main())
+
+
+def _carry(
+    db: Database, actor: Actor, tools: Mapping[str, Tool], scope: Scope, watch: Callable[[Storage], Watcher]
+) -> bool:
+    async def job(worker: Worker) -> None:
+        async with watching(watch(worker.runtime.storage)):
+            await worker.follow(scope)
+
+    # No worker runs while a question is on the screen, so Ctrl-C there simply leaves it in the inbox.
+    while work(db, tools, job):
+        waiting = _waiting(db, actor, scope)
+        if not (waiting and sys.stdin.isatty() and err.is_terminal):
+            return True
+        try:
+            if not any([_ask(db, actor, approval) for approval in waiting]):  # noqa: C419 (ask about each)
+                return True
+        except typer.Abort:
+            break
+    return False
+
+
+def _waiting(db: Database, actor: Actor, scope: Scope) -> list[views.Approval]:
+    goal_id, run_id = next(iter(scope.goal_ids), None), next(iter(scope.run_ids), None)
+    return db.read(approvals.page, actor, goal_id=goal_id, run_id=run_id).items[::-1]
+
+
+def _ask(db: Database, actor: Actor, approval: views.Approval) -> bool:
+    """Returns whether it was decided."""
+    err.print("", render.approval(approval), "")
+    while (choice := typer.prompt("Approve? [y]es, [n]o, [l]ater", err=True).strip().lower()[:1]) not in (
+        "y",
+        "n",
+        "l",
+    ):
+        pass
+    try:
+        if choice == "y":
+            value = read_secret(approval.payload["name"]) if approval.kind == "resource" else None
+            db.write(approvals.approve, actor, approval.id, value)
+        elif choice == "n":
+            reason = typer.prompt("Why? The agent is told", default="", show_default=False, err=True)
+            db.write(approvals.reject, actor, approval.id, reason or None)
+    except (Conflict, Invalid) as error:  # decided elsewhere meanwhile, or no longer possible
+        say(error.message)
+    return choice != "l"
+
+
+def _how_to_go_on(db: Database, actor: Actor, scope: Scope, resume: str, waiting_runs: list[views.RunSummary]) -> None:
+    pending = _waiting(db, actor, scope)
+    for approval in pending:
+        err.print("", render.approval(approval))
+        say(f"\nDecide with:  remit approvals approve {approval.id}  (or reject {approval.id} --reason TEXT)")
+    short = {run.waiting_on or "": run for run in waiting_runs if run.waiting_for == "budget"}
+    for limit, run in list(short.items())[:5]:
+        say(run.reason or "")
+        if "@" in limit:
+            say(
+                "It goes on next month, or once you raise --monthly-budget with `remit users edit` or `remit agents edit`."
+            )
+        else:
+            command = resume if limit.startswith("goal:") else f"remit runs resume {run.id}"
+            say(f"Raise the limit and go on with:  {command} --budget DOLLARS  (or --budget-tokens N)")
+    if not short:
+        say(f"{'Then go' if pending else 'Go'} on with:  {resume}")
+
+
+def finish_run(
+    db: Database, actor: Actor, run_id: str, as_json: bool, tools: Mapping[str, Tool] | None = None
+) -> NoReturn:
+    scope = scope_of(db.read(runs.summary, actor, run_id))
+
+    def watch(storage: Storage) -> Watcher:
+        return RunWatcher(storage, actor, run_id, db.read(runs.summary, actor, run_id).step_count)
+
+    finished = _carry(db, actor, tools or {}, scope, watch)
+    run = db.read(runs.get, actor, run_id)
+    show(run, as_json, lambda run: run.final_answer is not None and print(printable(run.final_answer)))
+    tokens = run.input_tokens + run.output_tokens
+    say("Run ", status(run.status), f": {spend(run.cost_micros, tokens)}. See how with:  remit runs show {run.id}")
+    if run.status not in LIVE_RUN:
+        raise typer.Exit(DONE if run.status == "succeeded" else FAILED)
+    if finished and run.status == "pending":
+        say("It needs Python tools that this process lacks: add --app MODULE.")
+    _how_to_go_on(db, actor, scope, f"remit runs resume {run.id}", [run])
+    raise typer.Exit(WAITING if finished else INTERRUPTED)
+
+
+def finish_goal(
+    db: Database, actor: Actor, goal_id: int, as_json: bool, tools: Mapping[str, Tool] | None = None
+) -> NoReturn:
+    def watch(storage: Storage) -> Watcher:
+        latest = db.read(goals.messages, actor, goal_id, limit=1, oldest_first=False).items[0]
+        return GoalWatcher(storage, actor, goal_id, str(latest.id))
+
+    scope = Scope(goal_ids={goal_id})
+    finished = _carry(db, actor, tools or {}, scope, watch)
+    goal = db.read(goals.get, actor, goal_id)
+    show(goal, as_json, render.goal)
+    say(f"\nLook further:  remit goals messages {goal.id}  ·  remit runs list --goal {goal.id}  ·  remit tasks show ID")
+    if goal.status == "stuck":
+        say(
+            f"Free it with:  remit tasks retry ID  or  remit goals say {goal.id} TEXT,  then  remit goals resume {goal.id}"
+        )
+    if goal.status not in LIVE_GOAL or goal.status == "stuck":
+        raise typer.Exit(DONE if goal.status == "completed" else FAILED)
+    waiting = db.read(runs.page, actor, goal=goal_id, status=RunStatus.WAITING, limit=1000).items
+    if finished and db.read(runs.page, actor, goal=goal_id, status=RunStatus.PENDING, limit=1).items:
+        say("It needs Python tools that this process lacks: add --app MODULE.")
+    _how_to_go_on(db, actor, scope, f"remit goals resume {goal.id}", waiting)
+    raise typer.Exit(WAITING if finished else INTERRUPTED)

@@ -1,0 +1,77 @@
+"""The entry point. Only the command that was asked for is imported, so that the others cost nothing."""
+
+import os
+import sys
+from importlib import import_module
+from typing import Annotated
+
+import typer
+
+from remit import __version__
+from remit.domain.errors import Invalid, RemitError, Unavailable
+
+# name: (module, attribute, help panel, summary). An attribute is a function, or a Typer of subcommands.
+COMMANDS = {
+    "run": ("start", "run", "Work", "Run one agent on a prompt."),
+    "delegate": ("start", "delegate", "Work", "Hand a goal to a coordinator and its team."),
+    "exec": ("exec", "execute", "Work", "Run any program under a budget, with a trace."),
+    "approvals": ("approvals", "app", "Work", "Decide what waits for you."),
+    "runs": ("runs", "app", "Look and steer", "Runs and their traces."),
+    "steps": ("steps", "app", "Look and steer", "Search tool calls across runs."),
+    "goals": ("goals", "app", "Look and steer", "Goals and their task trees."),
+    "tasks": ("tasks", "app", "Look and steer", "Single tasks."),
+    "agents": ("agents", "app", "Look and steer", "Agents and their records."),
+    "stats": ("stats", "stats", "Look and steer", "Cost, tokens, latency and errors."),
+    "evals": ("evals", "app", "Look and steer", "Score agents on a suite of cases."),
+    "serve": ("serve", "serve", "Operate", "Start the dashboard, the API, MCP and a worker."),
+    "worker": ("worker", "worker", "Operate", "Work on queued runs."),
+    "secrets": ("secrets", "app", "Operate", "Secrets for agents' processes."),
+    "users": ("users", "app", "Operate", "People who can sign in."),
+    "keys": ("keys", "app", "Operate", "API keys for people and agents."),
+    "doctor": ("doctor", "doctor", "Operate", "Check the set-up, and audit the books."),
+    "backup": ("maintenance", "backup", "Operate", "Save a consistent copy of the database."),
+    "restore": ("maintenance", "restore", "Operate", "Load a backup into an empty database."),
+    "prune": ("maintenance", "prune", "Operate", "Drop old payloads, and keep the figures."),
+    "db": ("maintenance", "db", "Operate", "Upgrade the database."),
+}
+
+
+def _print_version(asked: bool) -> None:
+    if asked:
+        print(f"remit {__version__}")
+        raise typer.Exit
+
+
+def build(wanted: str | None = None) -> typer.Typer:
+    """The command line, with `wanted` loaded in full, or every command if it is None."""
+    app = typer.Typer(no_args_is_help=True, pretty_exceptions_enable=False)
+
+    @app.callback()
+    def remit(
+        _: Annotated[
+            bool, typer.Option("--version", callback=_print_version, is_eager=True, help="Show the version.")
+        ] = False,
+    ) -> None:
+        """Run teams of LLM agents on a budget that holds."""
+
+    for name, (module, attribute, panel, summary) in COMMANDS.items():
+        loaded = wanted in (None, name)
+        command = getattr(import_module(f"remit.interfaces.cli.{module}"), attribute) if loaded else lambda: None
+        if isinstance(command, typer.Typer):
+            app.add_typer(command, name=name, help=summary, rich_help_panel=panel, no_args_is_help=True)
+        else:
+            # Options after the program's name are the program's own.
+            passing_on = {"allow_interspersed_args": False} if name == "exec" else None
+            app.command(name, short_help=summary, rich_help_panel=panel, context_settings=passing_on)(command)
+    return app
+
+
+def main() -> None:
+    completing = "_REMIT_COMPLETE" in os.environ
+    try:
+        build(None if completing else next(iter(sys.argv[1:]), ""))(prog_name="remit")
+    except RemitError as error:
+        from remit.domain.text import printable
+
+        print(f"remit: {printable(error.message)}", file=sys.stderr)
+        sys.exit(2 if isinstance(error, Invalid | Unavailable) or error.code == "not_found" else 1)

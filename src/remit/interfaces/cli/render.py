@@ -1,0 +1,200 @@
+"""Runs, goals and approvals, as a person reads them at a terminal."""
+
+import json
+import shlex
+from collections.abc import Iterator
+from typing import Any
+
+from rich.console import Group, RenderableType
+from rich.padding import Padding
+from rich.text import Text
+from rich.tree import Tree
+
+from remit.domain.money import Caps, dollars, parse_dollars
+from remit.domain.states import LIVE_TASK
+from remit.domain.text import clip, one_line
+from remit.interfaces.cli.terminal import brief, fields, out, spend, status, text, when
+from remit.services import views
+
+_MARKS = {"done": "✓", "failed": "✗", "cancelled": "–", "approved": "○", "proposed": "?"}
+_STEP_STYLES = {"thought": "dim", "tool_call": "cyan", "final_answer": "green", "error": "red", "message": "yellow"}
+
+
+def step_text(step: views.Step) -> str:
+    if step.step_type == "tool_call":
+        arguments = step.content if step.tool_input is None else json.dumps(step.tool_input, ensure_ascii=False)
+        return f"{step.tool_name} {arguments}"
+    return step.tool_output or step.content or ""
+
+
+def step_label(step: views.Step) -> Text:
+    return text(
+        f"{step.step_index:>3} {step.step_type:<12} ", "red" if step.is_error else _STEP_STYLES.get(step.step_type, "")
+    )
+
+
+def _step_cost(step: views.Step) -> str:
+    parts = (
+        [f"{step.input_tokens:,} in", f"{step.output_tokens:,} out", dollars(step.cost_micros)] if step.metering else []
+    )
+    parts += [step.metering.replace("_", "-")] if step.metering not in (None, "measured") and step.metering else []
+    return ", ".join([*parts, *([f"{step.latency_ms:,} ms"] if step.latency_ms is not None else [])])
+
+
+def run(run: views.Run, *, full: bool = False) -> None:
+    limit = run.limit and Caps(run.limit.cap_micros, run.limit.cap_tokens)
+    out.print(
+        fields(
+            run=run.id,
+            status=status(run.status),
+            reason=run.reason,
+            agent=run.agent,
+            model=run.model,
+            task=run.task_id and f"{run.task_id} of goal {run.goal_id} ({run.role})",
+            created=when(run.created_at),
+            spent=spend(run.cost_micros, run.input_tokens + run.output_tokens)
+            + (f" (limit: {limit})" if limit else ""),
+            prompt=run.prompt if full else clip(run.prompt, 2000),
+        )
+    )
+    for step in run.steps:
+        body = step_text(step).strip()
+        out.print(Text.assemble("\n", step_label(step), text(_step_cost(step), "dim")))
+        out.print(
+            Padding(
+                text(body if full or step.step_type == "final_answer" else clip(body, 600)), (0, 0, 0, 4), expand=False
+            )
+        )
+
+
+def verdict_word(verified: bool) -> Text:
+    return status("verified" if verified else "unverified")
+
+
+def task_line(task: views.Task, *, checked_above: bool = False) -> Text:
+    style = status(task.status).style
+    line = Text.assemble(
+        text(_MARKS.get(task.status, "●"), str(style)), " ", brief(task.title, 70), "  ", status(task.status)
+    )
+    if task.status == "done" and (task.verified or not checked_above):
+        line.append_text(Text.assemble(", ", verdict_word(task.verified)))
+    notes = [f"#{task.id}", task.assignee or task.agent, f"attempt {task.attempts}" if task.attempts > 1 else None]
+    notes.append(spend(task.spent_micros, task.spent_tokens) if task.spent_tokens else None)
+    line.append_text(text("  " + " · ".join(filter(None, notes)), "dim"))
+    if why := task.reason or (task.failure_reason if task.status != "done" else None):
+        line.append_text(text(f"\n  {one_line(why, 300)}", "yellow" if task.status in LIVE_TASK else "red"))
+    return line
+
+
+def goal_tree(goal: views.Goal, most: int | None = None) -> Tree:
+    """With `most`, a large tree shows the tasks at work first."""
+    tree = Tree(Text.assemble(text(goal.title, "bold"), "  ", status(goal.status)), guide_style="dim")
+    shown = goal.tasks
+    if most is not None and len(shown) > most:
+        shown = sorted(sorted(shown, key=lambda task: task.status in _MARKS)[:most], key=lambda task: task.id)
+    nodes: dict[int | None, Tree] = {}
+    for task in shown:
+        nodes[task.id] = nodes.get(task.parent_task_id, tree).add(task_line(task, checked_above=goal.verified))
+    if len(shown) < len(goal.tasks):
+        done = sum(task.status == "done" for task in goal.tasks)
+        tree.add(text(f"and {len(goal.tasks) - len(shown):,} more; {done:,} of {len(goal.tasks):,} are done", "dim"))
+    return tree
+
+
+def meter(goal: views.GoalSummary, width: int = 24) -> Text:
+    """Spent and held, against whichever limit is nearer."""
+    units = (
+        (goal.spent_micros, goal.held_micros, goal.budget_micros),
+        (goal.spent_tokens, goal.held_tokens, goal.budget_tokens),
+    )
+    spent, held = max(((spent / cap, held / cap) for spent, held, cap in units if cap), default=(0, 0))
+    filled = min(width, round(spent * width))
+    reserved = min(width - filled, round(held * width))
+    return Text.assemble(
+        ("█" * filled, "green" if spent < 0.8 else "red"),
+        ("▒" * reserved, "yellow"),
+        ("░" * (width - filled - reserved), "dim"),
+        f" {spend(goal.spent_micros, goal.spent_tokens)} of {Caps(goal.budget_micros, goal.budget_tokens)}",
+    )
+
+
+def goal(goal: views.Goal) -> None:
+    out.print(goal_tree(goal))
+    last = goal.verdicts[-1] if goal.verdicts and goal.verdicts[-1].kind != "auto" else None
+    verdict = Text.assemble(
+        verdict_word(goal.verified), text(f" ({last.kind}: {one_line(last.reason, 200)})" if last else "")
+    )
+    codes = [f"{code} {dollars(total.spent_micros)}" for code, total in goal.by_billing_code.items()]
+    out.print()
+    out.print(
+        fields(
+            goal=f"{goal.id} ({goal.slug})",
+            verdict=verdict if goal.status == "completed" else None,
+            reason=goal.reason,
+            summary=goal.summary,
+            spent=Text.assemble(meter(goal), " (some calls had no price)" if goal.unpriced else ""),
+            by_billing_code=codes if len(codes) > 1 else None,
+        )
+    )
+
+
+def approval(approval: views.Approval) -> RenderableType:
+    """All that approving would grant. Nothing here is cut short."""
+    payload = approval.payload
+    parts: list[RenderableType] = [text(f"Approval {approval.id}: {approval.title}", "bold")]
+    if approval.kind in ("plan", "agent"):
+        budget = Caps(payload["budget_micros"], payload["budget_tokens"])
+        parts.append(
+            fields(
+                why=payload.get("reason"),
+                budget=f"{budget}, shared",
+                folder=payload["workdir"],
+                drops=payload.get("drops"),
+            )
+        )
+        parts += [_agent(agent, agent["name"] in payload["existing"]) for agent in payload["agents"]]
+        parts += _tasks(payload["tasks"], 0)
+    elif approval.kind == "tool":
+        arguments = [fields(**{f"{name}:": _argument(value)}) for name, value in payload["arguments"].items()]
+        parts += [fields(tool=payload["tool"], folder=payload["workdir"], warning=payload["warning"]), *arguments]
+    else:
+        parts.append(fields(**payload))
+    return Group(*parts)
+
+
+def _argument(value: object) -> str:
+    return value if isinstance(value, str) and value else json.dumps(value, ensure_ascii=False)
+
+
+def _agent(agent: dict[str, Any], existing: bool) -> RenderableType:
+    details = fields(
+        model=agent["model"],
+        tier=agent["autonomy_tier"],
+        tools=agent["tools"] or "none",
+        **{name: agent[name] for name in ("secrets", "mcp_servers", "skills", "subagents", "max_steps")},
+        harness=(agent["harness"] != "builtin" and f"{agent['harness']} {shlex.join(agent['command'])}") or None,
+        prompt=agent["system_prompt"],
+    )
+    return Group(
+        text(f"\n{'Existing' if existing else 'New'} agent {agent['name']}", "cyan"), Padding(details, (0, 0, 0, 2))
+    )
+
+
+def _tasks(tasks: list[dict[str, Any]], indent: int) -> Iterator[RenderableType]:
+    for task in tasks:
+        budget = task.get("budget") and parse_dollars(task["budget"])
+        details = fields(
+            what=task.get("description"),
+            agent=task.get("agent", None if task.get("tasks") else "any"),
+            after=task.get("after"),
+            accepted_if=task.get("acceptance_criteria"),
+            budget=None if budget is None else dollars(budget),
+            **{name: task.get(name) for name in ("budget_tokens", "max_attempts", "billing_code")},
+            **{
+                name: ", ".join(f"{k}: {v}" for k, v in task.get(name, {}).items())
+                for name in ("verifier", "heartbeat")
+            },
+        )
+        yield Padding(text(f"Task {task['key']}: {task['title']}", "cyan"), (1, 0, 0, indent))
+        yield Padding(details, (0, 0, 0, indent + 2))
+        yield from _tasks(task.get("tasks", []), indent + 4)

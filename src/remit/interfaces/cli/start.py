@@ -1,0 +1,100 @@
+"""`remit run` and `remit delegate`."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from remit.domain.errors import Invalid
+from remit.domain.parsing import parse
+from remit.domain.specs import GoalSpec, RunSpec
+from remit.interfaces import files, launching
+from remit.interfaces.cli import foreground
+from remit.interfaces.cli.common import App, Budget, BudgetTokens, Detach, Json, MaxSteps, Model, Workdir, opened, show
+from remit.interfaces.cli.terminal import say
+from remit.services import goals, runs
+
+Tools = Annotated[list[str] | None, typer.Option("--tool", metavar="NAME", help="Grant a tool, instead of the usual.")]
+Yes = Annotated[bool, typer.Option("--yes", "-y", help="Approve in advance whatever stays within the grant.")]
+Timeout = Annotated[str | None, typer.Option(metavar="DURATION", help="Stop after this long, such as 10m.")]
+_QUEUED = "Queued. `remit worker` or `remit serve` will pick it up."
+
+
+def run(
+    prompt: str,
+    agent: Annotated[str | None, typer.Option(metavar="NAME", help="One of your agents.")] = None,
+    tools: Tools = None,
+    model: Model = None,
+    budget: Budget = None,
+    budget_tokens: BudgetTokens = None,
+    max_steps: MaxSteps = None,
+    workdir: Workdir = None,
+    yes: Yes = False,
+    detach: Detach = False,
+    timeout: Timeout = None,
+    app: App = None,
+    as_json: Json = False,
+) -> None:
+    """Run one agent on a prompt. By default it can read the files here and calculate, for up to $5."""
+    limits = {"budget": budget, "budget_tokens": budget_tokens, "max_steps": max_steps, "timeout": timeout}
+    setting = {"agent": agent, "tools": tools, "model": model, "workdir": str(workdir or "."), "auto_approve": yes}
+    spec = parse(RunSpec, {"prompt": prompt, **limits, **setting})
+    with opened() as (db, actor):
+        python_tools = foreground.register_app(db, actor, app)
+        if detach:
+            show(db.write(runs.create, actor, spec, python_tools), as_json, lambda run: print(run.id))
+            say(_QUEUED)
+        else:
+            foreground.finish_run(
+                db, actor, db.write(launching.start_run, actor, spec, python_tools).id, as_json, python_tools
+            )
+
+
+def delegate(
+    goal: Annotated[str | None, typer.Argument(help="The goal, in plain words.")] = None,
+    file: Annotated[
+        Path | None, typer.Option("--file", "-f", help="A goal in YAML or JSON, with or without a plan.")
+    ] = None,
+    verify: Annotated[str | None, typer.Option(metavar="CMD", help="A command that must exit 0 at the end.")] = None,
+    criteria: Annotated[str | None, typer.Option(metavar="TEXT", help="What another agent checks at the end.")] = None,
+    require_verified: Annotated[
+        bool, typer.Option("--require-verified", help="Refuse work that nothing checks.")
+    ] = False,
+    tools: Tools = None,
+    model: Model = None,
+    budget: Budget = None,
+    budget_tokens: BudgetTokens = None,
+    max_steps: MaxSteps = None,
+    workdir: Workdir = None,
+    yes: Yes = False,
+    detach: Detach = False,
+    timeout: Timeout = None,
+    app: App = None,
+    as_json: Json = False,
+) -> None:
+    """Hand a goal to a coordinator, which plans it and proposes a team. By default they can read and write files here."""
+    if (goal is None) == (file is None):
+        raise Invalid("Give the goal in words, or with --file, but not both.")
+    written = files.read_document(file) if file else goal
+    if file and not isinstance(written, dict):
+        raise Invalid(f"{file} is not a goal. It needs keys, such as `title:` and `tasks:`.")
+    if file and "auto_approve" in written:
+        raise Invalid(f"{file}: a file can't approve itself. Remove auto_approve, and pass --yes.")
+    limits = {"budget": budget, "budget_tokens": budget_tokens, "max_steps": max_steps, "timeout": timeout}
+    setting = {
+        "tools": tools,
+        "model": model,
+        "workdir": workdir and str(workdir),
+        "require_verified": require_verified or None,
+    }
+    plan = launching.goal_from(written, verify=verify, criteria=criteria, auto_approve=yes, **limits, **setting)
+    spec = parse(GoalSpec, {"workdir": ".", **plan}, str(file or ""))
+    with opened() as (db, actor):
+        python_tools = foreground.register_app(db, actor, app)
+        if detach:
+            show(db.write(goals.create, actor, spec, python_tools), as_json, lambda goal: print(goal.id))
+            say(_QUEUED)
+        else:
+            foreground.finish_goal(
+                db, actor, db.write(launching.start_goal, actor, spec, python_tools).id, as_json, python_tools
+            )

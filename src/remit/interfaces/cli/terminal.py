@@ -1,0 +1,91 @@
+"""Terminal building blocks. Users' and models' words always pass through `text`, so they are never markup."""
+
+import sys
+from collections.abc import Callable, Iterable, Sequence
+from datetime import datetime
+from typing import TypeVar
+
+from rich.console import Console, RenderableType
+from rich.table import Table
+from rich.text import Text
+
+from remit.domain.money import dollars
+from remit.domain.text import one_line, printable
+from remit.services import views
+
+T = TypeVar("T")
+_PIPED_WIDTH = 400  # so that a pipe gets whole lines
+out = Console(highlight=False, markup=False, emoji=False, width=None if sys.stdout.isatty() else _PIPED_WIDTH)
+err = Console(
+    highlight=False, markup=False, emoji=False, stderr=True, width=None if sys.stderr.isatty() else _PIPED_WIDTH
+)
+
+_STYLES = {
+    "green": ("succeeded", "done", "completed", "verified"),
+    "red": ("failed", "stuck", "rejected", "quarantined"),
+    "yellow": ("waiting", "paused", "proposed", "draft", "unverified"),
+    "cyan": ("running", "active", "claimed", "in_progress", "awaiting_verification"),
+}
+
+
+def text(value: object, style: str = "") -> Text:
+    return Text(printable("" if value is None else str(value)), style)
+
+
+def brief(value: str | None, limit: int = 60) -> Text:
+    return text(one_line(value or "", limit))
+
+
+def status(name: str) -> Text:
+    return text(name.replace("_", " "), next((style for style, names in _STYLES.items() if name in names), "dim"))
+
+
+def when(moment: datetime | None) -> str:
+    return moment.astimezone().strftime("%Y-%m-%d %H:%M") if moment else ""
+
+
+def spend(micros: int | None, tokens: int) -> str:
+    return f"{dollars(micros)}, {tokens:,} tokens"
+
+
+def say(*parts: str | Text) -> None:
+    """A line of progress, on standard error."""
+    err.print(Text.assemble(*(text(part) if isinstance(part, str) else part for part in parts)), soft_wrap=True)
+
+
+def _cell(value: object) -> RenderableType:
+    return value if isinstance(value, Text) else text(value)
+
+
+def table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> Table:
+    """The first column is an id to copy, so it is never cut."""
+    cells = [[_cell(value) for value in row] for row in rows]
+    grid = Table(box=None, pad_edge=False, header_style="dim")
+    for index, heading in enumerate(headings):
+        widest = max((len(str(row[0])) for row in cells), default=0) if index == 0 else None
+        grid.add_column(heading.upper(), no_wrap=index < len(headings) - 1, min_width=widest, overflow="ellipsis")
+    for row in cells:
+        grid.add_row(*row)
+    return grid
+
+
+def fields(**values: object) -> Table:
+    """Labelled values. Empty ones are left out."""
+    grid = Table.grid(padding=(0, 2))
+    grid.add_column(style="dim", no_wrap=True)
+    grid.add_column(overflow="fold")
+    for label, value in values.items():
+        if value not in (None, "", []):
+            grid.add_row(label.replace("_", " "), _cell(", ".join(value) if isinstance(value, list) else value))
+    return grid
+
+
+def listing(
+    headings: Sequence[str], row: Callable[[T], Sequence[object]], empty: str
+) -> Callable[[views.Page[T]], None]:
+    def render(page: views.Page[T]) -> None:
+        out.print(table(headings, map(row, page.items)) if page.items else empty)
+        if page.next:
+            say(f"There are more: add --cursor {page.next}")
+
+    return render

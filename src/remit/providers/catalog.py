@@ -1,0 +1,140 @@
+"""From `provider:name` to everything needed to call and price a model."""
+
+import importlib.util
+import os
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import Any
+
+from remit.domain.errors import Invalid
+from remit.domain.money import Caps
+from remit.domain.parsing import suggest
+from remit.providers import prices
+from remit.settings import DialectName, ModelConfig, Settings
+
+EMBEDDED_MODEL = "local:HuggingFaceTB/SmolLM2-1.7B-Instruct"
+DEFAULT_MAX_OUTPUT = 8192
+_NO_CONFIG = ModelConfig.model_construct()
+
+
+@dataclass(frozen=True)
+class Provider:
+    id: str  # also names its credential: dialects that share a key share a rate limit
+    dialect: DialectName
+    base_url: str
+    base_url_env: str | None = None
+    key_envs: tuple[str, ...] = ()
+    local: bool = False
+
+
+_OPENAI = ("https://api.openai.com/v1", "OPENAI_BASE_URL", ("OPENAI_API_KEY",))
+BUILT_IN = {
+    "openai": Provider("openai", "openai-responses", *_OPENAI),
+    "openai-chat": Provider("openai", "openai-chat", *_OPENAI),
+    "anthropic": Provider(
+        "anthropic", "anthropic", "https://api.anthropic.com", "ANTHROPIC_BASE_URL", ("ANTHROPIC_API_KEY",)
+    ),
+    "google": Provider(
+        "google",
+        "openai-chat",
+        "https://generativelanguage.googleapis.com/v1beta/openai",
+        "GEMINI_BASE_URL",
+        ("GEMINI_API_KEY", "GOOGLE_API_KEY"),
+    ),
+    "openrouter": Provider(
+        "openrouter", "openai-chat", "https://openrouter.ai/api/v1", "OPENROUTER_BASE_URL", ("OPENROUTER_API_KEY",)
+    ),
+    "ollama": Provider("ollama", "openai-chat", "http://127.0.0.1:11434/v1", "OLLAMA_BASE_URL", local=True),
+    "local": Provider("local", "openai-chat", "", local=True),
+}
+
+
+@dataclass(frozen=True)
+class Model:
+    spec: str
+    name: str
+    provider: Provider
+    base_url: str
+    api_key: str | None = field(repr=False)
+    fixed_price: prices.Price | None
+    context_window: int | None
+    max_output: int
+    native_tools: bool | None  # None: yes, unless an embedded model's chat template says otherwise
+    options: dict[str, Any]
+
+    def price(self, service_tier: str | None = None) -> prices.Price | None:
+        return self.fixed_price or prices.listed(self.provider.id, self.name, service_tier)
+
+    def require_price(self, caps: Caps) -> None:
+        if caps.needs_price and self.price() is None:
+            raise Invalid(unpriced_message(self.spec), code="unpriced_model")
+
+    def require_key(self) -> None:
+        if self.provider.key_envs and not self.api_key:
+            raise Invalid(f"{self.spec} needs a key. Set {self.provider.key_envs[0]}.", code="missing_key")
+
+
+def unpriced_message(spec: str) -> str:
+    return (
+        f'{spec} has no known price, so a dollar budget can\'t hold. Add [prices."{spec}"] with input and output '
+        "(dollars per million tokens) to config.toml, or set a token budget (--budget-tokens) instead."
+    )
+
+
+def providers(settings: Settings) -> dict[str, Provider]:
+    configured = {
+        name: Provider(name, p.dialect, p.base_url, None, (p.api_key_env,) if p.api_key_env else (), p.local)
+        for name, p in settings.providers.items()
+    }
+    return BUILT_IN | configured
+
+
+def provider_of(spec: str, settings: Settings) -> Provider:
+    prefix, _, name = spec.partition(":")
+    known = providers(settings)
+    if prefix not in known or not name:
+        raise Invalid(
+            f"Unknown model {spec[:100]!r}.{suggest(prefix, known) if name else ''} "
+            f"Write provider:name, where the provider is one of {', '.join(known)}.",
+            code="unknown_model",
+        )
+    return known[prefix]
+
+
+def resolve(spec: str, settings: Settings) -> Model:
+    provider, name = provider_of(spec, settings), spec.partition(":")[2]
+    config = settings.models.get(spec, _NO_CONFIG)
+    window = config.context_window or (None if provider.local else prices.context_window(provider.id, name))
+    fixed = prices.FREE if provider.local else None
+    return Model(
+        spec=spec,
+        name=name,
+        provider=provider,
+        base_url=os.environ.get(provider.base_url_env or "") or provider.base_url,
+        api_key=next((key.strip() for env in provider.key_envs if (key := os.environ.get(env))), None),
+        fixed_price=prices.configured(settings.prices[spec]) if spec in settings.prices else fixed,
+        context_window=window,
+        max_output=config.max_output_tokens or min(DEFAULT_MAX_OUTPUT, window // 4 if window else DEFAULT_MAX_OUTPUT),
+        native_tools=config.native_tools,
+        options=config.options,
+    )
+
+
+def choose(spec: str | None, settings: Settings) -> str:
+    """The model that was named, or else the embedded one. A key that happens to be set never picks one."""
+    if chosen := spec or settings.model:
+        provider_of(chosen, settings)
+        return chosen
+    if importlib.util.find_spec("xllamacpp") is None:
+        raise Invalid(
+            "No model is named. Pass --model provider:name or set REMIT_MODEL, "
+            "or install Remit with its `local` extra to use the embedded model.",
+            code="no_model",
+        )
+    return EMBEDDED_MODEL
+
+
+def keys(settings: Settings) -> Iterator[tuple[str, str]]:
+    """The provider keys in this process's environment, by variable."""
+    for provider in providers(settings).values():
+        yield from ((env, key.strip()) for env in provider.key_envs if (key := os.environ.get(env)))

@@ -1,0 +1,101 @@
+"""What a call costs, and the most that it can cost. Dollars per million tokens are micro-dollars per token."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from datetime import UTC, datetime
+from decimal import Decimal
+from functools import lru_cache
+from typing import Any
+
+from remit.domain import clock
+from remit.providers.types import Usage
+from remit.settings import PriceConfig
+
+# A rate's tiers, dearest last: (input tokens above which it reprices the whole call, rate).
+Tiers = tuple[tuple[int, Decimal], ...]
+# Each bucket's rate is the first of these that the price list has.
+_RATE_KEYS = {
+    "fresh": ("input_mtok",),
+    "cache_read": ("cache_read_mtok", "input_mtok"),
+    "cache_write": ("cache_write_mtok", "input_mtok"),
+    "cache_write_1h": ("cache_write_1h_mtok", "cache_write_mtok", "input_mtok"),
+    "output": ("output_mtok",),
+}
+
+
+@dataclass(frozen=True)
+class Price:
+    rates: Mapping[str, Tiers] = field(default_factory=dict)
+    fee_micros: int = 0  # per request
+
+    def _rate(self, bucket: str, input_tokens: int) -> Decimal:
+        rate = Decimal(0)
+        for start, tier_rate in self.rates.get(bucket, ()):
+            if input_tokens > start:
+                rate = tier_rate
+        return rate
+
+    def cost(self, usage: Usage) -> int:
+        """Micro-dollars, rounded up."""
+        size = usage.input
+        total = sum(count * self._rate(bucket, size) for bucket in _RATE_KEYS if (count := getattr(usage, bucket)))
+        return math.ceil(total) + self.fee_micros
+
+    def worst_rates(self, input_tokens: int, *, long_cache: bool = False) -> tuple[float, float]:
+        """The dearest input and output rates that a call of at most this size can meet."""
+
+        def dearest(*buckets: str) -> float:
+            tiers = (tier for bucket in buckets for tier in self.rates.get(bucket, ()))
+            return float(max((rate for start, rate in tiers if input_tokens > start), default=0))
+
+        return dearest("fresh", "cache_read", "cache_write_1h" if long_cache else "cache_write"), dearest("output")
+
+
+FREE = Price()
+
+
+def configured(config: PriceConfig) -> Price:
+    listed = {f"{name}_mtok": rate for name, rate in config.model_dump().items()}
+    return _from_list(listed)
+
+
+def listed(provider_id: str, name: str, service_tier: str | None = None) -> Price | None:
+    """The price in genai-prices' bundled data. Some change with the date or the hour."""
+    return _listed(provider_id, name, service_tier, int(clock.now().timestamp()) // 900 * 900)
+
+
+@lru_cache(maxsize=1024)
+def _listed(provider_id: str, name: str, service_tier: str | None, moment: int) -> Price | None:
+    if (info := _find(provider_id, name)) is None:
+        return None
+    context = {"service_tier": service_tier} if service_tier else None
+    prices = vars(info.get_prices(datetime.fromtimestamp(moment, UTC), context))
+    by_token = prices.get("input_mtok") is not None or not any(prices.values())
+    return _from_list(prices) if by_token else None
+
+
+def context_window(provider_id: str, name: str) -> int | None:
+    info = _find(provider_id, name)
+    return info.context_window if info else None
+
+
+@lru_cache(maxsize=1024)
+def _find(provider_id: str, name: str) -> Any:
+    from genai_prices.data_snapshot import get_snapshot
+
+    try:
+        return get_snapshot().find_provider_model(name, None, provider_id, None)[1]
+    except LookupError:
+        return None
+
+
+def _from_list(prices: Mapping[str, Any]) -> Price:
+    rates = {}
+    for bucket, keys in _RATE_KEYS.items():
+        rate = next((prices[key] for key in keys if prices.get(key) is not None), Decimal(0))
+        if isinstance(rate, Decimal):
+            rates[bucket] = ((-1, rate),)
+        else:
+            rates[bucket] = ((-1, rate.base), *((tier.start, tier.price) for tier in rate.tiers))
+    return Price(rates, math.ceil((prices.get("requests_kcount") or 0) * 1000))

@@ -1,0 +1,66 @@
+"""Leases and chores. They have a thread of their own, so they go on even if a tool blocks the event loop."""
+
+import logging
+import threading
+import time
+from collections.abc import Callable, Collection
+
+from remit.domain.errors import LeaseLost, Unavailable
+from remit.services import queue, recovery
+from remit.services.actors import Lease
+from remit.store.database import Database
+
+log = logging.getLogger("remit.keeper")
+
+
+class Keeper:
+    """Renews `leases()`, reports those that are gone, and recovers other workers' lapsed ones."""
+
+    def __init__(
+        self, db: Database, worker: str, leases: Callable[[], Collection[Lease]], on_lost: Callable[[Lease], object]
+    ) -> None:
+        self._db, self._worker, self._leases, self._on_lost = db, worker, leases, on_lost
+        self._lease_seconds = db.settings.lease_seconds
+        self._stopped = threading.Event()
+        self._renewed = time.monotonic()
+        self._trust_leases_from = 0.0
+
+    def start(self) -> None:
+        # Two threads, so that a chore stuck behind a dead host's lock can't cost this worker its own leases.
+        for work in (self._keep, self._do_chores):
+            threading.Thread(target=self._repeat, args=(work,), name="remit-keeper", daemon=True).start()
+
+    def stop(self) -> None:
+        self._stopped.set()
+
+    def _repeat(self, work: Callable[[], None]) -> None:
+        while not self._stopped.wait(min(0.5, self._lease_seconds / 6)):
+            try:
+                work()
+            except Unavailable:
+                # Nobody could renew during an outage, so everyone gets time to do so before being taken for dead.
+                self._trust_leases_from = time.monotonic() + self._lease_seconds
+            except Exception:
+                log.exception("Keeping leases failed, and will be tried again.")
+
+    def _keep(self) -> None:
+        if not (leases := self._leases()):
+            return
+        if time.monotonic() - self._renewed > self._lease_seconds / 4:
+            self._db.write(queue.renew, self._worker, [lease.run_id for lease in leases])
+            self._renewed = time.monotonic()
+        held = self._db.read(queue.held_by, self._worker)
+        for lease in leases:
+            if held.get(lease.run_id) != lease.fence and not self._stopped.is_set():
+                self._on_lost(lease)
+
+    def _do_chores(self) -> None:
+        for chore in self._db.read(recovery.due, leases=time.monotonic() >= self._trust_leases_from):
+            try:
+                self._db.write(chore)
+            except Unavailable:
+                raise
+            except LeaseLost:
+                pass  # the run was deleted
+            except Exception:  # one bad row must not hold up the rest
+                log.exception("A recovery failed, and will be tried again.")

@@ -1,0 +1,86 @@
+"""Exact arithmetic, from a syntax tree: nothing is ever executed."""
+
+import ast
+import decimal
+import operator
+import re
+from collections.abc import Callable
+from decimal import Decimal
+from typing import Any
+
+from pydantic import Field
+
+from remit.domain.errors import Invalid
+from remit.domain.specs import Spec
+from remit.runtime.context import RunContext
+from remit.runtime.tools.base import builtin
+
+MAX_CHARS = 2000
+_PRECISION = 50
+_CONTEXT = decimal.Context(prec=_PRECISION, Emax=999, Emin=-999, rounding=decimal.ROUND_HALF_UP)
+_HELP = "Write numbers without units or commas, with + - * / // % **, brackets, abs, min, max, round, sqrt or sum."
+
+
+def _floor_divide(left: Decimal, right: Decimal) -> Decimal:
+    return (left / right).to_integral_value(decimal.ROUND_FLOOR)
+
+
+_OPERATORS: dict[type, Callable[..., Decimal]] = {
+    ast.Add: operator.add,
+    ast.Sub: operator.sub,
+    ast.Mult: operator.mul,
+    ast.Div: operator.truediv,
+    ast.FloorDiv: _floor_divide,
+    ast.Mod: lambda left, right: left - right * _floor_divide(left, right),
+    ast.Pow: operator.pow,
+    ast.USub: operator.neg,
+    ast.UAdd: operator.pos,
+}
+_FUNCTIONS: dict[str, Callable[..., Any]] = {
+    "abs": abs,
+    "min": lambda *values: min(values),
+    "max": lambda *values: max(values),
+    "sum": lambda *values: sum(values, Decimal(0)),
+    "sqrt": Decimal.sqrt,
+    "round": lambda value, places=0: value.quantize(Decimal(1).scaleb(-places)),
+}
+
+
+def evaluate(expression: str) -> str:
+    if len(expression) > MAX_CHARS:
+        raise Invalid(f"An expression can be at most {MAX_CHARS} characters. Work it out in parts.")
+    source = " ".join(expression.split()).replace("^", "**").replace("×", "*").replace("÷", "/")
+    source = re.sub(r"(?<![\w.])0+(?=\d)", "", source)  # Python refuses leading zeros
+    try:
+        with decimal.localcontext(_CONTEXT):
+            result = +_value(ast.parse(source, mode="eval").body, source)
+    except ZeroDivisionError:
+        raise Invalid("That divides by zero.") from None
+    except decimal.DecimalException:
+        raise Invalid("That has no result within range.") from None
+    except (SyntaxError, ValueError, TypeError, LookupError, RecursionError, MemoryError):
+        raise Invalid(f"That is not an expression that I can read. {_HELP}") from None
+    return format(result, "f" if abs(result.adjusted()) < _PRECISION else "e")
+
+
+def _value(node: ast.expr, source: str) -> Decimal:
+    match node:
+        case ast.Constant(value=int() | float()) if not isinstance(node.value, bool):
+            return Decimal(ast.get_source_segment(source, node) or "")  # as written: 0.1 is not a float here
+        case ast.BinOp(left, op, right):
+            return _OPERATORS[type(op)](_value(left, source), _value(right, source))
+        case ast.UnaryOp(op, operand):
+            return _OPERATORS[type(op)](_value(operand, source))
+        case ast.Call(ast.Name(name), [ast.List(items)] | items, []):
+            return Decimal(_FUNCTIONS[name](*(_value(item, source) for item in items)))
+    raise ValueError
+
+
+class Calculation(Spec):
+    expression: str = Field(description="Such as (12.50 + 7.25) * 3")
+
+
+@builtin(read_only=True, idempotent=True)
+async def calculate(_: RunContext, calculation: Calculation) -> str:
+    """Work out an arithmetic expression exactly."""
+    return evaluate(calculation.expression)

@@ -1,0 +1,23 @@
+"""Paging through a long tool result."""
+
+from pydantic import Field
+
+from remit.domain.errors import Invalid
+from remit.domain.specs import Spec
+from remit.runtime.context import RunContext
+from remit.runtime.conversation import page
+from remit.runtime.tools.base import always, builtin
+
+
+class Page(Spec):
+    step: int = Field(ge=0)
+    offset: int = Field(0, ge=0)
+
+
+@builtin(read_only=True, idempotent=True, incidental=True, granted=always)
+async def read_output(context: RunContext, wanted: Page) -> str:
+    """Read more of an earlier tool result that was cut short."""
+    steps = context.transcript.steps
+    if wanted.step >= len(steps) or (output := steps[wanted.step]["tool_output"]) is None:
+        raise Invalid(f"Step {wanted.step} is not a tool result.")
+    return page(output, wanted.step, wanted.offset, context.transcript.page_chars)

@@ -1,0 +1,192 @@
+"""The worker: it claims runs, carries them, and hands back what it can't finish."""
+
+import asyncio
+import contextlib
+import logging
+import os
+import random
+import socket
+from collections.abc import Awaitable, Callable, Mapping
+from typing import Self
+
+from remit.domain.errors import LeaseLost, RemitError, Unavailable
+from remit.domain.ids import new_id
+from remit.runtime import harnesses
+from remit.runtime.context import RunContext, Runtime, Stop
+from remit.runtime.keeper import Keeper
+from remit.runtime.storage import through_outages
+from remit.runtime.tools.base import Tool
+from remit.services import access, following, lifecycle, queue
+from remit.services.actors import Lease
+from remit.services.lifecycle import Standing
+from remit.services.queue import Scope
+
+log = logging.getLogger("remit.worker")
+GRACE_SECONDS = 10
+_POLL_SECONDS = 0.5
+_CLAIM_BATCH = 200
+
+
+class Worker:
+    """Use it with `async with`. Without `scope` it takes only what it is told to follow."""
+
+    def __init__(self, runtime: Runtime, scope: Scope | None = None, concurrency: int | None = None) -> None:
+        self.runtime, self.scope = runtime, scope or Scope()
+        self.name = f"{socket.gethostname()}:{os.getpid()}:{new_id()[-8:]}"
+        self.concurrency = concurrency or runtime.settings.concurrency
+        self.grace_seconds: float = GRACE_SECONDS
+        self._tasks: dict[Lease, asyncio.Task[None]] = {}
+        self._reserved = 0
+        self._lacking: set[str] = set()  # the `needs` of runs that this process can't serve
+        self._news = asyncio.Event()
+        self._exits = contextlib.ExitStack()
+
+    @property
+    def room(self) -> int:
+        return self.concurrency - len(self._tasks) - self._reserved
+
+    async def __aenter__(self) -> Self:
+        loop = asyncio.get_running_loop()
+
+        def from_thread(callback: Callable[..., object], *args: object) -> None:
+            with contextlib.suppress(RuntimeError):  # the loop has closed
+                loop.call_soon_threadsafe(callback, *args)
+
+        db = self.runtime.db
+        keeper = Keeper(db, self.name, lambda: self._tasks.copy(), lambda lease: from_thread(self._abandon, lease))
+        keeper.start()
+        self._exits.callback(keeper.stop)
+        self._exits.enter_context(db.changes.listening(lambda: from_thread(self._announce)))
+        self._claiming = asyncio.create_task(self._claim_forever())
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        """Stop claiming, let calls in flight finish for a while, then cancel the rest and requeue them."""
+        self.runtime.stopping = True
+        self._announce()
+        tasks = dict(self._tasks)
+        with self._exits:  # leases are renewed until the very end
+            try:
+                await asyncio.wait([self._claiming, *tasks.values()], timeout=self.grace_seconds)
+            finally:
+                self._claiming.cancel()
+                await self._requeue(dict(self._tasks))
+
+    async def _requeue(self, tasks: dict[Lease, asyncio.Task[None]]) -> None:
+        for task in tasks.values():
+            task.cancel()
+        await asyncio.gather(*tasks.values(), return_exceptions=True)
+        await self.runtime.writer.close(timeout=5)
+        with contextlib.suppress(Unavailable):  # then their leases lapse instead
+            for lease in tasks:
+                with contextlib.suppress(LeaseLost):
+                    await self.runtime.storage.write(lifecycle.release, lease)
+
+    def add_tools(self, tools: Mapping[str, Tool]) -> None:
+        self.runtime.tools.update(tools)
+        self._lacking.clear()
+
+    async def adopt(self, create: Callable[[], Awaitable[Standing]]) -> str:
+        """Carry a run that `create` makes already leased to this worker, which saves claiming it. Returns its id."""
+        self._reserved += 1
+        try:
+            standing = await create()
+        finally:
+            self._reserved -= 1
+        lease = access.lease_of(standing.run)
+        await asyncio.wait([self._start(lease, standing)])
+        return lease.run_id
+
+    async def follow(self, scope: Scope) -> None:
+        """Work on some runs or goals until they end, or wait for something that only a person can give."""
+        self.scope.run_ids |= scope.run_ids
+        self.scope.goal_ids |= scope.goal_ids
+        self._announce()
+        try:
+            await self._while(scope, lambda: self.runtime.storage.read(following.is_moving, scope, set(self._lacking)))
+        finally:
+            self.scope.run_ids -= scope.run_ids
+            self.scope.goal_ids -= scope.goal_ids
+
+    async def until_idle(self) -> None:
+        """Return when nothing is pending or running, here or on any other worker."""
+        await self._while(self.scope, lambda: self.runtime.storage.read(queue.has_work, self.scope, set(self._lacking)))
+
+    async def _while(self, scope: Scope, busy: Callable[[], Awaitable[bool]]) -> None:
+        while True:
+            news = self._news
+            if mine := [task for lease, task in self._tasks.items() if scope.covers(lease)]:
+                await asyncio.wait(mine)
+            elif await through_outages(busy):
+                await _wait(news)
+            else:
+                return
+
+    def _announce(self) -> None:
+        # A fresh event each time, so that every waiter sees every hint.
+        self._news.set()
+        self._news = asyncio.Event()
+
+    async def _claim_forever(self) -> None:
+        while not self.runtime.stopping:
+            news, claimed = self._news, False
+            try:
+                claimed = bool(self.scope) and self.room > 0 and await through_outages(self._claim)
+            except Exception:
+                log.exception("Claiming runs failed, and will be tried again.")
+            if not claimed:
+                await _wait(news)
+
+    async def _claim(self) -> bool:
+        """Returns whether there may be more to claim at once."""
+        storage, scope, limit = self.runtime.storage, self.scope.copy(), min(self.room, _CLAIM_BATCH)
+        needs = await storage.read(queue.peek, scope, set(self._lacking), limit)
+        lacking = {each for each in needs if each and not self.runtime.tools.keys() >= set(each.split(","))}
+        self._lacking |= lacking
+        if lacking:
+            self._announce()
+            return True
+        leases = await storage.write(queue.claim, self.name, scope, needs, limit) if needs else []
+        for lease in leases:
+            self._start(lease, None)
+        return bool(leases)
+
+    def _start(self, lease: Lease, standing: Standing | None) -> asyncio.Task[None]:
+        task = self._tasks[lease] = asyncio.create_task(self._carry(lease, standing))
+        task.add_done_callback(lambda _: self._forget(lease))
+        return task
+
+    def _forget(self, lease: Lease) -> None:
+        was_full = self.room <= 0
+        del self._tasks[lease]
+        if was_full:
+            self._announce()
+
+    def _abandon(self, lease: Lease) -> None:
+        """The run was cancelled or taken over, so its calls and processes must stop."""
+        if (task := self._tasks.get(lease)) and not task.cancelling():
+            task.cancel()
+
+    async def _carry(self, lease: Lease, standing: Standing | None) -> None:
+        storage, context = self.runtime.storage, None
+        try:
+            standing = standing or await through_outages(lambda: storage.write(lifecycle.check_in, lease))
+            if standing:
+                await harnesses.drive(context := RunContext(self.runtime, standing))
+            return
+        except (Stop, LeaseLost):
+            return
+        except RemitError as error:
+            message = error.message
+        except Exception as error:
+            log.exception("Run failed unexpectedly.", extra={"run_id": lease.run_id, "goal_id": lease.goal_id})
+            message = f"Remit failed unexpectedly ({type(error).__name__}: {error}). Please report this."
+        with contextlib.suppress(LeaseLost):
+            text = context.masker.text(message) if context else message
+            await through_outages(lambda: storage.write(lifecycle.fail, lease, text))
+
+
+async def _wait(news: asyncio.Event) -> None:
+    with contextlib.suppress(TimeoutError):
+        async with asyncio.timeout(_POLL_SECONDS * random.uniform(0.75, 1.25)):
+            await news.wait()

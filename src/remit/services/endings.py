@@ -1,0 +1,77 @@
+"""The end of a locked run, and what it means for its task and goal."""
+
+from remit.domain.states import GoalStatus, Role, RunStatus, StepType, TaskStatus
+from remit.domain.text import clip
+from remit.services import channel, outcomes, progress, trace, verification
+from remit.services.transitions import move_goal, move_run, move_task
+from remit.store import tables as t
+from remit.store.transaction import Row, Tx
+
+
+def succeed(tx: Tx, run: Row, answer: str) -> None:
+    move_run(tx, run, RunStatus.SUCCEEDED, final_answer=answer)
+    if run.role == Role.WORK:
+        goal, task = _goal_and_task(tx, run)
+        if task.status == TaskStatus.CLAIMED:
+            task = move_task(tx, goal, task, TaskStatus.IN_PROGRESS)
+        verification.submit(tx, goal, task, answer)
+        progress.advance(tx, goal.id)
+    elif run.goal_id:
+        _helper_ended(tx, run, answer, f"It ended without a verdict, saying: {clip(answer, 1000)}")
+
+
+def fail(tx: Tx, run: Row, error: str, *, for_good: bool = False, counts: bool = True) -> None:
+    """With `for_good` the task fails too. Otherwise it is tried again, and `counts` says if this used an attempt."""
+    move_run(tx, run, RunStatus.FAILED, error=error)
+    trace.append(tx, run.id, [trace.step(StepType.ERROR, content=error, is_error=True)])
+    if run.role == Role.WORK:
+        goal, task = _goal_and_task(tx, run)
+        if for_good:
+            outcomes.fail(tx, goal, task, error)
+        else:
+            outcomes.attempt_failed(tx, goal, task, error, counts=counts)
+        progress.advance(tx, goal.id)
+    elif run.goal_id:
+        _helper_ended(tx, run, None, error)
+
+
+def cancel(tx: Tx, run: Row, reason: str) -> None:
+    move_run(tx, run, RunStatus.CANCELLED, "it was cancelled", reason=reason)
+    if run.role == Role.WORK:
+        outcomes.cancel(tx, *_goal_and_task(tx, run), reason)
+        progress.advance(tx, run.goal_id)
+    elif run.goal_id:
+        _helper_ended(tx, run, None, reason)
+
+
+def give_verdict(tx: Tx, run: Row, passed: bool, reason: str) -> None:
+    """End a verifier's run with its verdict."""
+    move_run(tx, run, RunStatus.SUCCEEDED, final_answer=f"{'Passed' if passed else 'Rejected'}: {reason}")
+    goal, task = _goal_and_task(tx, run)
+    verification.decide(tx, goal, task, _kind(run), passed, reason, run_id=run.id, agent_id=run.agent_id)
+    progress.advance(tx, goal.id)
+
+
+def _kind(run: Row) -> str:
+    return "command" if run.role == Role.CHECK else "peer"
+
+
+def _goal_and_task(tx: Tx, run: Row) -> tuple[Row, Row]:
+    return tx.get(t.goals, run.goal_id), tx.get(t.tasks, run.task_id)
+
+
+def _helper_ended(tx: Tx, run: Row, answer: str | None, problem: str) -> None:
+    """A coordinator has had its say, or a verifier has stopped without a verdict."""
+    goal, task = _goal_and_task(tx, run)
+    if run.role != Role.PLAN:
+        verification.escalate(tx, goal, task, _kind(run), problem, run_id=run.id, agent_id=run.agent_id)
+        progress.advance(tx, goal.id)
+        return
+    channel.event(tx, goal, "coordinator", answer or f"The coordinator stopped: {problem}", run_id=run.id)
+    if task.status == TaskStatus.DONE:
+        progress.complete(tx, goal, answer)
+    elif task.status == TaskStatus.PROPOSED:
+        reason = f"It said: {clip(answer, 2000)}" if answer else problem
+        move_goal(tx, progress.reopen(tx, goal), GoalStatus.STUCK, f"The coordinator made no plan. {reason}")
+    else:
+        progress.advance(tx, goal.id, answer)

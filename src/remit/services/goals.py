@@ -1,0 +1,154 @@
+"""Operations on goals."""
+
+from collections.abc import Collection
+from typing import Any
+
+import sqlalchemy as sa
+
+from remit.domain.errors import Conflict, Invalid
+from remit.domain.specs import Budgeted, GoalSpec
+from remit.domain.states import LIVE_GOAL, LIVE_TASK, GoalStatus, RunStatus, TaskStatus, Wait
+from remit.services import (
+    access,
+    channel,
+    coordinator,
+    founding,
+    limits,
+    outcomes,
+    paging,
+    progress,
+    queue,
+    task_views,
+    tree,
+    vault,
+    views,
+)
+from remit.services.actors import Actor
+from remit.services.transitions import move_goal
+from remit.store import tables as t
+from remit.store.transaction import Row, Tx
+
+_L = t.limits.c
+_SELECT = sa.select(t.goals, _L.spent_micros, _L.spent_tokens, _L.held_micros, _L.held_tokens).join(
+    t.limits, _L.id == sa.literal("goal:") + sa.cast(t.goals.c.id, sa.Text)
+)
+
+
+def create(tx: Tx, actor: Actor, spec: GoalSpec, python_tools: Collection[str] = ()) -> views.Goal:
+    return view(tx, founding.create(tx, actor, spec, python_tools).id)
+
+
+def get(tx: Tx, actor: Actor, ref: int | str) -> views.Goal:
+    return view(tx, access.goal(tx, actor, ref).id)
+
+
+def view(tx: Tx, goal_id: int) -> views.Goal:
+    """For a caller that has already checked access."""
+    goal = tx.execute(_SELECT.where(t.goals.c.id == goal_id)).one()
+    among = t.tasks.c.goal_id == goal_id
+    tasks = tx.all(task_views.select().where(among, *task_views.PLANNED).order_by(t.tasks.c.id))
+    code = t.tasks.c.billing_code
+    codes = tx.all(tree.totals().add_columns(code).where(among).group_by(code))
+    return views.Goal.of(
+        goal,
+        tasks=task_views.build(tx, tasks, among),
+        verdicts=task_views.verdicts(tx, goal.root_task_id),
+        by_billing_code={row.billing_code or "(none)": views.Rollup.of(row) for row in codes},
+        unpriced=tx.exists(t.runs.c.goal_id == goal_id, t.runs.c.cost_micros.is_(None)),
+    )
+
+
+def page(
+    tx: Tx, actor: Actor, status: GoalStatus | None = None, cursor: str | None = None, limit: int = paging.DEFAULT_LIMIT
+) -> views.Page[views.GoalSummary]:
+    mine = access.visible(tx, actor, t.goals.c.owner_user_id, t.goals.c.id)
+    rows, after = paging.fetch(
+        tx, _SELECT.where(mine, *paging.matching(t.goals, status=status)), t.goals.c.id, cursor, limit
+    )
+    return views.Page(items=[views.GoalSummary.of(row) for row in rows], next=after)
+
+
+def messages(
+    tx: Tx, actor: Actor, ref: int | str, cursor: str | None = None, limit: int = paging.DEFAULT_LIMIT, **order: Any
+) -> views.Page[views.Message]:
+    """The goal's channel: every transition, and all that was said. Oldest first, unless `oldest_first=False`."""
+    query = channel.with_senders().where(t.messages.c.channel_id == access.goal(tx, actor, ref).channel_id)
+    rows, after = paging.fetch(tx, query, t.messages.c.id, cursor, limit, **{"oldest_first": True} | order)
+    return views.Page(items=[views.Message.of(row) for row in rows], next=after)
+
+
+def _live(tx: Tx, actor: Actor, ref: int | str, action: str) -> Row:
+    goal = access.goal(tx, actor, ref, "own", lock=True)
+    if goal.status not in LIVE_GOAL:
+        raise Conflict(f"Goal {goal.id} is {goal.status}, which is final: you can't {action} it.", code="wrong_state")
+    return goal
+
+
+def pause(tx: Tx, actor: Actor, ref: int | str) -> views.Goal:
+    """Calls in flight finish and are kept. Nothing new starts."""
+    goal = _live(tx, actor, ref, "pause")
+    hold_still(tx, goal, "Paused by its owner.")
+    return view(tx, goal.id)
+
+
+def hold_still(tx: Tx, goal: Row, reason: str) -> None:
+    if goal.status == GoalStatus.PAUSED:
+        return
+    move_goal(tx, goal, GoalStatus.PAUSED, reason)
+    for run in queue.live_runs(tx, t.runs.c.goal_id == goal.id):
+        if run.status == RunStatus.PENDING:
+            queue.park(tx, run, Wait.RESUME, queue.PAUSED)
+        elif run.status == RunStatus.RUNNING:
+            tx.update(t.runs, run.id, attention=True)
+
+
+def resume(tx: Tx, actor: Actor, ref: int | str, budget: Budgeted | None = None) -> views.Goal:
+    """Go on from the same steps. A budget, if given, is the new total."""
+    goal = _live(tx, actor, ref, "resume")
+    if budget and (budget.budget is not None or budget.budget_tokens is not None):
+        caps = limits.set_caps(tx, [f"goal:{goal.id}"], budget)
+        goal = tx.update(t.goals, goal.id, budget_micros=caps.micros, budget_tokens=caps.tokens)
+        channel.event(tx, goal, "budget.changed", f"The goal's budget is now {caps}.", sender=actor)
+    if goal.status == GoalStatus.STUCK:
+        tx.update(t.tasks, goal.root_task_id, failure_reason=None)  # the owner may have fixed it: verify again
+    unplanned = goal.status == GoalStatus.STUCK
+    goal = progress.reopen(tx, goal)
+    queue.wake_all(tx, t.runs.c.goal_id == goal.id, t.runs.c.waiting_for.in_((Wait.BUDGET.value, Wait.RESUME.value)))
+    if unplanned and goal.status == GoalStatus.DRAFT:
+        coordinator.wake(tx, goal, "The owner asks you to try again.")
+    progress.advance(tx, goal.id)
+    return view(tx, goal.id)
+
+
+def cancel(tx: Tx, actor: Actor, ref: int | str) -> views.Goal:
+    goal = _live(tx, actor, ref, "cancel")
+    stop(tx, goal, "Cancelled by its owner.")
+    return view(tx, goal.id)
+
+
+def stop(tx: Tx, goal: Row, reason: str) -> None:
+    """Cancel a locked goal with every task, run and approval below it."""
+    root = tx.get(t.tasks, goal.root_task_id)
+    if root.status in LIVE_TASK:
+        outcomes.stop(tx, goal, root, reason)
+    outcomes.cancel_runs(tx, reason, t.runs.c.goal_id == goal.id)
+    move_goal(tx, goal, GoalStatus.CANCELLED, reason)
+
+
+def say(tx: Tx, actor: Actor, ref: int | str, text: str) -> views.Message:
+    """Write to the coordinator, or to every unfinished task if the goal has none."""
+    goal = _live(tx, actor, ref, "write to")
+    if not text.strip():
+        raise Invalid("The message is empty. Write what the team should know.")
+    text = vault.masker(tx, goal.owner_user_id).text(text)
+    message = channel.post(tx, goal.owner_user_id, goal.channel_id, "message", text, sender=actor)
+    if goal.coordinator_agent_id:
+        goal = progress.reopen(tx, goal) if goal.status == GoalStatus.STUCK else goal
+        coordinator.wake(tx, goal, f"The owner writes: {text}")
+    else:
+        unfinished = t.tasks.c.status.in_((TaskStatus.APPROVED.value, "claimed", "in_progress"))
+        for task_id in tx.column(
+            sa.select(t.tasks.c.id).where(t.tasks.c.goal_id == goal.id, unfinished, ~t.tasks.c.is_group)
+        ):
+            queue.mail_task(tx, goal, task_id, text, actor, copy=True)
+    return views.Message.of(message, sender=tx.get(t.users, actor.user_id).email)

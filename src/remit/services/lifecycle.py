@@ -1,0 +1,149 @@
+"""What a worker asks of the database between a run's turns. Every call proves its lease first."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Any
+
+import sqlalchemy as sa
+
+from remit.domain.grants import Grant
+from remit.domain.masking import Masker
+from remit.domain.states import GoalStatus, Role, RunStatus, StepType, TaskStatus, Wait
+from remit.services import access, authority, channel, endings, queue, roster, trace, vault
+from remit.services.actors import Lease
+from remit.services.transitions import move_run, move_task
+from remit.store import tables as t
+from remit.store.transaction import Row, Tx
+from remit.store.types import db_now
+
+# The result of a tool that is an operation, or None if it left the run waiting or ended it.
+Operation = Callable[[Tx, Row, trace.Step, Any], str | None]
+
+
+@dataclass(frozen=True, slots=True)
+class Standing:
+    """All that a worker needs to carry a run on."""
+
+    run: Row
+    steps: list[trace.Step]  # those that the worker doesn't have yet
+    grant: Grant
+    masker: Masker
+    protected: list[str]
+    owner_is_admin: bool
+    earlier_files: dict[str, str]  # what earlier attempts at its task wrote, which it may replace unread
+
+
+def standing(tx: Tx, run: Row, known_steps: int = 0) -> Standing:
+    goal = tx.get(t.goals, run.goal_id) if run.goal_id else None
+    grant = Grant.load(run.config["grant"])
+    if run.agent_id:
+        domain = tx.get(t.tasks, run.task_id).billing_code if run.task_id else None
+        now = authority.acting(tx, tx.get(t.agents, run.agent_id), goal, domain)
+        grant &= replace(now, tools=grant.tools) if run.config.get("own_tools") else now
+    return Standing(
+        run,
+        trace.read(tx, run.id, known_steps) if run.step_count > known_steps else [],
+        grant,
+        vault.masker(tx, run.user_id),
+        goal.protected_json if goal else [],
+        tx.get(t.users, run.user_id).is_admin,
+        _written_before(tx, run) if run.role == Role.WORK and run.attempt > 1 and not known_steps else {},
+    )
+
+
+def _written_before(tx: Tx, run: Row) -> dict[str, str]:
+    earlier = (t.runs.c.task_id == run.task_id, t.runs.c.role == Role.WORK.value, t.runs.c.id != run.id)
+    writes = (
+        t.steps.c.tool_name == "write_file",
+        t.steps.c.step_type == StepType.TOOL_RESULT.value,
+        ~t.steps.c.is_error,
+    )
+    query = (
+        sa.select(t.steps.c.extra)
+        .join(t.runs)
+        .where(*earlier, *writes)
+        .order_by(t.runs.c.attempt, t.steps.c.step_index)
+    )
+    return {extra["file"]: extra["sha256"] for extra in tx.column(query) if extra}
+
+
+def check_in(tx: Tx, lease: Lease, known_steps: int = 0) -> Standing | None:
+    """Take in whatever changed: mail, the grant, secrets. Returns None if the run must stop for now."""
+    run = access.leased(tx, lease)
+    if run.goal_id:
+        goal, task = tx.get(t.goals, run.goal_id), tx.get(t.tasks, run.task_id)
+        if goal.status == GoalStatus.PAUSED:
+            queue.park(tx, run, Wait.RESUME, queue.PAUSED)
+            return None
+        if run.role == Role.WORK and task.status == TaskStatus.CLAIMED:
+            move_task(tx, goal, task, TaskStatus.IN_PROGRESS)
+    if run.attention:
+        cooling = tx.exists(t.cooldowns.c.id == run.credential, t.cooldowns.c.until > db_now())
+        if cooling or tx.get(t.users, run.user_id).disabled_at:
+            move_run(tx, run, RunStatus.PENDING, reason=_COOLING if cooling else "Its owner is disabled.")
+            return None
+        _deliver(tx, run)
+        run = tx.update(t.runs, run.id, attention=False)
+    return standing(tx, run, known_steps)
+
+
+def _deliver(tx: Tx, run: Row) -> None:
+    if mail := channel.unread(tx, channel.address(run)):
+        steps = [
+            trace.step(
+                StepType.MESSAGE,
+                content=each.body,
+                extra={"sender": each.sender or "remit", "from_agent": each.sender_agent_id is not None},
+            )
+            for each in mail
+        ]
+        trace.append(tx, run.id, steps)
+        tx.update_many(t.messages, [{"_id": each.id, "delivered_at": tx.now} for each in mail])
+
+
+def finish(tx: Tx, lease: Lease, answer: str) -> bool:
+    """End the run with its answer, unless mail came while it was writing that."""
+    run = access.leased(tx, lease)
+    if run.attention and run.harness == "builtin" and channel.unread(tx, channel.address(run)):
+        return False
+    endings.succeed(tx, run, answer)
+    return True
+
+
+def fail(tx: Tx, lease: Lease, error: str, *, for_good: bool = False) -> None:
+    endings.fail(tx, access.leased(tx, lease), error, for_good=for_good)
+
+
+def give_verdict(tx: Tx, lease: Lease, passed: bool, reason: str) -> None:
+    endings.give_verdict(tx, access.leased(tx, lease), passed, reason)
+
+
+def release(tx: Tx, lease: Lease) -> None:
+    """Hand the run back to the queue. This costs it no attempt."""
+    move_run(tx, access.leased(tx, lease), RunStatus.PENDING, "its worker stopped")
+
+
+_COOLING = "Its provider asked for a pause (rate limit)."
+
+
+def cool_down(tx: Tx, lease: Lease, seconds: float) -> None:
+    """Rest every run on this run's credential, on every worker."""
+    credential, until = tx.get(t.runs, lease.run_id).credential, tx.db_time() + seconds
+    tx.insert_new(t.cooldowns, id=credential, until=until)
+    tx.execute(
+        t.cooldowns.update().where(t.cooldowns.c.id == credential, t.cooldowns.c.until < until).values(until=until)
+    )
+    roster.call_attention(tx, t.runs.c.credential == credential, t.runs.c.status == "running", ~t.runs.c.attention)
+
+
+def operate(tx: Tx, lease: Lease, operation: Operation, call: trace.Step, arguments: Any) -> trace.Step | None:
+    """Run a tool that is an operation. Its effect and its result commit together, so it happens exactly once."""
+    run = access.leased(tx, lease)
+    mine = (t.steps.c.run_id == run.id, t.steps.c.step_index > call["step_index"], t.steps.c.call_step_id == call["id"])
+    if stored := tx.first(sa.select(t.steps).where(*mine)):  # a commit that was never acknowledged
+        return stored._asdict()
+    if (output := operation(tx, run, call, arguments)) is None:
+        return None
+    result = trace.result_of(call, output, latency_ms=0)
+    trace.append(tx, run.id, [result])
+    return result

@@ -1,0 +1,167 @@
+"""Moving a goal on: dispatching what is ready, and noticing when it is done or stuck. Code does this, not a model."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import sqlalchemy as sa
+
+from remit.domain.states import GoalStatus, Role, TaskStatus, Wait
+from remit.domain.text import clip, one_line
+from remit.services import (
+    authority,
+    briefs,
+    channel,
+    coordinator,
+    heartbeats,
+    queue,
+    reputation,
+    roster,
+    tree,
+    verification,
+)
+from remit.services.transitions import move_goal, move_task
+from remit.store import tables as t
+from remit.store.transaction import Row, Tx
+
+_T, _R = t.tasks.c, t.runs.c
+_GOAL = sa.bindparam("goal")
+_READY = (
+    sa.select(t.tasks)
+    .where(
+        _T.goal_id == _GOAL, _T.status == TaskStatus.APPROVED.value, _T.blockers == 0, _T.parent_task_id.is_not(None)
+    )
+    .order_by(_T.id)
+)
+_STARTABLE = _READY.where(
+    sa.or_(
+        _T.is_group & (_T.failures == 0),
+        _T.required_agent_id.in_(sa.bindparam("agents", expanding=True)),
+        _T.required_agent_id.is_(None) & sa.bindparam("anyone", type_=sa.Boolean),
+    ),
+    _T.id > sa.bindparam("after"),
+).limit(sa.bindparam("room"))
+_BUSY = sa.select(sa.func.count()).where(_R.goal_id == _GOAL, _R.status.in_(("pending", "running")))
+
+
+def advance(tx: Tx, goal_id: int, last_word: str | None = None) -> None:
+    """Call this at the end of any operation that changed a goal's tasks. `last_word` is the coordinator's."""
+    goal = tx.get(t.goals, goal_id, lock=True)
+    if goal.status == GoalStatus.ACTIVE and not _dispatch(tx, goal):
+        _come_to_rest(tx, goal, last_word)
+
+
+def reopen(tx: Tx, goal: Row) -> Row:
+    """Take a locked goal out of `paused` or `stuck`."""
+    if goal.status not in (GoalStatus.PAUSED, GoalStatus.STUCK):
+        return goal
+    planned = tx.get(t.tasks, goal.root_task_id).status != TaskStatus.PROPOSED
+    return move_goal(tx, goal, GoalStatus.ACTIVE if planned else GoalStatus.DRAFT)
+
+
+def _dispatch(tx: Tx, goal: Row) -> bool:
+    """Start ready tasks, up to the goal's cap, and say whether any run is pending or running."""
+    team = [a for a in roster.members(tx, goal.id) if a.harness != "external" and not roster.unavailable(a)]
+    wanted = {"goal": goal.id, "agents": [agent.id for agent in team], "anyone": bool(team)}
+    room, after = goal.max_parallel - tx.scalar(_BUSY, wanted), 0
+    while room > 0 and (ready := tx.all(_STARTABLE, {**wanted, "room": room, "after": after})):
+        after = ready[-1].id
+        for task in ready:
+            if task.is_group and not task.failures:
+                verification.submit(tx, goal, task, _children(tx, task), attempts=task.attempts + 1)
+                after = 0  # it may be done already, and have freed an earlier task
+            elif agent := _best(tx, goal, task, team):
+                start_attempt(tx, goal, task, agent)
+        room = goal.max_parallel - tx.scalar(_BUSY, wanted)
+    return bool(room < goal.max_parallel)
+
+
+def _children(tx: Tx, group: Row) -> str:
+    return briefs.results([task for task in briefs.waited_for(tx, group) if task.parent_task_id == group.id])
+
+
+def eligible(tx: Tx, goal: Row, task: Row, team: Sequence[Row]) -> list[Row]:
+    """Who may claim the task. An agent that is to review it, or the whole goal, keeps out of the work."""
+    if task.required_agent_id:
+        return [agent for agent in team if agent.id == task.required_agent_id]
+    above = [task, tx.get(t.tasks, goal.root_task_id)]
+    reviewers = {(each.verifier_config_json or {}).get("agent_id") for each in above}
+    return [agent for agent in team if agent.id not in reviewers]
+
+
+def _best(tx: Tx, goal: Row, task: Row, team: Sequence[Row]) -> Row | None:
+    able = eligible(tx, goal, task, team)
+    if len(able) < 2:
+        return able[0] if able else None
+    return max(able, key=lambda agent: reputation.score(tx, goal.owner_user_id, agent.config_hash, task.billing_code))
+
+
+def start_attempt(tx: Tx, goal: Row, task: Row, agent: Row, **values: Any) -> Row:
+    """Claim a ready task for an agent, and return the run that is this attempt."""
+    claim = {"assignee_agent_id": agent.id, "attempts": task.attempts + 1}
+    task = move_task(tx, goal, task, TaskStatus.CLAIMED, f"{agent.name}, attempt {task.attempts + 1}", **claim)
+    spec = authority.spec_of(agent).model_copy(update={"max_steps": agent.max_steps or goal.max_steps})
+    columns = queue.for_task(goal, task, Role.WORK) | heartbeats.first_wake(tx, goal, task, Role.WORK) | values
+    return queue.add(
+        tx,
+        goal.owner_user_id,
+        spec,
+        authority.acting(tx, agent, goal, task.billing_code),
+        briefs.work(tx, goal, task),
+        agent=agent,
+        attention=bool(channel.unread(tx, f"task:{task.id}")),
+        **columns,
+    )
+
+
+def _come_to_rest(tx: Tx, goal: Row, last_word: str | None) -> None:
+    """Nothing is running. Unless something is waiting for a person or the clock, the goal is done or stuck."""
+    if tx.exists(_R.goal_id == goal.id, _R.status == "waiting", _R.waiting_for != Wait.TASKS.value):
+        return
+    if tx.exists(_T.goal_id == goal.id, _T.status == TaskStatus.AWAITING_VERIFICATION.value):
+        return
+    team = roster.members(tx, goal.id)
+    outsiders = [agent for agent in team if agent.harness == "external" and not roster.unavailable(agent)]
+    ready = sa.select(_READY.subquery()).limit(500)
+    if outsiders and any(eligible(tx, goal, task, outsiders) for task in tx.all(ready, {"goal": goal.id})):
+        return
+    root = tx.get(t.tasks, goal.root_task_id)
+    if root.status == TaskStatus.DONE:
+        complete(tx, goal, last_word)
+    elif not root.blockers and not root.failure_reason and (results := _children(tx, root)):
+        verification.submit(tx, goal, root, results, attempts=root.attempts + 1)
+        advance(tx, goal.id)
+    else:
+        reason = _why_stuck(tx, goal, root, team)
+        planner = coordinator.live_run(tx, goal)
+        if planner and root.failures < root.max_attempts:
+            coordinator.wake(tx, goal, f"Nothing can move. {reason}")
+        else:
+            said = f" The coordinator said: {clip(last_word, 2000)}" if last_word else ""
+            move_goal(tx, goal, GoalStatus.STUCK, reason + said)
+
+
+def _why_stuck(tx: Tx, goal: Row, root: Row, team: Sequence[Row]) -> str:
+    reasons = [
+        f"Task {task.key} ({task.id}) is {task.status}: {one_line(task.failure_reason or '', 400)}"
+        for task in tree.setbacks(tx, goal.id)[:5]
+    ]
+    for task in tx.all(_READY.limit(5), {"goal": goal.id}):
+        why = filter(None, map(roster.unavailable, eligible(tx, goal, task, team)))
+        reasons.append(f"No agent can take task {task.key} ({task.id}): {next(why, 'none is eligible')}.")
+    return " ".join(reasons) or root.failure_reason or "No task can run: none is left, or they wait for each other."
+
+
+def complete(tx: Tx, goal: Row, summary: str | None) -> None:
+    """For a goal whose root task is done."""
+    query = sa.select(_T.id, _T.parent_task_id, _T.is_group, _T.verified).where(
+        _T.goal_id == goal.id, _T.status == "done"
+    )
+    covered: dict[int | None, bool] = {}
+    tasks = tx.all(query.order_by(_T.depth))
+    for task in tasks:
+        covered[task.id] = task.verified or covered.get(task.parent_task_id, False)
+    groups = {task.id for task in tasks if task.is_group}
+    # An agent's own subtasks are part of its attempt, so its task's verifier answers for them.
+    verified = all(covered[task.id] for task in tasks if not task.is_group and task.parent_task_id in groups)
+    summary = summary or tx.get(t.tasks, goal.root_task_id).result
+    move_goal(tx, goal, GoalStatus.COMPLETED, summary=summary, verified=verified)

@@ -1,0 +1,221 @@
+"""Plans and agents that a model proposes. Each is checked before a person sees it, and again when approved."""
+
+from typing import Any
+
+import sqlalchemy as sa
+
+from remit.domain import plan_checks
+from remit.domain.errors import Conflict, Forbidden, Invalid
+from remit.domain.money import Caps
+from remit.domain.parsing import refuse
+from remit.domain.specs import AgentSpec, PlanSpec
+from remit.domain.states import ApprovalKind, GoalStatus, TaskStatus
+from remit.services import (
+    access,
+    asking,
+    authority,
+    channel,
+    limits,
+    outcomes,
+    plan_rules,
+    planting,
+    roster,
+    tree,
+    vault,
+)
+from remit.services.transitions import move_goal, move_task, withdraw_approvals
+from remit.store import tables as t
+from remit.store.transaction import Row, Tx
+
+_ENDED_BADLY = (TaskStatus.FAILED, TaskStatus.CANCELLED)
+
+
+def propose_plan(tx: Tx, goal: Row, plan: PlanSpec, run: Row | None = None, step_id: str | None = None) -> Row:
+    """The coordinator's plan for a locked goal, as one approval. It replaces any that is still waiting."""
+    if not plan.tasks:
+        raise Invalid("A plan needs at least one task.")
+    withdraw_approvals(tx, t.approvals.c.goal_id == goal.id, t.approvals.c.kind == ApprovalKind.PLAN.value)
+    proposer, root = tx.get(t.agents, goal.coordinator_agent_id), tx.get(t.tasks, goal.root_task_id)
+    earlier = planting.planned(tx, goal)
+    plan = _checked(tx, goal, proposer, root, plan, earlier, stored=False)
+    keys = {task.key for task, _, _ in plan.walk()}
+    payload = {
+        **_shown(tx, goal, plan),
+        "goal": goal.title,
+        "drops": [key for key, task in earlier.items() if task.status in _ENDED_BADLY and key not in keys],
+    }
+    title = f"Plan for {goal.title}"
+    approval = asking.ask(tx, ApprovalKind.PLAN, title, payload, goal=goal, run=run, step_id=step_id)
+    _record(tx, goal, proposer, approval, plan, "")
+    planting.propose(tx, goal, root, plan, created_by_agent_id=proposer.id, approval_id=approval.id)
+    return approval
+
+
+def propose_agent(tx: Tx, goal: Row, run: Row, spec: AgentSpec, reason: str, step_id: str | None = None) -> Row:
+    """A specialist that the agent of a locked run wants below itself."""
+    proposer = tx.get(t.agents, run.agent_id)
+    plan = _checked_agent(tx, goal, proposer, spec)
+    payload = {**_shown(tx, goal, plan), "reason": vault.masker(tx, goal.owner_user_id).text(reason)}
+    title = f"{proposer.name} wants to spawn {plan.agents[0].name}"
+    approval = asking.ask(tx, ApprovalKind.AGENT, title, payload, goal=goal, run=run, step_id=step_id)
+    _record(tx, goal, proposer, approval, plan, payload["reason"])
+    return approval
+
+
+def accept_plan(tx: Tx, goal: Row, approval: Row) -> None:
+    proposer, root = tx.get(t.agents, goal.coordinator_agent_id), tx.get(t.tasks, goal.root_task_id)
+    earlier = planting.planned(tx, goal)
+    plan = _checked(tx, goal, proposer, root, _plan_in(approval), earlier, stored=True)
+    agents = _materialize(tx, goal, proposer, approval, plan)
+    ids = {row.key: row.id for row in tx.all(sa.select(t.tasks).where(t.tasks.c.approval_id == approval.id))}
+    planting.activate(tx, goal, root, plan, ids, agents, model_written=True, earlier=earlier)
+    for key, task in earlier.items():
+        if task.status in _ENDED_BADLY and key in ids:
+            tree.repoint(tx, task.id, ids[key])
+    for key, task in earlier.items():
+        if task.status in _ENDED_BADLY and key not in ids:
+            outcomes.drop(tx, goal, task)
+    if root.status == TaskStatus.PROPOSED:
+        move_task(tx, goal, root, TaskStatus.APPROVED, approved_at=tx.now)
+    tx.update(t.tasks, root.id, failure_reason=None)
+    if goal.status in (GoalStatus.DRAFT, GoalStatus.STUCK):
+        move_goal(tx, goal, GoalStatus.ACTIVE)
+
+
+def accept_agent(tx: Tx, goal: Row, approval: Row) -> str:
+    """Create the agent, and return its name."""
+    proposer = tx.get(t.agents, approval.agent_id)
+    plan = _checked_agent(tx, goal, proposer, _plan_in(approval).agents[0])
+    _materialize(tx, goal, proposer, approval, plan)
+    return plan.agents[0].name
+
+
+def helpers_of(tx: Tx, goal: Row, agent: Row) -> dict[str, int]:
+    """The agents that `agent` may hand subtasks to: itself, its subagents, and those it spawned."""
+    return {
+        each.name: each.id
+        for each in roster.members(tx, goal.id)
+        if agent.id in (each.id, each.parent_agent_id) or each.name in agent.subagents_json
+    }
+
+
+def _checked(
+    tx: Tx, goal: Row, proposer: Row, root: Row, plan: PlanSpec, earlier: dict[str, Row], *, stored: bool
+) -> PlanSpec:
+    if root.status not in (TaskStatus.PROPOSED, TaskStatus.APPROVED):
+        state = root.status.replace("_", " ")
+        raise Conflict(f"The goal's work is {state}, so it takes no new tasks. Answer in plain words instead.")
+    free = limits.free(tx, root.limit_keys)
+    if not stored:  # a tenth stays free for review and replanning
+        pairs = ((free.micros, goal.budget_micros), (free.tokens, goal.budget_tokens))
+        free = Caps(*(None if left is None else left - cap // 10 for left, cap in pairs))
+    team = [agent.name for agent in roster.members(tx, goal.id)]
+    problems = [
+        *plan_checks.shape_problems(plan, team, {key: task.status in _ENDED_BADLY for key, task in earlier.items()}),
+        *plan_rules.task_problems(
+            plan, free, "the goal", must_verify=goal.require_verified and root.verifier_config_json is None
+        ),
+    ]
+    return _staffed(tx, goal, proposer, plan, problems, stored=stored)
+
+
+def _checked_agent(tx: Tx, goal: Row, proposer: Row, spec: AgentSpec) -> PlanSpec:
+    if "propose_agent" not in authority.granted(tx, proposer, goal).tools:
+        raise Forbidden(f"{proposer.name} wasn't granted propose_agent. Do the work yourself.", code="beyond_grant")
+    others = set(spec.subagents).difference(helpers_of(tx, goal, proposer))
+    problems = [f"Subagent {name} is not yours to hand on. Leave it out." for name in sorted(others)]
+    return _staffed(tx, goal, proposer, PlanSpec(agents=[spec]), problems, stored=True)
+
+
+def _staffed(tx: Tx, goal: Row, proposer: Row, plan: PlanSpec, problems: list[str], *, stored: bool) -> PlanSpec:
+    """A copy of the plan in which each agent has its model, its tier and the name that it will really have."""
+    plan = PlanSpec.model_validate(vault.masker(tx, goal.owner_user_id).value(plan.model_dump()))
+    names: dict[str, str] = {}
+    for spec in plan.agents:
+        spec.model = spec.model or proposer.model or goal.model
+        existing = _same_as(tx, goal, proposer, spec)
+        spec.autonomy_tier = existing.autonomy_tier if existing else spec.autonomy_tier or "supervised"
+        if existing and (why := roster.unavailable(existing)):
+            problems.append(f"The plan can't be staffed: {why}.")
+        taken = [*names.values(), *(other.name for other in plan.agents if other is not spec)]
+        names[spec.name] = existing.name if existing else roster.free_name(tx, goal.owner_user_id, spec.name, taken)
+    _rename(plan, names)
+    problems += plan_rules.model_problems(tx, goal, proposer, plan, stored=stored)
+    if problems:
+        raise refuse(problems, "The proposal", code="invalid_plan")
+    return plan
+
+
+def _same_as(tx: Tx, goal: Row, proposer: Row, spec: AgentSpec) -> Row | None:
+    """The existing agent that the spec repeats, under its own name or the suffixed one it got before."""
+    agents = t.agents.c
+    alike = (agents.owner_user_id == goal.owner_user_id, agents.config_hash == roster.hash_of(spec))
+    for agent in tx.all(sa.select(t.agents).where(*alike, agents.retired_at.is_(None), ~agents.is_coordinator)):
+        named = spec.name in (agent.name, agent.name.rstrip("0123456789").removesuffix("-"))
+        same = spec.autonomy_tier in (None, agent.autonomy_tier) and set(spec.secrets) == set(agent.secrets_json)
+        # Below an agent, only its own child will do: another would escape that agent's grant.
+        placed = proposer.is_coordinator or agent.parent_agent_id == proposer.id
+        if named and same and placed and agent.spawn_depth <= goal.max_spawn_depth:
+            return agent
+    return None
+
+
+def _rename(plan: PlanSpec, names: dict[str, str]) -> None:
+    for agent in plan.agents:
+        agent.name, agent.subagents = names.get(agent.name, agent.name), [names.get(n, n) for n in agent.subagents]
+    for task, _, _ in plan.walk():
+        for holder in filter(None, (task, task.verifier)):
+            holder.agent = holder.agent and names.get(holder.agent, holder.agent)
+
+
+def _shown(tx: Tx, goal: Row, plan: PlanSpec) -> dict[str, Any]:
+    """All that approving would grant."""
+    return {
+        "agents": [agent.model_dump() for agent in plan.agents],
+        "tasks": [task.model_dump(exclude_defaults=True) for task in plan.tasks],
+        "existing": [agent.name for agent in plan.agents if access.agent_named(tx, goal.owner_user_id, agent.name)],
+        "budget_micros": goal.budget_micros,
+        "budget_tokens": goal.budget_tokens,
+        "workdir": goal.workdir,
+    }
+
+
+def _plan_in(approval: Row) -> PlanSpec:
+    return PlanSpec(agents=approval.payload["agents"], tasks=approval.payload["tasks"])
+
+
+def _record(tx: Tx, goal: Row, proposer: Row, approval: Row, plan: PlanSpec, reason: str) -> None:
+    for agent in plan.agents:
+        tx.insert(
+            t.agent_proposals,
+            proposer_agent_id=proposer.id,
+            goal_id=goal.id,
+            parent_task_id=approval.task_id,
+            approval_id=approval.id,
+            proposed_name=agent.name,
+            proposed_model=agent.model,
+            proposed_system_prompt=agent.system_prompt,
+            proposed_tool_scope_json=agent.tools,
+            proposed_skills_json=agent.skills,
+            proposed_mcp_servers_json=agent.mcp_servers,
+            proposed_subagents_json=agent.subagents,
+            proposed_autonomy_tier=agent.autonomy_tier,
+            reason=reason,
+            status="pending",
+            approval_message_id=channel.event(tx, goal, "agent.proposed", f"{proposer.name} proposes {agent.name}."),
+        )
+
+
+def _materialize(tx: Tx, goal: Row, proposer: Row, approval: Row, plan: PlanSpec) -> dict[str, int]:
+    """Create the plan's agents, and return the ids of the whole team by name."""
+    mine = t.agent_proposals.c.approval_id == approval.id
+    tx.execute(t.agent_proposals.update().where(mine).values(status="approved", decided_at=tx.now))
+    proposal_ids = tx.column(sa.select(t.agent_proposals.c.id).where(mine).order_by(t.agent_proposals.c.id))
+    for proposal_id, spec in zip(proposal_ids, plan.agents, strict=True):
+        agent = roster.create(tx, goal.owner_user_id, spec, proposer)
+        if authority.asked_by(authority.spec_of(agent)) != authority.asked_by(spec):
+            raise Conflict(f"Another goal has just made an agent named {spec.name}. Approve this again.")
+        roster.enlist(tx, goal, agent)
+        tx.update(t.agent_proposals, proposal_id, status="materialized", materialized_agent_id=agent.id)
+        channel.event(tx, goal, "agent.materialized", f"Agent {agent.name} joins, at depth {agent.spawn_depth}.")
+    return {agent.name: agent.id for agent in roster.members(tx, goal.id)}

@@ -1,0 +1,52 @@
+"""Files that a verifier lists under `protect`: they must stay as they were at approval."""
+
+import hashlib
+from collections.abc import Iterable, Iterator
+from pathlib import Path, PurePath
+
+from remit.domain.specs import VerifierSpec
+
+_MAX_FILES = 20_000
+
+
+def path_problems(place: str, verifier: VerifierSpec | None) -> Iterator[str]:
+    for path in filter(None, [verifier.cwd, *verifier.protect] if verifier else []):
+        if PurePath(path).is_absolute() or ".." in PurePath(path).parts or "**" in path.replace("**/", ""):
+            yield f"{place}: the verifier's path {path} must be a file, folder or pattern inside the working folder."
+
+
+def matches(workdir: str, patterns: Iterable[str]) -> Iterator[Path]:
+    """The files and folders that the patterns name. A plain name counts even if nothing has it yet."""
+    root = Path(workdir)
+    for pattern in patterns:
+        yield from sorted(root.glob(pattern)) if "*" in pattern else [root / pattern]
+
+
+def fingerprint(workdir: str, patterns: Iterable[str]) -> dict[str, str]:
+    """The SHA-256 of each protected file."""
+    root, digests = Path(workdir).resolve(), {}
+    for match in matches(str(root), patterns):
+        for path in match.rglob("*") if match.is_dir() and match.resolve().is_relative_to(root) else [match]:
+            # Running a protected test suite writes its bytecode beside it.
+            if "__pycache__" not in path.parts and path.is_file() and len(digests) < _MAX_FILES:
+                digests[str(path.relative_to(root))] = _digest(path, root)
+    return digests
+
+
+def _digest(path: Path, root: Path) -> str:
+    if not path.resolve().is_relative_to(root):
+        return f"link to {path.resolve()}"
+    try:
+        with path.open("rb") as file:
+            return hashlib.file_digest(file, "sha256").hexdigest()
+    except OSError:
+        return "unreadable"
+
+
+def tampering(workdir: str, verifier: dict[str, object]) -> str | None:
+    """The reason to reject, if a protected file was changed, added or removed."""
+    patterns, frozen = verifier.get("protect"), verifier.get("frozen")
+    if not isinstance(patterns, list) or not isinstance(frozen, dict):
+        return None
+    changed = sorted({name for name, _ in frozen.items() ^ fingerprint(workdir, patterns).items()})
+    return f"Protected files differ from when the task was approved: {', '.join(changed[:10])}." if changed else None

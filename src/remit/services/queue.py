@@ -1,0 +1,224 @@
+"""The run queue: adding, claiming, renewing, parking and waking."""
+
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import sqlalchemy as sa
+
+from remit.domain.grants import BUILTIN_TOOLS, Grant
+from remit.domain.ids import new_id
+from remit.domain.specs import DEFAULT_MAX_STEPS, AgentSpec
+from remit.domain.states import GoalStatus, Role, RunStatus, Wait
+from remit.providers import catalog
+from remit.services import access, channel, roster, trace, vault
+from remit.services.actors import Actor, Lease
+from remit.services.transitions import move_run
+from remit.store import tables as t
+from remit.store.transaction import Row, Tx
+from remit.store.types import db_now
+
+_R = t.runs.c
+PAUSED = "Its goal is paused."
+
+
+def add(
+    tx: Tx,
+    owner_id: str,
+    spec: AgentSpec,
+    grant: Grant,
+    prompt: str,
+    *,
+    limit_keys: Sequence[str],
+    agent: Row | None = None,
+    config: dict[str, Any] | None = None,
+    **values: Any,
+) -> Row:
+    """Queue a run with its configuration frozen. `values` are further columns, and win."""
+    tools = [name for name in dict.fromkeys(spec.tools) if name in grant.tools]
+    frozen = {
+        "agent": agent and agent.name,
+        "tools": tools,
+        "grant": grant.dump(),
+        "subagents": spec.subagents,
+        "command": spec.command,
+        "model_written": bool(agent and agent.model_written),
+    }
+    masker = vault.masker(tx, owner_id)
+    columns = {
+        "id": new_id(),
+        "user_id": owner_id,
+        "agent_id": agent and agent.id,
+        "role": Role.SOLO.value,
+        "status": RunStatus.PENDING.value,
+        "model": spec.model or "",
+        "credential": catalog.provider_of(spec.model, tx.settings).id if spec.model else "",
+        "harness": spec.harness,
+        "config_hash": roster.hash_of(spec),
+        "max_steps": spec.max_steps or DEFAULT_MAX_STEPS,
+        "needs": ",".join(sorted(set(tools).difference(BUILTIN_TOOLS))),
+        "limit_keys": [*limit_keys, *([f"agent:{agent.id}"] if agent else []), f"user:{owner_id}"],
+        "config": frozen | (config or {}),
+        "system_prompt": masker.text(spec.system_prompt),
+        "prompt": masker.text(prompt),
+    }
+    tx.announce()
+    return tx.insert(t.runs, **columns | values)
+
+
+def for_task(goal: Row, task: Row, role: Role) -> dict[str, Any]:
+    """The columns that tie a run to its task. Every run of a paused goal starts out waiting."""
+    columns = {
+        "role": role.value,
+        "goal_id": goal.id,
+        "task_id": task.id,
+        "attempt": task.attempts,
+        "workdir": goal.workdir,
+        "auto_approve": goal.auto_approve,
+        "limit_keys": task.limit_keys,
+    }
+    if goal.status == GoalStatus.PAUSED:
+        columns |= {"status": RunStatus.WAITING.value, "waiting_for": Wait.RESUME.value, "reason": PAUSED}
+    return columns
+
+
+def leased_to(tx: Tx, worker: str, seconds: float | None = None) -> dict[str, Any]:
+    """The columns of a run that starts out claimed."""
+    expires = tx.db_time() + (seconds or tx.settings.lease_seconds)
+    return {"status": "running", "worker": worker, "fence": 1, "lease_expires_at": expires, "started_at": tx.now}
+
+
+@dataclass
+class Scope:
+    """The runs that a worker takes: all of them, or those of some runs and goals."""
+
+    everything: bool = False
+    run_ids: set[str] = field(default_factory=set)
+    goal_ids: set[int] = field(default_factory=set)
+
+    def copy(self) -> "Scope":
+        return Scope(self.everything, set(self.run_ids), set(self.goal_ids))
+
+    def where(self) -> sa.ColumnElement[bool]:
+        return sa.true() if self.everything else sa.or_(_R.id.in_(self.run_ids), _R.goal_id.in_(self.goal_ids))
+
+    def covers(self, lease: Lease) -> bool:
+        return self.everything or lease.run_id in self.run_ids or lease.goal_id in self.goal_ids
+
+    def __bool__(self) -> bool:
+        return bool(self.everything or self.run_ids or self.goal_ids)
+
+
+def _claimable(scope: Scope, skipping: Collection[str]) -> sa.Select[*tuple[Any, ...]]:
+    cooling = sa.select(t.cooldowns.c.id).where(t.cooldowns.c.until > db_now())
+    disabled = sa.select(t.users.c.id).where(t.users.c.disabled_at.is_not(None))
+    due = sa.or_(_R.wake_at.is_(None), _R.wake_at <= db_now())
+    return (
+        sa.select(_R.id, _R.needs)
+        .where(_R.status == RunStatus.PENDING.value, scope.where(), due, _R.needs.not_in(skipping))
+        .where(_R.credential.not_in(cooling), _R.user_id.not_in(disabled))
+        .order_by(_R.id)
+    )
+
+
+def peek(tx: Tx, scope: Scope, skipping: Collection[str], limit: int) -> set[str]:
+    """The `needs` of the next runs in line. A read, so that an idle worker never takes the write lock."""
+    return {row.needs for row in tx.all(_claimable(scope, skipping).limit(limit))}
+
+
+def claim(tx: Tx, worker: str, scope: Scope, needs: Collection[str], limit: int) -> list[Lease]:
+    query = _claimable(scope, ()).where(_R.needs.in_(needs)).limit(limit)
+    ids = tx.column(query.with_for_update(key_share=True, skip_locked=True, of=t.runs))
+    claimed = t.runs.update().values(
+        status=RunStatus.RUNNING.value,
+        worker=worker,
+        fence=_R.fence + 1,
+        lease_expires_at=db_now() + tx.settings.lease_seconds,
+        started_at=sa.func.coalesce(_R.started_at, sa.literal(tx.now, _R.started_at.type)),
+        wake_at=None,
+        reason=None,
+    )
+    rows = tx.all(claimed.where(_R.id.in_(ids)).returning(_R.id, _R.fence, _R.task_id, _R.goal_id))
+    return [Lease(*row) for row in sorted(rows)]
+
+
+def held_by(tx: Tx, worker: str) -> dict[str, int]:
+    """The fence of each run that the worker still holds."""
+    query = sa.select(_R.id, _R.fence).where(_R.status == RunStatus.RUNNING.value, _R.worker == worker)
+    return {row.id: row.fence for row in tx.all(query)}
+
+
+def renew(tx: Tx, worker: str, run_ids: Collection[str]) -> None:
+    """By id, so that a run whose claim the worker never heard about expires."""
+    tx.lock_all(t.runs, run_ids, "id")
+    mine = t.runs.update().where(_R.id.in_(run_ids), _R.status == RunStatus.RUNNING.value, _R.worker == worker)
+    tx.execute(mine.values(lease_expires_at=db_now() + tx.settings.lease_seconds))
+
+
+def has_work(tx: Tx, scope: Scope, skipping: Collection[str]) -> bool:
+    """Whether a run is running anywhere, or pending for a worker such as this one."""
+    enabled = sa.select(t.users.c.id).where(t.users.c.disabled_at.is_(None))
+    pending = sa.and_(_R.status == RunStatus.PENDING.value, _R.needs.not_in(skipping), _R.user_id.in_(enabled))
+    return tx.exists(scope.where(), sa.or_(_R.status == RunStatus.RUNNING.value, pending))
+
+
+def park(tx: Tx, run: Row, wait: Wait, reason: str, *, on: str | None = None, wake_at: float | None = None) -> Row:
+    """A waiting run holds no worker, memory or lease. `wake_at` is by the wall clock."""
+    values = {"waiting_for": wait.value, "waiting_on": on, "reason": reason, "wake_at": wake_at}
+    if run.status == RunStatus.WAITING:
+        return tx.update(t.runs, run.id, **values)
+    return move_run(tx, run, RunStatus.WAITING, "its run began to wait", **values)
+
+
+def wake(tx: Tx, run: Row) -> None:
+    """Every wake passes this gate: a run of a paused goal goes on waiting."""
+    if run.status != RunStatus.WAITING:
+        return
+    if run.goal_id and tx.get(t.goals, run.goal_id).status == GoalStatus.PAUSED:
+        park(tx, run, Wait.RESUME, PAUSED)
+    else:
+        move_run(tx, run, RunStatus.PENDING)
+
+
+def wake_all(tx: Tx, *where: sa.ColumnElement[bool]) -> None:
+    waiting = sa.select(_R.id, _R.task_id, _R.goal_id).where(_R.status == RunStatus.WAITING.value, *where)
+    for found in tx.all(waiting.order_by(_R.goal_id, _R.id)):
+        wake(tx, access.lock_run(tx, *found))
+
+
+def answer(tx: Tx, run: Row, text: str, *, is_error: bool = False) -> None:
+    """Give the call that a locked run waits on its result, and wake the run."""
+    call = tx.get(t.steps, run.waiting_on)._asdict()
+    result = trace.result_of(call, vault.masker(tx, run.user_id).text(text), is_error=is_error)
+    wake(tx, trace.append(tx, run.id, [result]))
+
+
+def mail(tx: Tx, run: Row, text: str, sender: Actor | None = None, *, copy: bool = False) -> Row:
+    """Write to a locked, live run. A `copy` of something that the channel already shows stays out of it."""
+    channel_id = None if copy else channel.channel_of(tx, run.goal_id)
+    about = {"task_id": run.task_id, "run_id": run.id, "sender": sender, "recipient": channel.address(run)}
+    message = channel.post(tx, run.user_id, channel_id, "message", vault.masker(tx, run.user_id).text(text), **about)
+    _nudge(tx, run)
+    return message
+
+
+def mail_task(tx: Tx, goal: Row, task_id: int, text: str, sender: Actor, *, copy: bool = False) -> None:
+    """Write to a task of a locked goal. Its present attempt reads it, or else its next."""
+    body = vault.masker(tx, goal.owner_user_id).text(text)
+    about: dict[str, Any] = {"task_id": task_id, "sender": sender, "recipient": f"task:{task_id}"}
+    channel.post(tx, goal.owner_user_id, None if copy else goal.channel_id, "message", body, **about)
+    for run in live_runs(tx, _R.task_id == task_id, _R.role == Role.WORK.value):
+        _nudge(tx, run)
+
+
+def _nudge(tx: Tx, run: Row) -> None:
+    """However many messages pile up, the run reads them in one wake."""
+    run = tx.update(t.runs, run.id, attention=True)
+    if run.waiting_for == Wait.HEARTBEAT and run.waiting_on:
+        answer(tx, run, "A message came.")
+
+
+def live_runs(tx: Tx, *where: sa.ColumnElement[bool]) -> Sequence[Row]:
+    """Locked, in id order."""
+    live = sa.select(t.runs).where(_R.status.in_(("pending", "running", "waiting")), *where)
+    return tx.all(live.order_by(_R.id).with_for_update(key_share=True))

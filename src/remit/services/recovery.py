@@ -1,0 +1,73 @@
+"""What the clock decides: lapsed leases, deadlines and timers. Each is safe to repeat, from any worker."""
+
+from collections.abc import Callable
+
+import sqlalchemy as sa
+
+from remit.domain.states import LIVE_GOAL, LIVE_RUN, Role, RunStatus, Wait
+from remit.services import access, endings, goals, queue
+from remit.services.actors import Lease
+from remit.services.transitions import move_run
+from remit.store import tables as t
+from remit.store.transaction import Tx
+from remit.store.types import db_now
+
+Chore = Callable[[Tx], None]
+MAX_RECOVERIES = 25  # crashes in a row with no step between: the run itself is the likely cause
+# These resume from their own state. Any other program may have done anything, so it is not run again blindly.
+_RESUMABLE = ("builtin", "claude-code", "codex")
+_R = t.runs.c
+_RUN = sa.select(_R.id, _R.fence, _R.task_id, _R.goal_id)
+_BATCH = 1000
+_LAPSED = _RUN.where(_R.status == RunStatus.RUNNING.value, _R.lease_expires_at < db_now()).limit(_BATCH)
+_LATE = _RUN.where(_R.deadline_at < db_now()).limit(_BATCH)
+_RINGING = _RUN.where(_R.wake_at <= sa.bindparam("now"), _R.status + "" == RunStatus.WAITING.value).limit(_BATCH)
+_LATE_GOALS = sa.select(t.goals.c.id).where(t.goals.c.deadline_at < db_now()).limit(_BATCH)
+
+
+def due(tx: Tx, *, leases: bool = True) -> list[Chore]:
+    """A read. Each chore then gets a transaction of its own, and looks again under the lock."""
+
+    def each(action: Callable[[Tx, Lease], None], query: sa.Executable) -> list[Chore]:
+        found = [Lease(*row) for row in tx.all(query, {"now": tx.now.timestamp()})]
+        return [lambda tx, lease=lease: action(tx, lease) for lease in found]  # type: ignore[misc]
+
+    chores = each(time_out, _LATE) + each(ring, _RINGING) + (each(expire, _LAPSED) if leases else [])
+    return chores + [lambda tx, goal_id=goal_id: time_out_goal(tx, goal_id) for goal_id in tx.column(_LATE_GOALS)]  # type: ignore[misc]
+
+
+def expire(tx: Tx, lease: Lease) -> None:
+    run = access.lock_run(tx, lease.run_id, lease.task_id, lease.goal_id)
+    if run.status != RunStatus.RUNNING or run.lease_expires_at >= tx.db_time():
+        return
+    if run.harness == "external":
+        endings.fail(tx, run, "Its claim was not renewed in time.", counts=False)
+    elif run.harness not in _RESUMABLE and run.role != Role.CHECK:
+        endings.fail(tx, run, "Its worker died while the program ran: outcome unknown.")
+    elif run.recoveries >= MAX_RECOVERIES:
+        endings.fail(tx, run, f"Its worker died {MAX_RECOVERIES} times at the same step.")
+    else:
+        move_run(tx, run, RunStatus.PENDING, "its worker went silent", recoveries=run.recoveries + 1)
+
+
+def time_out(tx: Tx, lease: Lease) -> None:
+    run = access.lock_run(tx, lease.run_id, lease.task_id, lease.goal_id)
+    if run.status in LIVE_RUN:
+        endings.fail(tx, run, "It timed out. Give it a longer --timeout.")
+
+
+def time_out_goal(tx: Tx, goal_id: int) -> None:
+    goal = tx.get(t.goals, goal_id, lock=True)
+    if goal.status in LIVE_GOAL:
+        goals.stop(tx, goal, "It timed out. Give it a longer --timeout.")
+
+
+def ring(tx: Tx, lease: Lease) -> None:
+    """A heartbeat's tick, or a new month for a monthly limit."""
+    run = access.lock_run(tx, lease.run_id, lease.task_id, lease.goal_id)
+    if run.status != RunStatus.WAITING or run.fence != lease.fence:
+        return
+    if run.waiting_for == Wait.HEARTBEAT and run.waiting_on:
+        queue.answer(tx, run, f"The heartbeat ticked, at {tx.now:%Y-%m-%d %H:%M:%S} UTC.")
+    else:
+        queue.wake(tx, run)

@@ -1,0 +1,102 @@
+"""The reputation ledger: scores, the evidence behind them, and quarantine."""
+
+import sqlalchemy as sa
+
+from remit.domain import reputation as rules
+from remit.services import channel, views
+from remit.store import tables as t
+from remit.store.transaction import Row, Tx
+
+_E = t.reputation_evidence.c
+_OF_CONFIG = (_E.owner_user_id == sa.bindparam("owner"), _E.config_hash == sa.bindparam("hash"))
+_IN_DOMAIN = sa.select(t.reputation_evidence).where(*_OF_CONFIG, _E.task_domain == sa.bindparam("domain"))
+_LATEST = _IN_DOMAIN.order_by(_E.id.desc()).limit(1)
+_SHOWN = 200
+
+
+def _worth(tx: Tx, amount: float, row: Row) -> float:
+    return amount * rules.fade((tx.now - row.created_at).total_seconds(), tx.settings.reputation_half_life_days)
+
+
+def _sum(tx: Tx, owner_id: str, config_hash: str, domain: str) -> float:
+    subject = {"owner": owner_id, "hash": config_hash, "domain": domain}
+    if (latest := tx.first(_LATEST, subject)) is None:
+        return 0.0
+    if latest.half_life_days == tx.settings.reputation_half_life_days:
+        return _worth(tx, latest.running_sum, latest)
+    return sum(_worth(tx, row.score_delta * row.weight, row) for row in tx.all(_IN_DOMAIN, subject))
+
+
+def score(tx: Tx, owner_id: str, config_hash: str, domain: str | None = None) -> float:
+    return rules.score(_sum(tx, owner_id, config_hash, domain or rules.DEFAULT_DOMAIN))
+
+
+def scores(tx: Tx, owner_id: str, config_hash: str) -> dict[str, float]:
+    """The score in each domain that has evidence."""
+    query = sa.select(_E.task_domain).where(*_OF_CONFIG).distinct()
+    domains = tx.column(query, {"owner": owner_id, "hash": config_hash})
+    return {domain: score(tx, owner_id, config_hash, domain) for domain in sorted(domains)}
+
+
+def evidence(tx: Tx, agent: Row) -> list[views.Evidence]:
+    """The latest rows, newest first."""
+    query = sa.select(t.reputation_evidence).where(*_OF_CONFIG).order_by(_E.id.desc()).limit(_SHOWN)
+    return [
+        views.Evidence.of(
+            row,
+            worth_now=round(_worth(tx, row.score_delta * row.weight, row), 4),
+            score_after=None if row.running_sum is None else rules.score(row.running_sum),
+        )
+        for row in tx.all(query, {"owner": agent.owner_user_id, "hash": agent.config_hash})
+    ]
+
+
+def _append(tx: Tx, owner_id: str, config_hash: str, domain: str, before: float, delta: float, ref: str) -> None:
+    tx.insert(
+        t.reputation_evidence,
+        owner_user_id=owner_id,
+        config_hash=config_hash,
+        task_domain=domain,
+        score_delta=delta,
+        evidence_ref=ref,
+        running_sum=before + delta,
+        half_life_days=tx.settings.reputation_half_life_days,
+    )
+
+
+def inherit(tx: Tx, owner_id: str, config_hash: str, source: Row) -> None:
+    """Start a spawned or edited config no higher than `source`, so that a change can't launder a record."""
+    tx.lock_all(t.users, [owner_id], "id")
+    own = scores(tx, owner_id, config_hash)
+    for domain, inherited in scores(tx, owner_id, source.config_hash).items():
+        if inherited < rules.NEUTRAL and domain not in own:
+            ref = f"inherited from agent:{source.id} config:{source.config_hash[:12]}"
+            _append(tx, owner_id, config_hash, domain, 0, inherited - rules.NEUTRAL, ref)
+
+
+def record(tx: Tx, goal: Row, task: Row) -> None:
+    """Give each agent that worked on an ended task one row, for the last verdict on its work."""
+    runs, verdicts = t.runs.c, t.verdicts.c
+    judged = tx.all(
+        sa.select(runs.agent_id, runs.config_hash, verdicts.passed, verdicts.kind, verdicts.id)
+        .join_from(t.verdicts, t.runs, sa.and_(runs.task_id == verdicts.task_id, runs.attempt == verdicts.attempt))
+        .where(verdicts.task_id == task.id, verdicts.passed.is_not(None), runs.role == "work")
+        .order_by(verdicts.id)
+    )
+    owner_id, domain = goal.owner_user_id, task.billing_code or rules.DEFAULT_DOMAIN
+    for last in {row.agent_id: row for row in judged}.values():
+        tx.lock_all(t.users, [owner_id], "id")  # each row builds on the one before
+        before = _sum(tx, owner_id, last.config_hash, domain)
+        delta = rules.delta(rules.NEUTRAL + before, last.passed)
+        ref = f"task:{task.id} {'passed' if last.passed else 'rejected'} by {last.kind} verdict:{last.id}"
+        _append(tx, owner_id, last.config_hash, domain, before, delta, ref)
+        if not last.passed and (now := rules.score(before + delta)) < rules.QUARANTINE_BELOW:
+            _quarantine(tx, goal, last.agent_id, f"Its score in {domain} fell to {now:.2f} after task {task.id}.")
+
+
+def _quarantine(tx: Tx, goal: Row, agent_id: int, reason: str) -> None:
+    if tx.get(t.agents, agent_id, lock=True).quarantined_at is None:
+        agent = tx.update(t.agents, agent_id, quarantined_at=tx.now, quarantine_reason=reason)
+        text = f"Agent {agent.name} is quarantined. {reason}"
+        channel.event(tx, goal, "agent.quarantined", text)
+        channel.notify(tx, goal.owner_user_id, "agent.quarantined", text, goal_id=goal.id, agent=agent.name)

@@ -1,0 +1,117 @@
+"""What an agent at work can ask of its team. Each takes the locked run that asks."""
+
+from datetime import timedelta
+
+import sqlalchemy as sa
+
+from remit.domain import plan_checks
+from remit.domain.errors import Conflict, Forbidden, Invalid
+from remit.domain.masking import secret_name
+from remit.domain.parsing import refuse, suggest
+from remit.domain.specs import PlanSpec, TaskSpec
+from remit.domain.states import LIVE_TASK, ApprovalKind
+from remit.services import (
+    access,
+    asking,
+    authority,
+    channel,
+    limits,
+    plan_rules,
+    planting,
+    proposals,
+    queue,
+    secrets,
+    vault,
+)
+from remit.store import tables as t
+from remit.store.transaction import Row, Tx
+
+MAX_FAN_OUT = 20
+# An agent that writes to one task this often in this long is in a loop with it.
+_CHATTER, _CHATTER_WINDOW = 20, timedelta(minutes=10)
+_M, _T = t.messages.c, t.tasks.c
+
+
+def create_subtasks(tx: Tx, run: Row, tasks: list[TaskSpec]) -> None:
+    """Put tasks below the run's own, on its budget. The caller advances the goal."""
+    goal, parent, agent = tx.get(t.goals, run.goal_id), tx.get(t.tasks, run.task_id), tx.get(t.agents, run.agent_id)
+    if not (agent.subagents_json or "create_subtasks" in authority.granted(tx, agent, goal).tools):
+        raise Forbidden(f"{agent.name} wasn't granted create_subtasks. Do the work yourself.", code="beyond_grant")
+    helpers = proposals.helpers_of(tx, goal, agent)
+    plan = PlanSpec(tasks=[task.model_copy(update={"agent": task.agent or agent.name}) for task in tasks])
+    problems = [
+        *plan_checks.shape_problems(plan, helpers, {}),
+        *plan_rules.task_problems(plan, limits.free(tx, parent.limit_keys), "your task", must_verify=False),
+        *plan_rules.model_problems(tx, goal, agent, plan),
+    ]
+    above = [node["id"] for node in parent.ancestry_json]
+    if tx.count(t.tasks, _T.id.in_(above), ~_T.is_group) + 1 > goal.max_spawn_depth:
+        problems.append(f"Work may be handed down {goal.max_spawn_depth} times in this goal. Do this yourself.")
+    if not 1 <= len(tasks) <= MAX_FAN_OUT or any(task.tasks for task in tasks) or parent.is_group:
+        problems.append(f"Give a flat list of 1 to {MAX_FAN_OUT} subtasks, from a task that has no planned children.")
+    if problems:
+        raise refuse(problems, "The subtasks", code="invalid_plan")
+    ids = planting.propose(tx, goal, parent, plan, created_by_agent_id=agent.id)
+    planting.activate(tx, goal, parent, plan, ids, helpers, model_written=True)
+
+
+def request_resource(tx: Tx, run: Row, name: str, kind: str, reason: str, step_id: str | None = None) -> Row | None:
+    """Ask the owner for a secret. Returns the approval, or None if the run already has it."""
+    name, masker = secret_name(name), vault.masker(tx, run.user_id)
+    goal, agent = tx.get(t.goals, run.goal_id), tx.get(t.agents, run.agent_id)
+    if name in secrets.held(tx, run, authority.granted(tx, agent, goal).secrets):
+        return None
+    payload = masker.value({"name": name, "type": kind, "reason": reason})
+    title = f"{agent.name} asks for {name}"
+    approval = asking.ask(
+        tx, ApprovalKind.RESOURCE, title, payload, goal=goal, run=run, step_id=step_id, needs_person=True
+    )
+    tx.insert(
+        t.resource_requests,
+        requester_agent_id=agent.id,
+        task_id=run.task_id,
+        approval_id=approval.id,
+        resource_name=name,
+        resource_type=payload["type"],
+        reason=payload["reason"],
+        status="pending",
+        request_message_id=channel.event(
+            tx, goal, "resource.requested", f"{title}: {payload['reason']}", task_id=run.task_id
+        ),
+    )
+    return approval
+
+
+def send_message(tx: Tx, run: Row, text: str, to: str | None = None) -> str:
+    """Post to the channel, or write to the unfinished tasks of an agent or with a key. It never wakes the sender."""
+    goal, sender = tx.get(t.goals, run.goal_id), access.actor_of(run)
+    if to in (None, "", "owner", "coordinator"):
+        body = vault.masker(tx, run.user_id).text(text)
+        channel.post(
+            tx, run.user_id, goal.channel_id, "message", body, task_id=run.task_id, run_id=run.id, sender=sender
+        )
+        return "Posted to the goal's channel."
+    agent_id = sa.func.coalesce(_T.assignee_agent_id, _T.required_agent_id)
+    others = sa.select(_T.id, _T.key, t.agents.c.name).outerjoin(t.agents, t.agents.c.id == agent_id)
+    tasks = tx.all(others.where(_T.goal_id == goal.id, _T.status.in_(LIVE_TASK), ~_T.is_group, _T.id != run.task_id))
+    targets = [task for task in tasks if to in (task.key, task.name)]
+    if not targets:
+        hint = suggest(str(to), {name for task in tasks[:200] for name in (task.key, task.name) if name})
+        raise Invalid(f"No other unfinished task has the agent or key {to}.{hint} Leave `to` out to post a note.")
+    for task in targets:
+        _check_chatter(tx, goal, run, task)
+        queue.mail_task(tx, goal, task.id, text, sender, copy=task is not targets[0])
+    return f"Sent to {', '.join(task.key for task in targets[:20])}."
+
+
+def _check_chatter(tx: Tx, goal: Row, run: Row, task: Row) -> None:
+    tripped = sa.select(sa.func.max(_M.id)).where(
+        _M.channel_id == goal.channel_id, _M.kind == "breaker", _M.run_id == run.id
+    )
+    recent = (_M.id > (tx.scalar(tripped) or 0), _M.created_at > tx.now - _CHATTER_WINDOW)
+    pair = (_M.channel_id == goal.channel_id, _M.sender_agent_id == run.agent_id, _M.recipient == f"task:{task.id}")
+    if tx.count(t.messages, *recent, *pair) >= _CHATTER:
+        raise Conflict(
+            f"{run.config['agent']} wrote to task {task.key} {_CHATTER} times in ten minutes, which looks like a loop.",
+            code="message_storm",
+        )

@@ -1,0 +1,104 @@
+"""From a submitted result to a verdict. The caller has locked the goal, and advances it after."""
+
+from collections.abc import Iterable
+from dataclasses import replace
+
+import sqlalchemy as sa
+
+from remit.domain.grants import SPAWN_TOOLS, Grant
+from remit.domain.specs import AgentSpec
+from remit.domain.states import ApprovalKind, Role, TaskStatus
+from remit.domain.text import clip
+from remit.services import asking, authority, briefs, channel, heartbeats, outcomes, protection, queue, roster, tree
+from remit.services.transitions import move_task
+from remit.store import tables as t
+from remit.store.transaction import Row, Tx
+
+# A reviewer that could change the work would be its author.
+_NOT_FOR_REVIEW = {"write_file", "edit_file", *SPAWN_TOOLS}
+
+
+def submit(tx: Tx, goal: Row, task: Row, result: str, **values: object) -> None:
+    task = move_task(tx, goal, task, TaskStatus.AWAITING_VERIFICATION, result=result, **values)
+    verifier = task.verifier_config_json
+    if verifier is None:
+        _store(tx, task, "auto", None, "No verifier checked this.")
+        outcomes.done(tx, goal, task, verified=False)
+    elif reason := protection.tampering(goal.workdir, verifier):
+        decide(tx, goal, task, verifier["kind"], False, reason)
+    elif verifier["kind"] == "command":
+        spec = AgentSpec.model_construct(name="verifier")
+        values = queue.for_task(goal, task, Role.CHECK)
+        prompt = f"Check {task.title} with: {verifier['cmd']}"
+        queue.add(tx, goal.owner_user_id, spec, Grant(), prompt, config={"verifier": verifier}, **values)
+    else:
+        _start_review(tx, goal, task)
+
+
+def decide(tx: Tx, goal: Row, task: Row, kind: str, passed: bool, reason: str, **by: object) -> None:
+    """Record a verdict on the current attempt. `by` may give `run_id`, `agent_id` and `user_id`."""
+    verifier = task.verifier_config_json or {}
+    if passed and (tampered := protection.tampering(goal.workdir, verifier)):
+        passed, reason = False, tampered
+    _store(tx, task, kind, passed, reason, **by)
+    if not passed:
+        outcomes.attempt_failed(tx, goal, task, f"The {kind} verifier rejected it: {reason}")
+    elif kind == "command" and verifier.get("agent_id"):
+        _start_review(tx, goal, task)  # a goal with both a command and criteria must pass both
+    else:
+        outcomes.done(tx, goal, task, verified=True)
+
+
+def escalate(tx: Tx, goal: Row, task: Row, kind: str, reason: str, **by: object) -> None:
+    """A verifier that is missing or broke has neither passed nor rejected anything, so a person decides."""
+    _store(tx, task, kind, None, reason, **by)
+    payload = {
+        "task": task.title,
+        "attempt": task.attempts,
+        "criteria": task.acceptance_criteria,
+        "result": clip(task.result or "", 20_000),
+        "problem": reason,
+    }
+    title = f"Judge {task.title}: its verifier could not"
+    asking.ask(tx, ApprovalKind.VERDICT, title, payload, goal=goal, task_id=task.id, needs_person=True)
+
+
+def _store(tx: Tx, task: Row, kind: str, passed: bool | None, reason: str, **by: object) -> None:
+    tx.insert(t.verdicts, task_id=task.id, attempt=task.attempts, kind=kind, passed=passed, reason=reason, **by)
+
+
+def impartial(tx: Tx, task: Row, candidates: Iterable[Row]) -> list[Row]:
+    """Those who did none of the work, and weren't spawned by anyone who did."""
+    worked = sa.select(t.runs.c.agent_id).where(t.runs.c.task_id.in_(tree.subtree(task.id)), t.runs.c.role == "work")
+    authors = set(tx.column(worked.distinct()))
+    return [
+        agent
+        for agent in candidates
+        if not roster.unavailable(agent) and authors.isdisjoint(each.id for each in authority.lineage(tx, agent))
+    ]
+
+
+def reviewers(tx: Tx, goal: Row, task: Row) -> list[Row]:
+    named = task.verifier_config_json.get("agent_id")
+    return impartial(tx, task, [tx.get(t.agents, named)] if named else roster.members(tx, goal.id))
+
+
+def _start_review(tx: Tx, goal: Row, task: Row) -> None:
+    eligible = reviewers(tx, goal, task)
+    agent = next((each for each in eligible if each.harness == "builtin"), None)
+    if agent is None:
+        if any(each.harness == "external" for each in eligible):
+            channel.event(tx, goal, "verification_requested", f"Task {task.key} needs a verdict.", task_id=task.id)
+        else:
+            escalate(tx, goal, task, "peer", "No agent can review it: none is free of the work and available.")
+        return
+    grant = authority.acting(tx, agent, goal)
+    queue.add(
+        tx,
+        goal.owner_user_id,
+        authority.spec_of(agent),
+        replace(grant, tools=grant.tools - _NOT_FOR_REVIEW),
+        briefs.review(tx, goal, task),
+        agent=agent,
+        **queue.for_task(goal, task, Role.REVIEW) | heartbeats.first_wake(tx, goal, task, Role.REVIEW),
+    )

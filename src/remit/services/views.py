@@ -1,0 +1,260 @@
+"""What operations return. The CLI's `--json`, the HTTP API and the Python API all show these."""
+
+from collections.abc import Mapping
+from datetime import datetime
+from typing import Any, Generic, Self, TypeVar
+
+from pydantic import BaseModel, ConfigDict
+
+from remit.domain.states import ApprovalKind, GoalStatus, Role, RunStatus, StepType, TaskStatus, Wait
+from remit.store.transaction import Row
+
+T = TypeVar("T")
+
+
+class View(BaseModel):
+    model_config = ConfigDict(defer_build=True, use_enum_values=True)
+
+    @classmethod
+    def of(cls, row: Row | Mapping[str, Any], **more: Any) -> Self:
+        """From a row's columns of the same names, and `more`."""
+        values = row if isinstance(row, Mapping) else dict(zip(row._fields, row, strict=True))
+        return cls.model_validate({**values, **more})
+
+
+class Page(View, Generic[T]):
+    items: list[T]
+    next: str | None = None
+
+
+class Limit(View):
+    """A budget, and how much of it is used. A null cap is no limit."""
+
+    cap_micros: int | None
+    spent_micros: int
+    held_micros: int
+    earmarked_micros: int
+    cap_tokens: int | None
+    spent_tokens: int
+    held_tokens: int
+    earmarked_tokens: int
+
+
+class Step(View):
+    id: str
+    run_id: str
+    step_index: int
+    step_type: StepType
+    content: str | None
+    tool_name: str | None
+    tool_input: dict[str, Any] | None
+    tool_output: str | None
+    input_tokens: int | None
+    output_tokens: int | None
+    cost_micros: int | None
+    latency_ms: int | None
+    created_at: datetime
+    started_at: datetime | None
+    turn: int | None
+    call_step_id: str | None
+    is_error: bool
+    model: str | None
+    metering: str | None
+
+
+class RunSummary(View):
+    """In lists, long texts are cut."""
+
+    id: str
+    status: RunStatus
+    prompt: str
+    final_answer: str | None
+    error: str | None
+    max_steps: int | None
+    task_id: int | None
+    input_tokens: int
+    output_tokens: int
+    cost_micros: int | None
+    created_at: datetime
+    finished_at: datetime | None
+    started_at: datetime | None
+    goal_id: int | None
+    agent_id: int | None
+    agent: str | None
+    role: Role
+    attempt: int | None
+    model: str
+    harness: str
+    model_calls: int
+    step_count: int
+    waiting_for: Wait | None
+    waiting_on: str | None
+    reason: str | None
+    forked_from_run_id: str | None
+    forked_at_step: int | None
+
+
+class Run(RunSummary):
+    limit: Limit | None
+    steps: list[Step]
+
+
+class Verdict(View):
+    attempt: int
+    kind: str
+    passed: bool | None
+    reason: str
+    run_id: str | None
+    created_at: datetime
+
+
+class Task(View):
+    id: int
+    key: str
+    parent_task_id: int | None
+    title: str
+    status: TaskStatus
+    assignee: str | None
+    attempts: int
+    result: str | None
+    failure_reason: str | None
+    goal_id: int
+    agent: str | None
+    after: list[int]
+    verifier: str
+    verified: bool
+    reason: str | None
+    is_group: bool
+    superseded: bool
+    retry_of_task_id: int | None
+    billing_code: str | None
+    budget_micros: int | None
+    budget_tokens: int | None
+    spent_micros: int
+    spent_tokens: int
+    started_at: datetime | None
+    completed_at: datetime | None
+
+
+class Rollup(View):
+    spent_micros: int
+    spent_tokens: int
+    task_count: int
+
+
+class TaskDetail(Task):
+    description: str
+    acceptance_criteria: str
+    ancestry: list[dict[str, Any]]
+    max_attempts: int
+    subtree: Rollup
+    verdicts: list[Verdict]
+    runs: list[RunSummary]
+
+
+class GoalSummary(View):
+    id: int
+    slug: str
+    title: str
+    status: GoalStatus
+    reason: str | None
+    summary: str | None
+    verified: bool
+    spent_tokens: int
+    spent_micros: int
+    held_tokens: int
+    held_micros: int
+    budget_micros: int | None
+    budget_tokens: int | None
+    model: str
+    root_task_id: int
+    created_at: datetime
+    completed_at: datetime | None
+
+
+class Goal(GoalSummary):
+    """`tasks` is the plan. The root task, which holds planning and the goal's own verifier, isn't in it."""
+
+    description: str
+    workdir: str
+    tasks: list[Task]
+    verdicts: list[Verdict]
+    by_billing_code: dict[str, Rollup]
+    unpriced: bool  # a call had no price, so `spent_micros` is short
+
+
+class Agent(View):
+    id: int
+    name: str
+    config_hash: str
+    autonomy_tier: str
+    spawn_depth: int
+    reputation: float
+    quarantined_at: datetime | None
+    quarantine_reason: str | None
+    parent_agent_id: int | None
+    is_coordinator: bool
+    model: str
+    harness: str
+    tools: list[str]
+    created_at: datetime
+    retired_at: datetime | None
+
+
+class Evidence(View):
+    task_domain: str
+    score_delta: float
+    worth_now: float
+    score_after: float | None
+    evidence_ref: str
+    created_at: datetime
+
+
+class AgentDetail(Agent):
+    system_prompt: str
+    skills: list[str]
+    mcp_servers: list[str]
+    subagents: list[str]
+    secrets: list[str]
+    command: list[str]
+    max_steps: int | None
+    monthly: Limit | None
+    scores: dict[str, float]
+    evidence: list[Evidence]
+
+
+class Approval(View):
+    id: int
+    kind: ApprovalKind
+    status: str
+    title: str
+    payload: dict[str, Any]
+    needs_person: bool
+    goal_id: int | None
+    task_id: int | None
+    run_id: str | None
+    agent: str | None
+    decided_by: str | None
+    standing: bool
+    reason: str | None
+    created_at: datetime
+    decided_at: datetime | None
+
+
+class Message(View):
+    id: int
+    kind: str
+    body: str
+    task_id: int | None
+    run_id: str | None
+    sender: str | None
+    created_at: datetime
+
+
+class Secret(View):
+    id: int
+    name: str
+    scope: str
+    created_at: datetime
+    last_used_at: datetime | None
+    revoked_at: datetime | None
