@@ -35,7 +35,7 @@ def _require_keys(tx: Tx, scope: Scope) -> None:
         catalog.resolve(model, tx.settings).require_key()
 
 
-def start_run(tx: Tx, actor: Actor, spec: RunSpec, python_tools: Collection[str] = (), **values: Any) -> Row:
+def start_run(tx: Tx, actor: Actor, /, spec: RunSpec, python_tools: Collection[str] = (), **values: Any) -> Row:
     run = runs.start(tx, actor, spec, python_tools, **values)
     if run.harness == "builtin":
         catalog.resolve(run.model, tx.settings).require_key()

@@ -134,6 +134,7 @@ class Remit:
 
     async def delegate(
         self,
+        /,
         goal: str | dict[str, Any],
         *,
         agents: Sequence[Agent] = (),

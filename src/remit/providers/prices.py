@@ -91,7 +91,7 @@ def _find(provider_id: str, name: str) -> Any:
 
 
 def _from_list(prices: Mapping[str, Any]) -> Price:
-    rates = {}
+    rates: dict[str, Tiers] = {}
     for bucket, keys in _RATE_KEYS.items():
         rate = next((prices[key] for key in keys if prices.get(key) is not None), Decimal(0))
         if isinstance(rate, Decimal):

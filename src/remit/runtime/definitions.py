@@ -28,7 +28,7 @@ _RESERVED = {*BUILTIN_TOOLS, "propose_plan", "verify_task", "read_output", "read
 class PythonTool(Generic[P, R]):
     """A function that agents can call. Calling it yourself still works."""
 
-    def __init__(self, function: Callable[P, R], **flags: bool) -> None:
+    def __init__(self, function: Callable[P, R], /, **flags: bool) -> None:
         update_wrapper(self, function)
         self._function = function
         name = function.__name__
@@ -49,7 +49,8 @@ class PythonTool(Generic[P, R]):
         return self._function(*args, **kwargs)
 
     async def _run(self, context: RunContext, arguments: pydantic.BaseModel) -> str:
-        call = partial(self._function, **{name: getattr(arguments, f"p{i}") for i, name in enumerate(self._names)})
+        function: Callable[..., Any] = self._function
+        call = partial(function, **{name: getattr(arguments, f"p{i}") for i, name in enumerate(self._names)})
         result: Any = call() if inspect.iscoroutinefunction(self._function) else await on_thread(context, call)
         result = await result if inspect.isawaitable(result) else result
         return result if isinstance(result, str) else pydantic_core.to_json(result, serialize_unknown=True).decode()

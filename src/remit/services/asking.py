@@ -39,6 +39,6 @@ def ask(
     if needs_person or not source.auto_approve:
         text = f"Approval {approval.id} waits: {approval.title}"
         where = {"task_id": approval.task_id, "run_id": approval.run_id}
-        channel.post(tx, owner_id, goal and goal.channel_id, "approval.pending", text, **where)
+        channel.post(tx, owner_id, goal.channel_id if goal else None, "approval.pending", text, **where)
         channel.notify(tx, owner_id, "approval.pending", text, approval_id=approval.id, goal_id=approval.goal_id)
     return approval

@@ -1,7 +1,6 @@
 """Operations on goals."""
 
 from collections.abc import Collection
-from typing import Any
 
 import sqlalchemy as sa
 
@@ -69,11 +68,16 @@ def page(
 
 
 def messages(
-    tx: Tx, actor: Actor, ref: int | str, cursor: str | None = None, limit: int = paging.DEFAULT_LIMIT, **order: Any
+    tx: Tx,
+    actor: Actor,
+    ref: int | str,
+    cursor: str | None = None,
+    limit: int = paging.DEFAULT_LIMIT,
+    oldest_first: bool = True,
 ) -> views.Page[views.Message]:
-    """The goal's channel: every transition, and all that was said. Oldest first, unless `oldest_first=False`."""
+    """The goal's channel: every transition, and all that was said."""
     query = channel.with_senders().where(t.messages.c.channel_id == access.goal(tx, actor, ref).channel_id)
-    rows, after = paging.fetch(tx, query, t.messages.c.id, cursor, limit, **{"oldest_first": True} | order)
+    rows, after = paging.fetch(tx, query, t.messages.c.id, cursor, limit, oldest_first=oldest_first)
     return views.Page(items=[views.Message.of(row) for row in rows], next=after)
 
 

@@ -72,11 +72,12 @@ def activate(
     """Approve proposed tasks: earmark their budgets, freeze their verifiers and link them. `earlier` is by key."""
     earlier = earlier or {}
     above: dict[str | None, tuple[list[str], str | None]] = {None: (parent.limit_keys, parent.billing_code)}
-    rows, budgets, edges, protect = [], [], [], set()
+    rows, budgets, edges = [], [], []
+    protect: set[str] = set()
     frozen: dict[tuple[str, ...], dict[str, str]] = {}
     for task, group, _ in plan.walk():
         task_id = ids[task.key]
-        keys, billing_code = above[group and group.key]
+        keys, billing_code = above[group.key if group else None]
         if task.caps.limited:
             keys = [f"task:{task_id}", *keys]
             budgets.append((keys, task.caps))

@@ -24,7 +24,7 @@ from remit.store import tables as t
 from remit.store.transaction import Row, Tx
 
 _T, _R = t.tasks.c, t.runs.c
-_GOAL = sa.bindparam("goal")
+_GOAL = sa.bindparam("goal", type_=_T.goal_id.type)
 _READY = (
     sa.select(t.tasks)
     .where(

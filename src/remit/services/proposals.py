@@ -108,7 +108,8 @@ def _checked(
     free = limits.free(tx, root.limit_keys)
     if not stored:  # a tenth stays free for review and replanning
         pairs = ((free.micros, goal.budget_micros), (free.tokens, goal.budget_tokens))
-        free = Caps(*(None if left is None else left - cap // 10 for left, cap in pairs))
+        micros, tokens = (None if left is None else left - cap // 10 for left, cap in pairs)
+        free = Caps(micros, tokens)
     team = [agent.name for agent in roster.members(tx, goal.id)]
     problems = [
         *plan_checks.shape_problems(plan, team, {key: task.status in _ENDED_BADLY for key, task in earlier.items()}),
@@ -164,8 +165,9 @@ def _rename(plan: PlanSpec, names: dict[str, str]) -> None:
     for agent in plan.agents:
         agent.name, agent.subagents = names.get(agent.name, agent.name), [names.get(n, n) for n in agent.subagents]
     for task, _, _ in plan.walk():
-        for holder in filter(None, (task, task.verifier)):
-            holder.agent = holder.agent and names.get(holder.agent, holder.agent)
+        for holder in (task, task.verifier):
+            if holder and holder.agent:
+                holder.agent = names.get(holder.agent, holder.agent)
 
 
 def _shown(tx: Tx, goal: Row, plan: PlanSpec) -> dict[str, Any]:

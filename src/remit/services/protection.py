@@ -24,7 +24,8 @@ def matches(workdir: str, patterns: Iterable[str]) -> Iterator[Path]:
 
 def fingerprint(workdir: str, patterns: Iterable[str]) -> dict[str, str]:
     """The SHA-256 of each protected file."""
-    root, digests = Path(workdir).resolve(), {}
+    root = Path(workdir).resolve()
+    digests: dict[str, str] = {}
     for match in matches(str(root), patterns):
         for path in match.rglob("*") if match.is_dir() and match.resolve().is_relative_to(root) else [match]:
             # Running a protected test suite writes its bytecode beside it.

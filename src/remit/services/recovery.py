@@ -1,6 +1,7 @@
 """What the clock decides: lapsed leases, deadlines and timers. Each is safe to repeat, from any worker."""
 
 from collections.abc import Callable
+from functools import partial
 
 import sqlalchemy as sa
 
@@ -28,12 +29,12 @@ _LATE_GOALS = sa.select(t.goals.c.id).where(t.goals.c.deadline_at < db_now()).li
 def due(tx: Tx, *, leases: bool = True) -> list[Chore]:
     """A read. Each chore then gets a transaction of its own, and looks again under the lock."""
 
-    def each(action: Callable[[Tx, Lease], None], query: sa.Executable) -> list[Chore]:
+    def each(action: Callable[..., None], query: sa.Executable) -> list[Chore]:
         found = [Lease(*row) for row in tx.all(query, {"now": tx.now.timestamp()})]
-        return [lambda tx, lease=lease: action(tx, lease) for lease in found]  # type: ignore[misc]
+        return [partial(action, lease=lease) for lease in found]
 
     chores = each(time_out, _LATE) + each(ring, _RINGING) + (each(expire, _LAPSED) if leases else [])
-    return chores + [lambda tx, goal_id=goal_id: time_out_goal(tx, goal_id) for goal_id in tx.column(_LATE_GOALS)]  # type: ignore[misc]
+    return chores + [partial(time_out_goal, goal_id=goal_id) for goal_id in tx.column(_LATE_GOALS)]
 
 
 def expire(tx: Tx, lease: Lease) -> None:

@@ -79,12 +79,12 @@ def change(tx: Tx, agent: Row, spec: AgentSpec) -> Row:
         state = "retired" if agent.retired_at else "one of Remit's own"
         raise Conflict(f"Agent {agent.name} is {state}, and can't be changed. Use another name.")
     parent = agent.parent_agent_id and tx.get(t.agents, agent.parent_agent_id)
-    if parent and not parent.is_coordinator:
-        if beyond := authority.asked_by(spec).beyond(authority.granted(tx, parent, None)):
-            raise Forbidden(
-                f"{agent.name} can't have more than {parent.name}, which spawned it: {'; '.join(beyond)}.",
-                code="beyond_grant",
-            )
+    bound = parent and not parent.is_coordinator
+    if bound and (beyond := authority.asked_by(spec).beyond(authority.granted(tx, parent, None))):
+        raise Forbidden(
+            f"{agent.name} can't have more than {parent.name}, which spawned it: {'; '.join(beyond)}.",
+            code="beyond_grant",
+        )
     changed = tx.update(t.agents, agent.id, **columns)
     reputation.inherit(tx, agent.owner_user_id, changed.config_hash, agent)
     call_attention(tx, t.runs.c.user_id == agent.owner_user_id)

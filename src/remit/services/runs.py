@@ -66,7 +66,7 @@ def start(tx: Tx, actor: Actor, spec: RunSpec, python_tools: Collection[str] = (
     if model:
         catalog.resolve(model, tx.settings).require_price(caps)
     run_id = new_id()
-    columns = {
+    columns: dict[str, Any] = {
         "id": run_id,
         "workdir": authority.choose_workdir(tx, actor, spec.workdir, run_id),
         "auto_approve": spec.auto_approve,

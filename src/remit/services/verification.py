@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from dataclasses import replace
+from typing import Any
 
 import sqlalchemy as sa
 
@@ -18,7 +19,7 @@ from remit.store.transaction import Row, Tx
 _NOT_FOR_REVIEW = {"write_file", "edit_file", *SPAWN_TOOLS}
 
 
-def submit(tx: Tx, goal: Row, task: Row, result: str, **values: object) -> None:
+def submit(tx: Tx, goal: Row, task: Row, result: str, **values: Any) -> None:
     task = move_task(tx, goal, task, TaskStatus.AWAITING_VERIFICATION, result=result, **values)
     verifier = task.verifier_config_json
     if verifier is None:

@@ -117,7 +117,7 @@ def _ask(db: Database, actor: Actor, approval: views.Approval) -> bool:
             db.write(approvals.reject, actor, approval.id, reason or None)
     except (Conflict, Invalid) as error:  # decided elsewhere meanwhile, or no longer possible
         say(error.message)
-    return choice != "l"
+    return bool(choice != "l")
 
 
 def _how_to_go_on(db: Database, actor: Actor, scope: Scope, resume: str, waiting_runs: list[views.RunSummary]) -> None:
@@ -129,9 +129,7 @@ def _how_to_go_on(db: Database, actor: Actor, scope: Scope, resume: str, waiting
     for limit, run in list(short.items())[:5]:
         say(run.reason or "")
         if "@" in limit:
-            say(
-                "It goes on next month, or once you raise --monthly-budget with `remit users edit` or `remit agents edit`."
-            )
+            say("It goes on next month, or once you raise --monthly-budget with `remit users edit` or `agents edit`.")
         else:
             command = resume if limit.startswith("goal:") else f"remit runs resume {run.id}"
             say(f"Raise the limit and go on with:  {command} --budget DOLLARS  (or --budget-tokens N)")
@@ -174,7 +172,8 @@ def finish_goal(
     say(f"\nLook further:  remit goals messages {goal.id}  ·  remit runs list --goal {goal.id}  ·  remit tasks show ID")
     if goal.status == "stuck":
         say(
-            f"Free it with:  remit tasks retry ID  or  remit goals say {goal.id} TEXT,  then  remit goals resume {goal.id}"
+            f"Free it with:  remit tasks retry ID  or  remit goals say {goal.id} TEXT,  "
+            f"then  remit goals resume {goal.id}"
         )
     if goal.status not in LIVE_GOAL or goal.status == "stuck":
         raise typer.Exit(DONE if goal.status == "completed" else FAILED)

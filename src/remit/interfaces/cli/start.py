@@ -1,7 +1,7 @@
 """`remit run` and `remit delegate`."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
@@ -72,10 +72,10 @@ def delegate(
     app: App = None,
     as_json: Json = False,
 ) -> None:
-    """Hand a goal to a coordinator, which plans it and proposes a team. By default they can read and write files here."""
+    """Hand a goal to a coordinator, which plans it and proposes a team. By default they can edit files here."""
     if (goal is None) == (file is None):
         raise Invalid("Give the goal in words, or with --file, but not both.")
-    written = files.read_document(file) if file else goal
+    written: Any = files.read_document(file) if file else goal
     if file and not isinstance(written, dict):
         raise Invalid(f"{file} is not a goal. It needs keys, such as `title:` and `tasks:`.")
     if file and "auto_approve" in written:

@@ -73,7 +73,7 @@ def always(_: Grant) -> bool:
 def described(function: Callable[..., Any], model: type[BaseModel] | None = None, **parts: Any) -> Tool:
     """A tool named and described by a function, whose last parameter is the model of its arguments."""
     arguments = model or get_type_hints(function)[list(inspect.signature(function).parameters)[-1]]
-    about = {"name": function.__name__, "description": inspect.getdoc(function) or ""}
+    about: dict[str, Any] = {"name": function.__name__, "description": inspect.getdoc(function) or ""}
     return Tool(parameters=partial(schema_of, arguments), parse=partial(parse, arguments), **about | parts)
 
 
@@ -107,7 +107,7 @@ def _trim(node: Any) -> Any:
         return [_trim(item) for item in node]
     if not isinstance(node, dict):
         return node
-    trimmed = {}
+    trimmed: dict[str, Any] = {}
     for key, value in node.items():
         if key in ("properties", "$defs"):
             trimmed[key] = {name: _trim(each) for name, each in value.items()}

@@ -25,6 +25,10 @@ def _floor_divide(left: Decimal, right: Decimal) -> Decimal:
     return (left / right).to_integral_value(decimal.ROUND_FLOOR)
 
 
+def _round(value: Decimal, places: Decimal = Decimal(0)) -> Decimal:
+    return value.quantize(Decimal(1).scaleb(-places))
+
+
 _OPERATORS: dict[type, Callable[..., Decimal]] = {
     ast.Add: operator.add,
     ast.Sub: operator.sub,
@@ -42,7 +46,7 @@ _FUNCTIONS: dict[str, Callable[..., Any]] = {
     "max": lambda *values: max(values),
     "sum": lambda *values: sum(values, Decimal(0)),
     "sqrt": Decimal.sqrt,
-    "round": lambda value, places=0: value.quantize(Decimal(1).scaleb(-places)),
+    "round": _round,
 }
 
 

@@ -125,10 +125,8 @@ def create_tables() -> None:
         sa.UniqueConstraint("owner_user_id", "name", name="uq_agents_owner_user_id_name"),
         sqlite_autoincrement=True,
     )
-    op.create_index("ix_agents_config_hash", "agents", ["config_hash"], sqlite_where=None, postgresql_where=None)
-    op.create_index(
-        "ix_agents_parent_agent_id", "agents", ["parent_agent_id"], sqlite_where=None, postgresql_where=None
-    )
+    op.create_index("ix_agents_config_hash", "agents", ["config_hash"])
+    op.create_index("ix_agents_parent_agent_id", "agents", ["parent_agent_id"])
     op.create_table(
         "channels",
         sa.Column("id", SERIAL, nullable=False),
@@ -139,9 +137,7 @@ def create_tables() -> None:
         sa.PrimaryKeyConstraint("id", name="pk_channels"),
         sqlite_autoincrement=True,
     )
-    op.create_index(
-        "ix_channels_owner_user_id", "channels", ["owner_user_id"], sqlite_where=None, postgresql_where=None
-    )
+    op.create_index("ix_channels_owner_user_id", "channels", ["owner_user_id"])
     op.create_table(
         "idempotency_keys",
         sa.Column("user_id", UUID, nullable=False),
@@ -214,11 +210,7 @@ def create_tables() -> None:
         sqlite_autoincrement=True,
     )
     op.create_index(
-        "ix_reputation_evidence_subject",
-        "reputation_evidence",
-        ["owner_user_id", "config_hash", "task_domain", "id"],
-        sqlite_where=None,
-        postgresql_where=None,
+        "ix_reputation_evidence_subject", "reputation_evidence", ["owner_user_id", "config_hash", "task_domain", "id"]
     )
     op.create_table(
         "secrets",
@@ -236,7 +228,7 @@ def create_tables() -> None:
         sa.PrimaryKeyConstraint("id", name="pk_secrets"),
         sqlite_autoincrement=True,
     )
-    op.create_index("ix_secrets_created_by", "secrets", ["created_by"], sqlite_where=None, postgresql_where=None)
+    op.create_index("ix_secrets_created_by", "secrets", ["created_by"])
     op.create_index(
         "ix_secrets_scope_type_scope_id_name",
         "secrets",
@@ -264,7 +256,7 @@ def create_tables() -> None:
         sa.UniqueConstraint("token_hash", name="uq_api_keys_token_hash"),
         sqlite_autoincrement=True,
     )
-    op.create_index("ix_api_keys_user_id", "api_keys", ["user_id"], sqlite_where=None, postgresql_where=None)
+    op.create_index("ix_api_keys_user_id", "api_keys", ["user_id"])
     op.create_table(
         "goals",
         sa.Column("id", SERIAL, nullable=False),
@@ -310,7 +302,7 @@ def create_tables() -> None:
         sa.UniqueConstraint("owner_user_id", "slug", name="uq_goals_owner_user_id_slug"),
         sqlite_autoincrement=True,
     )
-    op.create_index("ix_goals_channel_id", "goals", ["channel_id"], sqlite_where=None, postgresql_where=None)
+    op.create_index("ix_goals_channel_id", "goals", ["channel_id"])
     op.create_index(
         "ix_goals_deadline_at",
         "goals",
@@ -318,11 +310,9 @@ def create_tables() -> None:
         sqlite_where=sa.text("deadline_at IS NOT NULL"),
         postgresql_where=sa.text("deadline_at IS NOT NULL"),
     )
-    op.create_index(
-        "ix_goals_owner_user_id_id", "goals", ["owner_user_id", "id"], sqlite_where=None, postgresql_where=None
-    )
-    op.create_index("ix_goals_root_task_id", "goals", ["root_task_id"], sqlite_where=None, postgresql_where=None)
-    op.create_index("ix_goals_status", "goals", ["status"], sqlite_where=None, postgresql_where=None)
+    op.create_index("ix_goals_owner_user_id_id", "goals", ["owner_user_id", "id"])
+    op.create_index("ix_goals_root_task_id", "goals", ["root_task_id"])
+    op.create_index("ix_goals_status", "goals", ["status"])
     op.create_table(
         "messages",
         sa.Column("id", SERIAL, nullable=False),
@@ -348,12 +338,8 @@ def create_tables() -> None:
         sa.PrimaryKeyConstraint("id", name="pk_messages"),
         sqlite_autoincrement=True,
     )
-    op.create_index(
-        "ix_messages_channel_id_id", "messages", ["channel_id", "id"], sqlite_where=None, postgresql_where=None
-    )
-    op.create_index(
-        "ix_messages_owner_user_id_id", "messages", ["owner_user_id", "id"], sqlite_where=None, postgresql_where=None
-    )
+    op.create_index("ix_messages_channel_id_id", "messages", ["channel_id", "id"])
+    op.create_index("ix_messages_owner_user_id_id", "messages", ["owner_user_id", "id"])
     op.create_index(
         "ix_messages_recipient",
         "messages",
@@ -399,13 +385,7 @@ def create_tables() -> None:
         sqlite_where=sa.text("goal_id IS NOT NULL"),
         postgresql_where=sa.text("goal_id IS NOT NULL"),
     )
-    op.create_index(
-        "ix_approvals_owner_user_id_status_id",
-        "approvals",
-        ["owner_user_id", "status", "id"],
-        sqlite_where=None,
-        postgresql_where=None,
-    )
+    op.create_index("ix_approvals_owner_user_id_status_id", "approvals", ["owner_user_id", "status", "id"])
     op.create_index(
         "ix_approvals_run_id",
         "approvals",
@@ -428,7 +408,7 @@ def create_tables() -> None:
         sa.ForeignKeyConstraint(["goal_id"], ["goals.id"], name="fk_goal_agents_goal_id", ondelete="CASCADE"),
         sa.PrimaryKeyConstraint("goal_id", "agent_id", name="pk_goal_agents"),
     )
-    op.create_index("ix_goal_agents_agent_id", "goal_agents", ["agent_id"], sqlite_where=None, postgresql_where=None)
+    op.create_index("ix_goal_agents_agent_id", "goal_agents", ["agent_id"])
     op.create_table(
         "goal_shares",
         sa.Column("user_id", UUID, nullable=False),
@@ -439,7 +419,7 @@ def create_tables() -> None:
         sa.ForeignKeyConstraint(["user_id"], ["users.id"], name="fk_goal_shares_user_id", ondelete="CASCADE"),
         sa.PrimaryKeyConstraint("user_id", "goal_id", name="pk_goal_shares"),
     )
-    op.create_index("ix_goal_shares_goal_id", "goal_shares", ["goal_id"], sqlite_where=None, postgresql_where=None)
+    op.create_index("ix_goal_shares_goal_id", "goal_shares", ["goal_id"])
     op.create_table(
         "tasks",
         sa.Column("id", SERIAL, nullable=False),
@@ -484,7 +464,8 @@ def create_tables() -> None:
         sa.Column("started_at", TIME),
         sa.Column("completed_at", TIME),
         sa.CheckConstraint(
-            "status IN ('proposed', 'approved', 'claimed', 'in_progress', 'awaiting_verification', 'done', 'failed', 'cancelled')",
+            "status IN ('proposed', 'approved', 'claimed', 'in_progress', 'awaiting_verification', "
+            "'done', 'failed', 'cancelled')",
             name=op.f("ck_tasks_status"),
         ),
         sa.CheckConstraint(
@@ -532,15 +513,9 @@ def create_tables() -> None:
         sqlite_where=sa.text("billing_code IS NOT NULL"),
         postgresql_where=sa.text("billing_code IS NOT NULL"),
     )
-    op.create_index("ix_tasks_goal_id_id", "tasks", ["goal_id", "id"], sqlite_where=None, postgresql_where=None)
-    op.create_index(
-        "ix_tasks_goal_id_status_blockers_id",
-        "tasks",
-        ["goal_id", "status", "blockers", "id"],
-        sqlite_where=None,
-        postgresql_where=None,
-    )
-    op.create_index("ix_tasks_parent_task_id", "tasks", ["parent_task_id"], sqlite_where=None, postgresql_where=None)
+    op.create_index("ix_tasks_goal_id_id", "tasks", ["goal_id", "id"])
+    op.create_index("ix_tasks_goal_id_status_blockers_id", "tasks", ["goal_id", "status", "blockers", "id"])
+    op.create_index("ix_tasks_parent_task_id", "tasks", ["parent_task_id"])
     op.create_index(
         "ix_tasks_retry_of_task_id",
         "tasks",
@@ -597,12 +572,8 @@ def create_tables() -> None:
         sa.PrimaryKeyConstraint("id", name="pk_agent_proposals"),
         sqlite_autoincrement=True,
     )
-    op.create_index(
-        "ix_agent_proposals_approval_id", "agent_proposals", ["approval_id"], sqlite_where=None, postgresql_where=None
-    )
-    op.create_index(
-        "ix_agent_proposals_goal_id", "agent_proposals", ["goal_id"], sqlite_where=None, postgresql_where=None
-    )
+    op.create_index("ix_agent_proposals_approval_id", "agent_proposals", ["approval_id"])
+    op.create_index("ix_agent_proposals_goal_id", "agent_proposals", ["goal_id"])
     op.create_index(
         "ix_agent_proposals_materialized_agent_id",
         "agent_proposals",
@@ -610,13 +581,7 @@ def create_tables() -> None:
         sqlite_where=sa.text("materialized_agent_id IS NOT NULL"),
         postgresql_where=sa.text("materialized_agent_id IS NOT NULL"),
     )
-    op.create_index(
-        "ix_agent_proposals_parent_task_id",
-        "agent_proposals",
-        ["parent_task_id"],
-        sqlite_where=None,
-        postgresql_where=None,
-    )
+    op.create_index("ix_agent_proposals_parent_task_id", "agent_proposals", ["parent_task_id"])
     op.create_table(
         "resource_requests",
         sa.Column("id", SERIAL, nullable=False),
@@ -647,16 +612,8 @@ def create_tables() -> None:
         sa.PrimaryKeyConstraint("id", name="pk_resource_requests"),
         sqlite_autoincrement=True,
     )
-    op.create_index(
-        "ix_resource_requests_approval_id",
-        "resource_requests",
-        ["approval_id"],
-        sqlite_where=None,
-        postgresql_where=None,
-    )
-    op.create_index(
-        "ix_resource_requests_task_id", "resource_requests", ["task_id"], sqlite_where=None, postgresql_where=None
-    )
+    op.create_index("ix_resource_requests_approval_id", "resource_requests", ["approval_id"])
+    op.create_index("ix_resource_requests_task_id", "resource_requests", ["task_id"])
     op.create_table(
         "runs",
         sa.Column("id", UUID, nullable=False),
@@ -736,7 +693,7 @@ def create_tables() -> None:
         sqlite_where=sa.text("goal_id IS NOT NULL"),
         postgresql_where=sa.text("goal_id IS NOT NULL"),
     )
-    op.create_index("ix_runs_status_id", "runs", ["status", "id"], sqlite_where=None, postgresql_where=None)
+    op.create_index("ix_runs_status_id", "runs", ["status", "id"])
     op.create_index(
         "ix_runs_task_id",
         "runs",
@@ -744,7 +701,7 @@ def create_tables() -> None:
         sqlite_where=sa.text("task_id IS NOT NULL"),
         postgresql_where=sa.text("task_id IS NOT NULL"),
     )
-    op.create_index("ix_runs_user_id_id", "runs", ["user_id", "id"], sqlite_where=None, postgresql_where=None)
+    op.create_index("ix_runs_user_id_id", "runs", ["user_id", "id"])
     op.create_index(
         "ix_runs_wake_at",
         "runs",
@@ -760,7 +717,7 @@ def create_tables() -> None:
         sa.ForeignKeyConstraint(["task_id"], ["tasks.id"], name="fk_task_deps_task_id", ondelete="CASCADE"),
         sa.PrimaryKeyConstraint("task_id", "after_id", name="pk_task_deps"),
     )
-    op.create_index("ix_task_deps_after_id", "task_deps", ["after_id"], sqlite_where=None, postgresql_where=None)
+    op.create_index("ix_task_deps_after_id", "task_deps", ["after_id"])
     op.create_table(
         "verdicts",
         sa.Column("id", SERIAL, nullable=False),
@@ -780,7 +737,7 @@ def create_tables() -> None:
         sa.PrimaryKeyConstraint("id", name="pk_verdicts"),
         sqlite_autoincrement=True,
     )
-    op.create_index("ix_verdicts_task_id", "verdicts", ["task_id"], sqlite_where=None, postgresql_where=None)
+    op.create_index("ix_verdicts_task_id", "verdicts", ["task_id"])
     op.create_table(
         "holds",
         sa.Column("id", UUID, nullable=False),
@@ -795,7 +752,7 @@ def create_tables() -> None:
         sa.ForeignKeyConstraint(["run_id"], ["runs.id"], name="fk_holds_run_id", ondelete="CASCADE"),
         sa.PrimaryKeyConstraint("id", name="pk_holds"),
     )
-    op.create_index("ix_holds_run_id", "holds", ["run_id"], sqlite_where=None, postgresql_where=None)
+    op.create_index("ix_holds_run_id", "holds", ["run_id"])
     op.create_table(
         "steps",
         sa.Column("id", UUID, nullable=False),

@@ -1,0 +1,1 @@
+"""What tests share: the scripted provider, a throwaway PostgreSQL, and the installed command."""
