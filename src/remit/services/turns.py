@@ -4,19 +4,18 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-import sqlalchemy as sa
-
 from remit.domain import clock
 from remit.domain.ledger import Ask, Ledger, Refusal
 from remit.domain.states import RunStatus
 from remit.services import holds, limits, trace
 from remit.services.actors import Lease
 from remit.services.holds import Hold
+from remit.store import bulk
 from remit.store import tables as t
 from remit.store.transaction import Tx
 
 _TOTALS = ("step_count", "model_calls", "input_tokens", "output_tokens", "cost_micros", "started_step_id")
-_DELETE_HOLDS = t.holds.delete().where(t.holds.c.id.in_(sa.bindparam("ids", expanding=True)))
+_DELETE_HOLDS = t.holds.delete().where(bulk.among(t.holds.c.id, "ids"))
 
 
 @dataclass(frozen=True, slots=True)

@@ -1,6 +1,6 @@
 """One transaction, and the few statement shapes that every operation uses."""
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from functools import cache
 from typing import Any, TypeAlias
 
@@ -9,7 +9,8 @@ from sqlalchemy.dialects import postgresql, sqlite
 
 from remit.domain import clock
 from remit.settings import Settings
-from remit.store.types import db_now
+from remit.store import bulk
+from remit.store.types import db_now, dump_json
 
 Row: TypeAlias = sa.Row[*tuple[Any, ...]]
 Values: TypeAlias = Mapping[str, Any]
@@ -73,9 +74,8 @@ class Tx:
         return self.execute(_insert_returning(table), self._stamped(table, values)).one()
 
     def insert_many(self, table: sa.Table, rows: Sequence[Values]) -> None:
-        """Every row must have the same keys."""
-        if rows:
-            self.connection.execute(_insert(table), rows)
+        """Every row has the same keys. Values are those of JSON, or moments in UTC: not bytes."""
+        self._for_all(bulk.insert, table, rows)
 
     def insert_new(self, table: sa.Table, /, **values: Any) -> Row | None:
         """Insert, or return None if a unique constraint says that the row is already there."""
@@ -86,9 +86,13 @@ class Tx:
         return self.execute(_update_returning(table), {"_id": key, **values}).one()
 
     def update_many(self, table: sa.Table, rows: Sequence[Values]) -> None:
-        """Each row has `_id`, and the same other keys."""
+        """Like `insert_many`. Each row has an `_id` of its own."""
+        self._for_all(bulk.update, table, rows)
+
+    def _for_all(self, build: Callable[..., str], table: sa.Table, rows: Sequence[Values]) -> None:
         if rows:
-            self.connection.execute(_update(table), rows)
+            statement = build(self.connection.dialect, table, tuple(rows[0]))
+            self.connection.exec_driver_sql(statement, (dump_json(rows),))
 
     def _stamped(self, table: sa.Table, values: Values) -> Values:
         return {"created_at": self.now, **values} if "created_at" in table.c else values
@@ -107,25 +111,14 @@ def _by_id(table: sa.Table, lock: bool) -> sa.Executable:
 @cache
 def _by_ids(table: sa.Table, columns: tuple[str, ...]) -> sa.Executable:
     query = sa.select(*(table.c[name] for name in columns or table.c.keys()))
-    chosen = table.c.id.in_(sa.bindparam("ids", expanding=True))
-    return query.where(chosen).order_by(table.c.id).with_for_update(key_share=True)
-
-
-@cache
-def _insert(table: sa.Table) -> sa.Insert:
-    return table.insert()
+    return query.where(bulk.among(table.c.id, "ids")).order_by(table.c.id).with_for_update(key_share=True)
 
 
 @cache
 def _insert_returning(table: sa.Table) -> sa.Executable:
-    return _insert(table).returning(table)
-
-
-@cache
-def _update(table: sa.Table) -> sa.Update:
-    return table.update().where(table.c.id == sa.bindparam("_id"))
+    return table.insert().returning(table)
 
 
 @cache
 def _update_returning(table: sa.Table) -> sa.Executable:
-    return _update(table).returning(table)
+    return table.update().where(table.c.id == sa.bindparam("_id")).returning(table)
