@@ -5,7 +5,7 @@ import contextlib
 from collections.abc import AsyncIterator, Callable, Coroutine, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
-from functools import wraps
+from functools import partial, wraps
 from os import PathLike, fspath
 from typing import Any, Concatenate, ParamSpec, Self, TypeVar
 
@@ -17,6 +17,7 @@ from remit.interfaces import launching
 from remit.runtime.context import Runtime
 from remit.runtime.definitions import Agent, tools_of
 from remit.runtime.worker import Worker
+from remit.runtime.writer import Batches
 from remit.services import agents as agent_service
 from remit.services import approvals, goals, lifecycle, owner, queue, runs, views
 from remit.services.actors import Actor
@@ -34,6 +35,7 @@ Folder = str | PathLike[str]
 class _Open:
     actor: Actor
     worker: Worker
+    starts: Batches[RunSpec, lifecycle.Standing]
     defined: dict[str, AgentSpec]
 
 
@@ -86,7 +88,8 @@ class Remit:
         with await asyncio.to_thread(Database, self.settings) as db:
             actor = await asyncio.to_thread(owner.first_user, db)
             async with contextlib.aclosing(Runtime(db)) as runtime, Worker(runtime) as worker:
-                yield _Open(actor, worker, {})
+                starts = Batches(partial(runtime.storage.write, _start_leased, actor, worker.name))
+                yield _Open(actor, worker, starts, {})
 
     async def read(self, operation: Callable[Concatenate[Tx, Actor, P], R], /, *args: P.args, **kwargs: P.kwargs) -> R:
         """Call any reading operation of `remit.services` or `remit.insight` as the first user."""
@@ -127,7 +130,7 @@ class Remit:
             if detach:
                 return await storage.write(runs.create, opened.actor, spec)
             if worker.room > 0 and isinstance(agent, Agent):
-                run_id = await worker.adopt(lambda: storage.write(_start_leased, opened.actor, spec, worker.name))
+                run_id = await worker.adopt(lambda: opened.starts.write(spec))
             else:
                 run_id = (await storage.write(launching.start_run, opened.actor, spec)).id
             return await _finish_run(opened, run_id)
@@ -221,8 +224,9 @@ async def _define(opened: _Open, agents: Sequence[Agent]) -> None:
             opened.defined[spec.name] = spec
 
 
-def _start_leased(tx: Tx, actor: Actor, spec: RunSpec, worker: str) -> lifecycle.Standing:
-    return lifecycle.standing(tx, launching.start_run(tx, actor, spec, **queue.leased_to(tx, worker)))
+def _start_leased(tx: Tx, actor: Actor, worker: str, specs: list[RunSpec]) -> list[lifecycle.Standing]:
+    leased = queue.leased_to(tx, worker)
+    return [lifecycle.standing(tx, launching.start_run(tx, actor, spec, **leased)) for spec in specs]
 
 
 async def _finish_run(opened: _Open, run_id: str) -> views.Run:

@@ -1,25 +1,30 @@
-"""Shared commits: whatever turn writes are waiting go into the next transaction."""
+"""Shared commits: whatever is waiting goes into the next transaction, and nothing sleeps to fill one."""
 
 import asyncio
+from collections.abc import Awaitable, Callable, Sequence
+from typing import Generic, TypeVar
 
 from remit.domain.errors import Unavailable
 from remit.runtime.storage import Storage, through_outages
 from remit.services import turns
 from remit.services.turns import Outcome, Write
 
+W = TypeVar("W")
+R = TypeVar("R")
 _MAX_BATCH = 1000
-_Waiting = tuple[Write, asyncio.Future[Outcome]]
 
 
-class Writer:
-    def __init__(self, storage: Storage) -> None:
-        self._storage = storage
-        self._waiting: list[_Waiting] = []
+class Batches(Generic[W, R]):
+    """`commit` stores many writes at once, and returns a result for each."""
+
+    def __init__(self, commit: Callable[[list[W]], Awaitable[Sequence[R]]]) -> None:
+        self._commit = commit
+        self._waiting: list[tuple[W, asyncio.Future[R]]] = []
         self._draining: asyncio.Task[None] | None = None
 
-    def write(self, write: Write) -> asyncio.Future[Outcome]:
+    def write(self, write: W) -> asyncio.Future[R]:
         """Resolves once the write is durable. It commits even if the caller is cancelled."""
-        future: asyncio.Future[Outcome] = asyncio.get_running_loop().create_future()
+        future: asyncio.Future[R] = asyncio.get_running_loop().create_future()
         self._waiting.append((write, future))
         if self._draining is None or self._draining.done():
             self._draining = asyncio.create_task(self._drain())
@@ -33,27 +38,36 @@ class Writer:
     async def _drain(self) -> None:
         while self._waiting:
             batch, self._waiting = self._waiting[:_MAX_BATCH], self._waiting[_MAX_BATCH:]
-            await self._commit(batch)
+            await self._store(batch)
 
-    async def _commit(self, batch: list[_Waiting]) -> None:
-        writes = [write for write, _ in batch]
+    async def _store(self, batch: list[tuple[W, asyncio.Future[R]]]) -> None:
         try:
-            outcomes = await through_outages(lambda: self._attempt(writes))
+            results = await self._commit([write for write, _ in batch])
         except Exception as error:
-            if len(batch) > 1:  # one bad write fails alone
-                for each in batch:
-                    await self._commit([each])
-            elif not batch[0][1].done():
-                batch[0][1].set_exception(error)
+            # One bad write fails alone. After an outage the batch may have committed, so it isn't sent again.
+            if len(batch) > 1 and not isinstance(error, Unavailable):
+                await self._store(batch[: len(batch) // 2])
+                await self._store(batch[len(batch) // 2 :])
+            else:
+                for future in (future for _, future in batch if not future.done()):
+                    future.set_exception(error)
             return
-        for (_, future), outcome in zip(batch, outcomes, strict=True):
+        for (_, future), result in zip(batch, results, strict=True):
             if not future.done():
-                future.set_result(outcome)
+                future.set_result(result)
 
-    async def _attempt(self, writes: list[Write]) -> list[Outcome]:
-        try:
-            return await self._storage.write(turns.commit, writes)
-        except Unavailable:
-            for write in writes:
-                write.repeated = True
-            raise
+
+class Writer(Batches[Write, Outcome]):
+    """The turn writes of every run in the process. They outlast an outage."""
+
+    def __init__(self, storage: Storage) -> None:
+        super().__init__(lambda writes: through_outages(lambda: _attempt(storage, writes)))
+
+
+async def _attempt(storage: Storage, writes: list[Write]) -> list[Outcome]:
+    try:
+        return await storage.write(turns.commit, writes)
+    except Unavailable:
+        for write in writes:
+            write.repeated = True
+        raise

@@ -38,15 +38,15 @@ def standing(tx: Tx, run: Row, known_steps: int = 0) -> Standing:
     grant = Grant.load(run.config["grant"])
     if run.agent_id:
         domain = tx.get(t.tasks, run.task_id).billing_code if run.task_id else None
-        now = authority.acting(tx, tx.get(t.agents, run.agent_id), goal, domain)
+        now = authority.acting(tx, tx.once(Tx.get, t.agents, run.agent_id), goal, domain)
         grant &= replace(now, tools=grant.tools) if run.config.get("own_tools") else now
     return Standing(
         run,
         trace.read(tx, run.id, known_steps) if run.step_count > known_steps else [],
         grant,
-        vault.masker(tx, run.user_id),
+        tx.once(vault.masker, run.user_id),
         goal.protected_json if goal else [],
-        tx.get(t.users, run.user_id).is_admin,
+        tx.once(Tx.get, t.users, run.user_id).is_admin,
         _written_before(tx, run) if run.role == Role.WORK and run.attempt > 1 and not known_steps else {},
     )
 

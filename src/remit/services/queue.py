@@ -44,7 +44,7 @@ def add(
         "command": spec.command,
         "model_written": bool(agent and agent.model_written),
     }
-    masker = vault.masker(tx, owner_id)
+    masker = tx.once(vault.masker, owner_id)
     columns = {
         "id": new_id(),
         "user_id": owner_id,

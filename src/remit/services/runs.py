@@ -49,7 +49,7 @@ def create(tx: Tx, actor: Actor, spec: RunSpec, python_tools: Collection[str] = 
 def start(tx: Tx, actor: Actor, spec: RunSpec, python_tools: Collection[str] = (), **values: Any) -> Row:
     """Queue a run outside any goal. `values` are further columns of the run, and win."""
     actor.require_person("start a run")
-    agent = access.agent(tx, actor, spec.agent) if spec.agent else None
+    agent = tx.once(access.agent, actor, spec.agent) if spec.agent else None
     if agent and (why := _cannot_run(agent)):
         raise Conflict(f"The run can't start: {why}.", code="agent_unavailable")
     base = authority.spec_of(agent) if agent else _plain_agent()

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Collection, Mapping, Sequence
 from functools import cache
-from typing import Any, TypeAlias
+from typing import Any, Concatenate, ParamSpec, TypeAlias, TypeVar
 
 import sqlalchemy as sa
 from sqlalchemy.dialects import postgresql, sqlite
@@ -12,6 +12,8 @@ from remit.settings import Settings
 from remit.store import bulk
 from remit.store.types import db_now, dump_json
 
+P = ParamSpec("P")
+R = TypeVar("R")
 Row: TypeAlias = sa.Row[*tuple[Any, ...]]
 Values: TypeAlias = Mapping[str, Any]
 
@@ -25,10 +27,18 @@ class Tx:
         self.now = clock.now()
         self.postgres = connection.dialect.name == "postgresql"
         self.announced = False
+        self._known: dict[object, Any] = {}
 
     def announce(self) -> None:
         """Hint to workers and watchers, after the commit, that there is something new."""
         self.announced = True
+
+    def once(self, read: "Callable[Concatenate[Tx, P], R]", /, *args: P.args, **kwargs: P.kwargs) -> R:
+        """`read(tx, ...)`, made once in this transaction. Only for what the transaction doesn't itself change."""
+        if (key := (read, args, *kwargs.items())) not in self._known:
+            self._known[key] = read(self, *args, **kwargs)
+        found: R = self._known[key]
+        return found
 
     def db_time(self) -> float:
         return float(self.scalar(_DB_TIME))
