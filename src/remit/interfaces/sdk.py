@@ -129,11 +129,7 @@ class Remit:
             await _define(opened, [] if isinstance(agent, str) else [agent])
             if detach:
                 return await storage.write(runs.create, opened.actor, spec)
-            if worker.room > 0 and isinstance(agent, Agent):
-                run_id = await worker.adopt(lambda: opened.starts.write(spec))
-            else:
-                run_id = (await storage.write(launching.start_run, opened.actor, spec)).id
-            return await _finish_run(opened, run_id)
+            return await _finish_run(opened, await worker.adopt(lambda: opened.starts.write(spec)))
 
     async def delegate(
         self,

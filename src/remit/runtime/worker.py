@@ -7,6 +7,7 @@ import os
 import random
 import socket
 from collections.abc import Awaitable, Callable, Mapping
+from functools import partial
 from typing import Self
 
 from remit.domain.errors import LeaseLost, RemitError, Unavailable
@@ -16,6 +17,7 @@ from remit.runtime.context import RunContext, Runtime, Stop
 from remit.runtime.keeper import Keeper
 from remit.runtime.storage import through_outages
 from remit.runtime.tools.base import Tool
+from remit.runtime.writer import Batches
 from remit.services import access, following, lifecycle, queue
 from remit.services.actors import Lease
 from remit.services.lifecycle import Standing
@@ -37,6 +39,9 @@ class Worker:
         self.grace_seconds: float = GRACE_SECONDS
         self._tasks: dict[Lease, asyncio.Task[None]] = {}
         self._reserved = 0
+        self._adopting = asyncio.Lock()
+        self._freed = asyncio.Event()
+        self._check_ins = Batches(partial(runtime.storage.write, lifecycle.check_in_all))
         self._lacking: set[str] = set()  # the `needs` of runs that this process can't serve
         self._news = asyncio.Event()
         self._exits = contextlib.ExitStack()
@@ -88,13 +93,21 @@ class Worker:
 
     async def adopt(self, create: Callable[[], Awaitable[Standing]]) -> str:
         """Carry a run that `create` makes already leased to this worker, which saves claiming it. Returns its id."""
-        self._reserved += 1
+        async with self._adopting:  # those that find no room take it in turns
+            while self.room <= 0:
+                self._freed.clear()
+                await self._freed.wait()
+            self._reserved += 1
         try:
             standing = await create()
         finally:
             self._reserved -= 1
+            self._freed.set()
         lease = access.lease_of(standing.run)
-        await asyncio.wait([self._start(lease, standing)])
+        if self._can_serve(standing.run.needs):
+            await asyncio.wait([self._start(lease, standing)])
+        else:
+            await self.runtime.storage.write(lifecycle.release, lease)
         return lease.run_id
 
     async def follow(self, scope: Scope) -> None:
@@ -141,7 +154,7 @@ class Worker:
         """Returns whether there may be more to claim at once."""
         storage, scope, limit = self.runtime.storage, self.scope.copy(), min(self.room, _CLAIM_BATCH)
         needs = await storage.read(queue.peek, scope, set(self._lacking), limit)
-        lacking = {each for each in needs if each and not self.runtime.tools.keys() >= set(each.split(","))}
+        lacking = {each for each in needs if not self._can_serve(each)}
         self._lacking |= lacking
         if lacking:
             self._announce()
@@ -151,6 +164,9 @@ class Worker:
             self._start(lease, None)
         return bool(leases)
 
+    def _can_serve(self, needs: str) -> bool:
+        return not needs or self.runtime.tools.keys() >= set(needs.split(","))
+
     def _start(self, lease: Lease, standing: Standing | None) -> asyncio.Task[None]:
         task = self._tasks[lease] = asyncio.create_task(self._carry(lease, standing))
         task.add_done_callback(lambda _: self._forget(lease))
@@ -159,6 +175,7 @@ class Worker:
     def _forget(self, lease: Lease) -> None:
         was_full = self.room <= 0
         del self._tasks[lease]
+        self._freed.set()
         if was_full:
             self._announce()
 
@@ -170,7 +187,7 @@ class Worker:
     async def _carry(self, lease: Lease, standing: Standing | None) -> None:
         storage, context = self.runtime.storage, None
         try:
-            standing = standing or await through_outages(lambda: storage.write(lifecycle.check_in, lease))
+            standing = standing or await through_outages(lambda: self._check_ins.write(lease))
             if standing:
                 await harnesses.drive(context := RunContext(self.runtime, standing))
             return

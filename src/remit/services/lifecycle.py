@@ -1,6 +1,6 @@
 """What a worker asks of the database between a run's turns. Every call proves its lease first."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -34,10 +34,10 @@ class Standing:
 
 
 def standing(tx: Tx, run: Row, known_steps: int = 0) -> Standing:
-    goal = tx.get(t.goals, run.goal_id) if run.goal_id else None
+    goal = tx.once(Tx.get, t.goals, run.goal_id) if run.goal_id else None
     grant = Grant.load(run.config["grant"])
     if run.agent_id:
-        domain = tx.get(t.tasks, run.task_id).billing_code if run.task_id else None
+        domain = tx.once(Tx.get, t.tasks, run.task_id).billing_code if run.task_id else None
         now = authority.acting(tx, tx.once(Tx.get, t.agents, run.agent_id), goal, domain)
         grant &= replace(now, tools=grant.tools) if run.config.get("own_tools") else now
     return Standing(
@@ -71,7 +71,7 @@ def check_in(tx: Tx, lease: Lease, known_steps: int = 0) -> Standing | None:
     """Take in whatever changed: mail, the grant, secrets. Returns None if the run must stop for now."""
     run = access.leased(tx, lease)
     if run.goal_id:
-        goal, task = tx.get(t.goals, run.goal_id), tx.get(t.tasks, run.task_id)
+        goal, task = tx.once(Tx.get, t.goals, run.goal_id), tx.once(Tx.get, t.tasks, run.task_id)
         if goal.status == GoalStatus.PAUSED:
             queue.park(tx, run, Wait.RESUME, queue.PAUSED)
             return None
@@ -85,6 +85,14 @@ def check_in(tx: Tx, lease: Lease, known_steps: int = 0) -> Standing | None:
         _deliver(tx, run)
         run = tx.update(t.runs, run.id, attention=False)
     return standing(tx, run, known_steps)
+
+
+def check_in_all(tx: Tx, leases: Sequence[Lease]) -> list[Standing | None]:
+    """For runs that were claimed together."""
+    tx.lock(t.goals, (lease.goal_id for lease in leases))
+    tx.lock(t.tasks, (lease.task_id for lease in leases))
+    tx.lock(t.runs, (lease.run_id for lease in leases))
+    return [check_in(tx, lease) for lease in leases]
 
 
 def _deliver(tx: Tx, run: Row) -> None:

@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
+from functools import cache
 from typing import Any
 
 import sqlalchemy as sa
@@ -15,6 +16,7 @@ from remit.services import access, channel, roster, trace, vault
 from remit.services.actors import Actor, Lease
 from remit.services.transitions import move_run
 from remit.store import tables as t
+from remit.store.bulk import among
 from remit.store.transaction import Row, Tx
 from remit.store.types import db_now
 
@@ -99,8 +101,9 @@ class Scope:
     def copy(self) -> "Scope":
         return Scope(self.everything, set(self.run_ids), set(self.goal_ids))
 
-    def where(self) -> sa.ColumnElement[bool]:
-        return sa.true() if self.everything else sa.or_(_R.id.in_(self.run_ids), _R.goal_id.in_(self.goal_ids))
+    def params(self) -> dict[str, Any]:
+        """For a statement built with `within`."""
+        return {"runs": list(self.run_ids), "goals": list(self.goal_ids)}
 
     def covers(self, lease: Lease) -> bool:
         return self.everything or lease.run_id in self.run_ids or lease.goal_id in self.goal_ids
@@ -109,36 +112,57 @@ class Scope:
         return bool(self.everything or self.run_ids or self.goal_ids)
 
 
-def _claimable(scope: Scope, skipping: Collection[str]) -> sa.Select[*tuple[Any, ...]]:
+def within(everything: bool, *statuses: str) -> sa.ColumnElement[bool]:
+    """The runs of a scope that have one of the statuses. A narrow scope never reads the rest of the queue."""
+    wanted = [sa.literal_column(f"'{status}'", sa.Text) for status in statuses]
+    if everything:
+        return _R.status.in_(wanted)
+    theirs = t.runs.alias().c
+    named = sa.select(theirs.id).where(among(theirs.id, "runs"))
+    of_goals = sa.select(theirs.id).where(among(theirs.goal_id, "goals"), theirs.status.in_(wanted))
+    return _R.id.in_(sa.union_all(named, of_goals)) & (_R.status + "").in_(wanted)  # the sum keeps it off the index
+
+
+_SKIPPING = ~among(_R.needs, "skipping")
+_DISABLED = sa.select(t.users.c.id).where(t.users.c.disabled_at.is_not(None))
+
+
+@cache
+def _next_in_line(everything: bool, to_claim: bool) -> sa.Executable:
     cooling = sa.select(t.cooldowns.c.id).where(t.cooldowns.c.until > db_now())
-    disabled = sa.select(t.users.c.id).where(t.users.c.disabled_at.is_not(None))
-    due = sa.or_(_R.wake_at.is_(None), _R.wake_at <= db_now())
-    return (
+    query = (
         sa.select(_R.id, _R.needs)
-        .where(_R.status == RunStatus.PENDING.value, scope.where(), due, _R.needs.not_in(skipping))
-        .where(_R.credential.not_in(cooling), _R.user_id.not_in(disabled))
+        .where(within(everything, RunStatus.PENDING), among(_R.needs, "needs") if to_claim else _SKIPPING)
+        .where(_R.credential.not_in(cooling), _R.user_id.not_in(_DISABLED))
         .order_by(_R.id)
+        .limit(sa.bindparam("limit"))
     )
+    return query.with_for_update(key_share=True, skip_locked=True, of=t.runs) if to_claim else query
 
 
 def peek(tx: Tx, scope: Scope, skipping: Collection[str], limit: int) -> set[str]:
     """The `needs` of the next runs in line. A read, so that an idle worker never takes the write lock."""
-    return {row.needs for row in tx.all(_claimable(scope, skipping).limit(limit))}
+    params = {**scope.params(), "skipping": list(skipping), "limit": limit}
+    return {row.needs for row in tx.all(_next_in_line(scope.everything, False), params)}
+
+
+_CLAIM = (
+    t.runs.update()
+    .where(among(_R.id, "ids"))
+    .values(
+        status=RunStatus.RUNNING.value,
+        fence=_R.fence + 1,
+        lease_expires_at=db_now() + sa.bindparam("seconds"),
+        started_at=sa.func.coalesce(_R.started_at, sa.bindparam("now", type_=_R.started_at.type)),
+        reason=None,
+    )
+    .returning(_R.id, _R.fence, _R.task_id, _R.goal_id)
+)
 
 
 def claim(tx: Tx, worker: str, scope: Scope, needs: Collection[str], limit: int) -> list[Lease]:
-    query = _claimable(scope, ()).where(_R.needs.in_(needs)).limit(limit)
-    ids = tx.column(query.with_for_update(key_share=True, skip_locked=True, of=t.runs))
-    claimed = t.runs.update().values(
-        status=RunStatus.RUNNING.value,
-        worker=worker,
-        fence=_R.fence + 1,
-        lease_expires_at=db_now() + tx.settings.lease_seconds,
-        started_at=sa.func.coalesce(_R.started_at, sa.literal(tx.now, _R.started_at.type)),
-        wake_at=None,
-        reason=None,
-    )
-    rows = tx.all(claimed.where(_R.id.in_(ids)).returning(_R.id, _R.fence, _R.task_id, _R.goal_id))
+    ids = tx.column(_next_in_line(scope.everything, True), {**scope.params(), "needs": list(needs), "limit": limit})
+    rows = tx.all(_CLAIM, {"ids": ids, "worker": worker, "seconds": tx.settings.lease_seconds, "now": tx.now})
     return [Lease(*row) for row in sorted(rows)]
 
 
@@ -150,16 +174,20 @@ def held_by(tx: Tx, worker: str) -> dict[str, int]:
 
 def renew(tx: Tx, worker: str, run_ids: Collection[str]) -> None:
     """By id, so that a run whose claim the worker never heard about expires."""
-    tx.lock_all(t.runs, run_ids, "id")
-    mine = t.runs.update().where(_R.id.in_(run_ids), _R.status == RunStatus.RUNNING.value, _R.worker == worker)
-    tx.execute(mine.values(lease_expires_at=db_now() + tx.settings.lease_seconds))
+    tx.lock(t.runs, run_ids)
+    mine = t.runs.update().where(among(_R.id, "ids"), _R.worker == worker)
+    tx.execute(mine.values(lease_expires_at=db_now() + tx.settings.lease_seconds), {"ids": list(run_ids)})
 
 
 def has_work(tx: Tx, scope: Scope, skipping: Collection[str]) -> bool:
     """Whether a run is running anywhere, or pending for a worker such as this one."""
-    enabled = sa.select(t.users.c.id).where(t.users.c.disabled_at.is_(None))
-    pending = sa.and_(_R.status == RunStatus.PENDING.value, _R.needs.not_in(skipping), _R.user_id.in_(enabled))
-    return tx.exists(scope.where(), sa.or_(_R.status == RunStatus.RUNNING.value, pending))
+    return bool(tx.scalar(_any_work(scope.everything), {**scope.params(), "skipping": list(skipping)}))
+
+
+@cache
+def _any_work(everything: bool) -> sa.Executable:
+    pending = sa.exists().where(within(everything, RunStatus.PENDING), _SKIPPING, _R.user_id.not_in(_DISABLED))
+    return sa.select(sa.exists().where(within(everything, RunStatus.RUNNING)) | pending)
 
 
 def park(tx: Tx, run: Row, wait: Wait, reason: str, *, on: str | None = None, wake_at: float | None = None) -> Row:

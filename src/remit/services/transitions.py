@@ -12,6 +12,10 @@ from remit.store.transaction import Row, Tx
 
 _TASK_STAMPS = {TaskStatus.CLAIMED: "claimed_at", TaskStatus.IN_PROGRESS: "started_at"}
 _GOAL_ALERTS = (GoalStatus.COMPLETED, GoalStatus.CANCELLED, GoalStatus.STUCK)
+_A = t.approvals.c
+_WITHDRAW = t.approvals.update().where(_A.status == "pending").returning(_A.id)
+_WITHDRAW_CALLS = _WITHDRAW.where(_A.run_id == sa.bindparam("run"), _A.step_id.is_not(None))
+_WITHDRAW_VERDICT = _WITHDRAW.where(_A.task_id == sa.bindparam("task"), _A.kind == states.ApprovalKind.VERDICT.value)
 
 
 def move_run(tx: Tx, run: Row, status: RunStatus, why: str = "its run stopped", **values: Any) -> Row:
@@ -25,7 +29,7 @@ def move_run(tx: Tx, run: Row, status: RunStatus, why: str = "its run stopped", 
     if status not in states.LIVE_RUN:
         cleared.update(finished_at=tx.now, deadline_at=None)
         # A request that a call is waiting on dies with the run. One made from outside a call stands.
-        withdraw_approvals(tx, t.approvals.c.run_id == run.id, t.approvals.c.step_id.is_not(None))
+        _withdraw(tx, _WITHDRAW_CALLS, run=run.id)
     tx.announce()
     return tx.update(t.runs, run.id, **cleared | values, status=status.value, fence=run.fence + 1)
 
@@ -41,8 +45,8 @@ def move_task(tx: Tx, goal: Row, task: Row, status: TaskStatus, detail: str = ""
         values["claim_message_id"] = message_id
     if status not in states.LIVE_TASK:
         values.update(completed_at=tx.now, completion_message_id=message_id)
-    if task.status == TaskStatus.AWAITING_VERIFICATION:
-        withdraw_approvals(tx, t.approvals.c.task_id == task.id, t.approvals.c.kind == states.ApprovalKind.VERDICT)
+    if task.status == TaskStatus.AWAITING_VERIFICATION and task.verifier_config_json:
+        _withdraw(tx, _WITHDRAW_VERDICT, task=task.id)
     return tx.update(t.tasks, task.id, status=status.value, **values)
 
 
@@ -60,8 +64,11 @@ def move_goal(tx: Tx, goal: Row, status: GoalStatus, reason: str | None = None, 
 
 def withdraw_approvals(tx: Tx, *where: sa.ColumnElement[bool]) -> None:
     """Cancel pending approvals, with the proposals, tasks and requests that hang on them."""
-    pending = t.approvals.update().where(t.approvals.c.status == "pending", *where)
-    if ids := tx.column(pending.values(status="cancelled", decided_at=tx.now).returning(t.approvals.c.id)):
+    _withdraw(tx, _WITHDRAW.where(*where))
+
+
+def _withdraw(tx: Tx, statement: sa.Executable, **params: object) -> None:
+    if ids := tx.column(statement, {"status": "cancelled", "decided_at": tx.now, **params}):
         close_proposals(tx, ids, "cancelled")
 
 

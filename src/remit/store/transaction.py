@@ -1,6 +1,7 @@
 """One transaction, and the few statement shapes that every operation uses."""
 
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from functools import cache
 from typing import Any, Concatenate, ParamSpec, TypeAlias, TypeVar
 
@@ -28,6 +29,7 @@ class Tx:
         self.postgres = connection.dialect.name == "postgresql"
         self.announced = False
         self._known: dict[object, Any] = {}
+        self._locked: defaultdict[sa.Table, set[object]] = defaultdict(set)
 
     def announce(self) -> None:
         """Hint to workers and watchers, after the commit, that there is something new."""
@@ -75,6 +77,12 @@ class Tx:
     def get(self, table: sa.Table, key: object, *, lock: bool = False) -> Row:
         """A row that a foreign key or an earlier read says exists."""
         return self.execute(_by_id(table, lock), {"_id": key}).one()
+
+    def lock(self, table: sa.Table, keys: Iterable[object]) -> None:
+        """Lock rows without reading them. A key of None is skipped."""
+        if self.postgres and (new := set(keys) - self._locked[table] - {None}):
+            self.lock_all(table, new, "id")
+            self._locked[table] |= new
 
     def lock_all(self, table: sa.Table, keys: Collection[object], *columns: str) -> Sequence[Row]:
         """Lock the rows that exist, in id order, and return `columns` of them (all, by default)."""
