@@ -78,5 +78,5 @@ def median_ms(work, times=1):
 
 
 def report(results):
-    for name, value in results.items():
+    for name, value in results.items() if isinstance(results, dict) else results:
         print(f"{name}: {value}", flush=True)

@@ -58,11 +58,11 @@ def book_lost(tx: Tx, run: Row, why: str) -> None:
     for hold in map(Hold.of, tx.all(_OPEN, {"run_id": run.id})):
         text = f"A call to {hold.model} was in flight when {why}. It is booked at its hold, as an estimate."
         step = trace.step(StepType.ERROR, content=text, is_error=True, **hold.estimate())
+        with limits.changing(tx, hold.limit_keys) as ledger:  # first: a month that opens here counts steps and holds
+            settle(ledger, hold, [step])
         trace.append(tx, run.id, [step])
         add_spend(tx, run.id, *trace.spend_of([step]))
         tx.update(t.holds, hold.id, estimate_step_id=step["id"])
-        with limits.changing(tx, hold.limit_keys) as ledger:
-            settle(ledger, hold, [step])
 
 
 def correct(tx: Tx, ledger: Ledger, hold: Hold, bill: trace.Step) -> None:

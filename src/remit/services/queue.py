@@ -22,6 +22,8 @@ from remit.store.types import db_now
 
 _R = t.runs.c
 PAUSED = "Its goal is paused."
+_COOLING = sa.select(t.cooldowns.c.id).where(t.cooldowns.c.until > db_now())
+_NOW_AND_COOLING = sa.select(db_now(), _COOLING.exists())
 
 
 def add(
@@ -86,8 +88,10 @@ def for_task(goal: Row, task: Row, role: Role) -> dict[str, Any]:
 
 def leased_to(tx: Tx, worker: str, seconds: float | None = None) -> dict[str, Any]:
     """The columns of a run that starts out claimed."""
-    expires = tx.db_time() + (seconds or tx.settings.lease_seconds)
-    return {"status": "running", "worker": worker, "fence": 1, "lease_expires_at": expires, "started_at": tx.now}
+    now, cooling = tx.execute(_NOW_AND_COOLING).one()
+    lease = {"worker": worker, "fence": 1, "lease_expires_at": now + (seconds or tx.settings.lease_seconds)}
+    # While any credential rests, the run checks in before its first call, as the queue would have for it.
+    return {"status": "running", "started_at": tx.now, **lease, **({"attention": True} if cooling else {})}
 
 
 @dataclass
@@ -129,11 +133,10 @@ _DISABLED = sa.select(t.users.c.id).where(t.users.c.disabled_at.is_not(None))
 
 @cache
 def _next_in_line(everything: bool, to_claim: bool) -> sa.Executable:
-    cooling = sa.select(t.cooldowns.c.id).where(t.cooldowns.c.until > db_now())
     query = (
         sa.select(_R.id, _R.needs)
         .where(within(everything, RunStatus.PENDING), among(_R.needs, "needs") if to_claim else _SKIPPING)
-        .where(_R.credential.not_in(cooling), _R.user_id.not_in(_DISABLED))
+        .where(_R.credential.not_in(_COOLING), _R.user_id.not_in(_DISABLED))
         .order_by(_R.id)
         .limit(sa.bindparam("limit"))
     )

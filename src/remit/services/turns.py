@@ -53,7 +53,7 @@ def commit(tx: Tx, writes: Sequence[Write]) -> list[Outcome]:
     for write, outcome in pairs:
         batch.record(write, outcome)
     for write, outcome in pairs:
-        if write.hold and not (outcome.lost or outcome.attention):
+        if write.hold and not outcome.lost:
             batch.admit(write, write.hold, outcome)
     batch.flush()
     for write, outcome in pairs:
@@ -112,7 +112,7 @@ class _Batch:
             self.changed.add(run_id)
         if write.answer is not None and not outcome.attention:
             ending = {"status": RunStatus.SUCCEEDED.value, "final_answer": write.answer, "finished_at": self.tx.now}
-            self.ended.append({"_id": run_id, "lease_expires_at": None, "worker": None, **ending})
+            self.ended.append({"_id": run_id, "lease_expires_at": None, "worker": None, "deadline_at": None, **ending})
 
     def _settle(self, write: Write, hold: Hold, outcome: Outcome) -> None:
         micros, read, written = trace.spend_of(write.steps)
@@ -130,7 +130,9 @@ class _Batch:
 
     def admit(self, write: Write, request: HoldRequest, outcome: Outcome) -> None:
         if write.repeated and (row := self.tx.find(t.holds, request.id)):
-            outcome.hold = Hold.of(row)
+            outcome.hold, outcome.attention = Hold.of(row), False
+            return
+        if outcome.attention:
             return
         ask, keys = request.ask, limits.for_month(request.limit_keys, self.month)
         output = self.ledger.admit(keys, ask)

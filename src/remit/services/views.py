@@ -95,6 +95,7 @@ class RunSummary(View):
 
 
 class Run(RunSummary):
+    pruned_at: datetime | None
     limit: Limit | None
     steps: list[Step]
 

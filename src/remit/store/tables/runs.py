@@ -47,6 +47,7 @@ runs = uuid_table(
     created_at(),
     moment("started_at"),
     moment("finished_at"),
+    moment("pruned_at"),
     # Frozen when the run is made.
     column("model"),
     column("credential"),

@@ -643,6 +643,7 @@ def create_tables() -> None:
         sa.Column("created_at", TIME, nullable=False),
         sa.Column("started_at", TIME),
         sa.Column("finished_at", TIME),
+        sa.Column("pruned_at", TIME),
         sa.Column("model", sa.Text(), nullable=False),
         sa.Column("credential", sa.Text(), nullable=False),
         sa.Column("harness", sa.Text(), nullable=False),
