@@ -1,33 +1,62 @@
-"""Posting ready-made bodies through the official SDKs, and sorting their failures."""
+"""Posting ready-made bodies to providers, and sorting their failures."""
 
 import asyncio
+import contextlib
 import email.utils
 import math
+import os
 import re
-from collections.abc import Mapping
-from importlib import import_module
-from typing import Any
+import ssl
+import urllib.request
+from collections.abc import AsyncIterator, Mapping
+from dataclasses import dataclass
+from functools import cache
+from typing import TYPE_CHECKING, Any
 
-import httpx2
 import orjson
+from yarl import URL
 
 from remit.domain import clock
+from remit.domain.errors import Invalid
 from remit.domain.text import one_line
 from remit.providers.catalog import Model
 from remit.providers.types import ProviderError
 from remit.settings import Settings
 
-_OVERFLOW = re.compile(r"context.(length|window|size)|prompt is too long|too many tokens|input token count", re.I)
+if TYPE_CHECKING:
+    import aiohttp
+
+ANTHROPIC_VERSION = "2023-06-01"
+_OVERFLOW = re.compile(r"context.(length|window|size|limit)|prompt is too long|too many tokens|input token count", re.I)
+_NO_MONEY = re.compile(r"insufficient_quota|spend_limit")  # a 429 that waiting doesn't cure
 _TIMED_OUT_UPSTREAM = (504, 524)  # a proxy gave up, and the model behind it may have carried on
 _MAX_RETRY_AFTER = 86400
+_OPENAI_ACCOUNT = {"openai-organization": "OPENAI_ORG_ID", "openai-project": "OPENAI_PROJECT_ID"}
+
+
+@dataclass(frozen=True, slots=True)
+class Response:
+    content: bytes
+
+    @property
+    def text(self) -> str:
+        return self.content.decode(errors="replace")
+
+
+@dataclass(frozen=True, slots=True)
+class _Endpoint:
+    url: URL
+    headers: dict[str, str]
+    options: dict[str, Any]
 
 
 class Clients:
-    """One SDK client per endpoint, for one event loop."""
+    """The connections to providers, for one event loop. Nothing is retried here: each attempt needs its own hold."""
 
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
-        self._clients: dict[tuple[str, str, str | None], Any] = {}
+        self._session: aiohttp.ClientSession | None = None
+        self._endpoints: dict[tuple[str, str, str | None, str], _Endpoint] = {}
 
     async def prepare(self, model: Model) -> Model:
         """The model, ready to call. An embedded one is fetched and started first."""
@@ -38,46 +67,99 @@ class Clients:
             return await asyncio.to_thread(start, model, self._settings)
         return model
 
-    async def post(
-        self, model: Model, path: str, body: bytes, *, headers: Mapping[str, str] | None = None, stream: bool = False
-    ) -> httpx2.Response:
-        """Raises `ProviderError`. With `stream`, the caller reads and closes the response."""
-        name = "anthropic" if model.provider.dialect == "anthropic" else "openai"
-        sdk = import_module(name)  # each takes a good part of a second to import
-        client = self._clients.get(key := (name, model.base_url, model.api_key))
-        if client is None:
-            client = self._clients[key] = self._connect(sdk, model)
-        options = {"headers": headers} if headers else {}
-        try:
-            response: httpx2.Response = await client.post(
-                path, cast_to=httpx2.Response, content=body, options=options, stream=stream
-            )
-        except sdk.APIStatusError as error:
-            raise _refusal(model, error.response) from None
-        except sdk.APIConnectionError as error:
-            raise _broken(model, error) from None
-        return response
+    async def post(self, model: Model, path: str, body: bytes) -> Response:
+        """Raises `ProviderError`."""
+        async with self.open(model, path, body) as response:
+            return Response(await response.read())
 
-    def _connect(self, sdk: Any, model: Model) -> Any:
-        make = sdk.AsyncAnthropic if model.provider.dialect == "anthropic" else sdk.AsyncOpenAI
-        return make(
-            base_url=model.base_url,
-            api_key=model.api_key or "none",  # without one the SDK would send the key in its own variable
-            max_retries=0,  # Remit retries, so that each attempt is held and recorded
-            timeout=httpx2.Timeout(self._settings.model_timeout_seconds, connect=10),
+    @contextlib.asynccontextmanager
+    async def open(
+        self,
+        model: Model,
+        path: str,
+        body: bytes | None,
+        *,
+        headers: Mapping[str, str] | None = None,
+        query: str = "",
+    ) -> "AsyncIterator[aiohttp.ClientResponse]":
+        """A successful response, still unread. Without a body it is a GET. Raises `ProviderError`, also in reading."""
+        import aiohttp
+
+        endpoint = self._endpoints.get(key := (model.provider.id, model.base_url, model.api_key, path))
+        if endpoint is None:
+            endpoint = _endpoint(model, path)
+            if body is not None:
+                self._endpoints[key] = endpoint
+        try:
+            async with (self._session or self._connect()).request(
+                "GET" if body is None else "POST",
+                endpoint.url.extend_query(query) if query else endpoint.url,
+                data=body,
+                headers={**endpoint.headers, **headers} if headers else endpoint.headers,
+                allow_redirects=False,  # a redirect could take the key elsewhere
+                **endpoint.options,
+            ) as response:
+                if response.status >= 300:
+                    raise refusal(model, response.status, await response.read(), response.headers)
+                yield response
+        except (aiohttp.ClientError, TimeoutError) as error:
+            detail = str(error) or type(error).__name__
+            # Only a connection that was never made proves that nothing was sent.
+            unsent = aiohttp.ClientConnectorError, aiohttp.ConnectionTimeoutError, aiohttp.ClientHttpProxyError
+            if isinstance(error, unsent):
+                where = endpoint.url.host_port_subcomponent
+                message = f"{model.spec} can't be reached at {where} ({detail}). Check that it is up."
+                raise ProviderError("retry", message) from None
+            raise ProviderError("lost", f"The call to {model.spec} was lost in flight ({detail}).") from None
+
+    def _connect(self) -> "aiohttp.ClientSession":
+        import aiohttp
+
+        self._session = aiohttp.ClientSession(
             # The worker's concurrency is the limit: a call waiting for a connection would sit on its hold.
-            http_client=sdk.DefaultAioHttpClient(limits=httpx2.Limits(max_connections=None, keepalive_expiry=4)),
+            connector=aiohttp.TCPConnector(limit=0, keepalive_timeout=4),
+            cookie_jar=aiohttp.DummyCookieJar(),
+            timeout=aiohttp.ClientTimeout(connect=30, sock_read=self._settings.model_timeout_seconds),
         )
+        return self._session
 
     async def close(self) -> None:
-        while self._clients:
-            await self._clients.popitem()[1].close()
+        if self._session:
+            await self._session.close()
 
 
-def _refusal(model: Model, response: httpx2.Response) -> ProviderError:
-    status, text = response.status_code, response.text
+def _endpoint(model: Model, path: str) -> _Endpoint:
+    try:
+        base = URL(model.base_url.strip())
+    except ValueError:
+        base = URL()
+    if base.scheme not in ("http", "https") or not base.host:
+        source = model.provider.base_url_env or f"base_url of [providers.{model.provider.id}]"
+        raise Invalid(f"The base URL of {model.spec} is not a URL. Make {source} start with https:// or http://.")
+    headers = {"content-type": "application/json", "user-agent": "remit"}
+    if model.provider.dialect == "anthropic":
+        headers |= {"anthropic-version": ANTHROPIC_VERSION} | ({"x-api-key": model.api_key} if model.api_key else {})
+    elif model.api_key:
+        headers["authorization"] = f"Bearer {model.api_key}"
+    if model.provider.id == "openai":
+        headers |= {name: value for name, env in _OPENAI_ACCOUNT.items() if (value := os.environ.get(env))}
+    options: dict[str, Any] = {"ssl": _system_trust()} if base.scheme == "https" else {}
+    if not (base.host in ("localhost", "127.0.0.1", "::1") or urllib.request.proxy_bypass(base.host)):
+        options["proxy"] = urllib.request.getproxies().get(base.scheme)
+    return _Endpoint(base.with_path(base.path.rstrip("/") + path, keep_query=True), headers, options)
+
+
+@cache
+def _system_trust() -> ssl.SSLContext:
+    import truststore
+
+    return truststore.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+
+
+def refusal(model: Model, status: int, body: bytes, headers: Mapping[str, str]) -> ProviderError:
+    text = body.decode(errors="replace")
     kind: Any = "refused"
-    if status == 429 and "insufficient_quota" not in text:
+    if status == 429 and not _NO_MONEY.search(text):
         kind = "rate_limit"
     elif status in _TIMED_OUT_UPSTREAM:
         kind = "lost"
@@ -85,25 +167,22 @@ def _refusal(model: Model, response: httpx2.Response) -> ProviderError:
         kind = "retry"
     elif status == 413 or (status == 400 and _OVERFLOW.search(text)):
         kind = "overflow"
-    message = f"{model.spec} answered {status}: {_reason(response.content)}"
+    message = f"{model.spec} answered {status}: {_reason(text)}"
     if status == 401 and model.provider.key_envs:
         message += f" Check {model.provider.key_envs[0]}."
-    elif status == 404:
+    elif status == 404 or status < 400:
         message += " Check the model's name and the base URL."
-    return ProviderError(
-        kind, message, retry_after=_retry_after(response.headers), status=status, body=response.content
-    )
+    return ProviderError(kind, message, retry_after=_retry_after(headers), status=status, body=body)
 
 
-def _reason(body: bytes) -> str:
-    try:
-        reason = orjson.loads(body)["error"]["message"]
-    except (ValueError, LookupError, TypeError):
-        reason = body.decode(errors="replace")
-    return one_line(str(reason), 2000)
+def _reason(text: str) -> str:
+    with contextlib.suppress(ValueError, LookupError, TypeError):
+        body = orjson.loads(text)
+        text = str((body[0] if isinstance(body, list) else body)["error"]["message"])  # Gemini sends a list
+    return one_line(text, 2000)
 
 
-def _retry_after(headers: httpx2.Headers) -> float | None:
+def _retry_after(headers: Mapping[str, str]) -> float | None:
     try:
         if "retry-after-ms" in headers:
             seconds = float(headers["retry-after-ms"]) / 1000
@@ -114,17 +193,3 @@ def _retry_after(headers: httpx2.Headers) -> float | None:
     except (KeyError, ValueError, TypeError):
         return None
     return min(max(seconds, 0), _MAX_RETRY_AFTER) if math.isfinite(seconds) else None
-
-
-def _broken(model: Model, error: BaseException) -> ProviderError:
-    import aiohttp
-
-    causes = [error]
-    while (cause := causes[-1].__cause__ or causes[-1].__context__) and cause not in causes:
-        causes.append(cause)
-    detail = str(causes[-1]) or type(causes[-1]).__name__
-    # Only a connection that was never made proves that nothing was sent.
-    if any(isinstance(cause, aiohttp.ClientConnectorError | aiohttp.ConnectionTimeoutError) for cause in causes):
-        address = httpx2.URL(model.base_url).netloc.decode()
-        return ProviderError("retry", f"{model.spec} can't be reached at {address} ({detail}). Check that it is up.")
-    return ProviderError("lost", f"The call to {model.spec} was lost in flight ({detail}).")
