@@ -9,12 +9,13 @@ from remit.services import queue
 from remit.store import tables as t
 from remit.store.transaction import Tx
 
+_ASLEEP = sa.select(sa.exists().where(queue.within(False, "waiting"), t.runs.c.waiting_for == Wait.HEARTBEAT.value))
+
 
 def is_moving(tx: Tx, scope: queue.Scope, skipping: Collection[str]) -> bool:
     """False once the work has ended, or waits for a person, money, an outside agent or another worker's tools."""
     tx.snapshot()
-    asleep = sa.exists().where(queue.within(scope.everything, "waiting"), t.runs.c.waiting_for == Wait.HEARTBEAT.value)
-    return queue.has_work(tx, scope, skipping) or bool(tx.scalar(sa.select(asleep), scope.params()))
+    return queue.has_work(tx, scope, skipping) or bool(tx.scalar(_ASLEEP, scope.params()))
 
 
 def models_of(tx: Tx, scope: queue.Scope) -> set[str]:
