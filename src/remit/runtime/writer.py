@@ -11,7 +11,7 @@ from remit.services.turns import Outcome, Write
 
 W = TypeVar("W")
 R = TypeVar("R")
-_MAX_BATCH = 1000
+_MAX_BATCH = 100  # so that a large fleet's next commit overlaps the work that follows this one
 
 
 class Batches(Generic[W, R]):

@@ -25,7 +25,6 @@ from remit.services import (
     paging,
     queue,
     roster,
-    trace,
     views,
 )
 from remit.services.actors import Actor
@@ -40,6 +39,12 @@ _SUMMARY = sa.select(
     *(sa.func.substr(_R[name], 1, _LISTED_CHARS).label(name) for name in _LONG),
     t.agents.c.name.label("agent"),
 ).outerjoin(t.agents, t.agents.c.id == _R.agent_id)
+_STEP_FIELDS = list(views.Step.model_fields)
+_STEPS = (
+    sa.select(*(t.steps.c[name] for name in _STEP_FIELDS))
+    .where(t.steps.c.run_id == sa.bindparam("run"))
+    .order_by(t.steps.c.step_index)
+)
 
 
 def create(tx: Tx, actor: Actor, spec: RunSpec, python_tools: Collection[str] = ()) -> views.Run:
@@ -94,9 +99,8 @@ def get(tx: Tx, actor: Actor, run_id: str) -> views.Run:
 
 def view(tx: Tx, run: Row) -> views.Run:
     """For a caller that has already checked access."""
-    return views.Run.of(
-        run, agent=run.config["agent"], limit=limits.view(tx, run.limit_keys[0]), steps=trace.read(tx, run.id)
-    )
+    steps = [dict(zip(_STEP_FIELDS, row, strict=True)) for row in tx.all(_STEPS, {"run": run.id})]
+    return views.Run.of(run, agent=run.config["agent"], limit=limits.view(tx, run.limit_keys[0]), steps=steps)
 
 
 def summary(tx: Tx, actor: Actor, run_id: str) -> views.RunSummary:

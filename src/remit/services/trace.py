@@ -13,7 +13,7 @@ from remit.store.transaction import Row, Tx
 
 # A row of `steps`, with every column. Whoever stores it fills in `run_id` and `step_index`.
 Step: TypeAlias = dict[str, Any]
-_COLUMNS = t.steps.c.keys()
+_COLUMNS = [str(column.name) for column in t.steps.c]  # plain strings, which orjson takes as keys
 _BLANK: Step = dict.fromkeys(_COLUMNS) | {"is_error": False}
 _FROM_INDEX = (
     sa.select(t.steps)
