@@ -1,5 +1,9 @@
 """Which tools a run has."""
 
+from dataclasses import replace
+from typing import Any
+
+from remit.domain.grants import Grant
 from remit.domain.states import Role
 from remit.runtime.context import RunContext
 from remit.runtime.tools import calculate, files, output, team
@@ -20,7 +24,19 @@ async def for_run(context: RunContext) -> dict[str, Tool]:
     else:
         tools = [tool for tool in tools if not tool.operation]  # these need a task
     if run.role == Role.PLAN:
-        tools = [] if config["closing"] else [team.propose_plan, *(tool.as_incidental() for tool in tools)]
+        tools = [] if config["closing"] else [_planner(context.grant), *(tool.as_incidental() for tool in tools)]
     elif run.role == Role.REVIEW:
         tools = [*tools, team.verify_task]
     return {tool.name: tool for tool in ([*tools, output.read_output] if tools else [])}
+
+
+def _planner(grant: Grant) -> Tool:
+    """`propose_plan`, whose schema names the tools that the goal may hand out."""
+
+    def parameters() -> dict[str, Any]:
+        schema = team.propose_plan.parameters()
+        if grant.tools:
+            schema["$defs"]["AgentSpec"]["properties"]["tools"]["items"]["enum"] = sorted(grant.tools)
+        return schema
+
+    return replace(team.propose_plan, parameters=parameters)

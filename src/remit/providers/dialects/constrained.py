@@ -1,0 +1,135 @@
+"""Tool calling for a model that has none, over Chat Completions.
+
+The server's grammar holds each reply to `{"name": ..., "arguments": ...}`, results come back as user turns,
+and the answer is one more tool.
+"""
+
+import json
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+from remit.domain.text import one_line
+from remit.providers.dialects import constrained_examples as examples
+from remit.providers.dialects.base import Request
+from remit.providers.dialects.chat import ChatCompletions
+from remit.providers.types import AssistantMessage, Message, Reply, ToolCall, ToolResults, ToolSchema, UserMessage
+
+_ANSWER = ToolSchema(
+    examples.ANSWER,
+    "Give your answer, when you are done.",
+    {"type": "object", "properties": {"answer": {"type": "string"}}},
+)
+_RULE = "Reply with one JSON object that calls one of these tools:"
+_CHAT = ChatCompletions()
+
+
+class Constrained:
+    path = _CHAT.path
+
+    def encode(self, message: Message) -> Sequence[Mapping[str, Any]]:
+        if isinstance(message, UserMessage):
+            return [{"role": "user", "content": message.text}]
+        if isinstance(message, ToolResults):
+            parts = [f"{'Error from' if r.is_error else 'Result of'} {r.name}:\n{r.output}" for r in message.results]
+            return [{"role": "user", "content": "\n\n".join(parts)}]
+        calls = message.calls or [ToolCall("", _ANSWER.name, {"answer": message.text})]
+        return [{"role": "assistant", "content": "\n".join(map(_written, calls))}]
+
+    def body(self, request: Request) -> Mapping[str, Any]:
+        listed = [*(tool for tool in request.tools if not tool.incidental), _ANSWER]
+        lines = [
+            f"{t.name}({', '.join(_shape(t).get('properties', ()))}): {one_line(t.description, 200)}" for t in listed
+        ]
+        system = "\n".join([request.system, "", _RULE, *lines]).strip()
+        shown = [item for message in examples.showing({tool.name for tool in listed}) for item in self.encode(message)]
+        chat = replace(request, system=system, tools=(), items=[*shown, *request.items])
+        schema = {"anyOf": [_call_schema(tool) for tool in _allowed(request, listed)]}
+        response_format = {"type": "json_schema", "json_schema": {"name": "call", "schema": schema}}
+        return {"temperature": 0, **_CHAT.body(chat), "response_format": response_format}
+
+    def parse(self, body: Any) -> Reply:
+        """A server may ignore the schema without a word, so nothing is taken on trust."""
+        reply = _CHAT.parse(body)
+        if reply.stop == "refusal":
+            return reply
+        text = reply.message.text
+        written = ToolCall.decode("", "", text).arguments or {}
+        name, arguments = written.get("name"), written.get("arguments")
+        if name == _ANSWER.name and isinstance(arguments, dict) and isinstance(arguments.get("answer"), str):
+            return replace(reply, message=AssistantMessage(arguments["answer"]))
+        if reply.stop == "length":
+            return replace(reply, message=AssistantMessage(), reasoning=text)
+        valid = isinstance(name, str) and isinstance(arguments, dict)
+        call = ToolCall("", str(name or ""), arguments) if valid else ToolCall("", str(name or ""), None, text)
+        return replace(reply, message=AssistantMessage(calls=(call,)))
+
+
+def _allowed(request: Request, listed: list[ToolSchema]) -> list[ToolSchema]:
+    """Left to itself, a small model answers before it has looked, or never stops."""
+    calls = [message.calls for message in request.messages if isinstance(message, AssistantMessage)]
+    made = [[_written(call) for call in each] for each in calls]
+    if request.last_turn or (made and made[-1] and made[-1] in made[:-1]):
+        return [_ANSWER]
+    if not made:
+        return listed[:-1] or listed
+    last = request.messages[-1]
+    said = "".join(result.output for result in last.results) if isinstance(last, ToolResults) else ""
+    # A result may point to a tool that isn't listed, such as the one that shows its next page.
+    return [*listed, *(tool for tool in request.tools if tool.incidental and f"{tool.name}(" in said)]
+
+
+def _written(call: ToolCall) -> str:
+    arguments = _ordered(call.arguments or {}, examples.ARGUMENTS.get(call.name))
+    return json.dumps({"name": call.name, "arguments": arguments}, ensure_ascii=False)
+
+
+def _keys(keys: Iterable[str], sample: Any) -> list[str]:
+    """In the example's order, which is the order to decide them in, however they were stored."""
+    order = list(sample) if isinstance(sample, dict) else []
+    return sorted(keys, key=lambda key: (order.index(key) if key in order else len(order), key))
+
+
+def _below(sample: Any, key: str | None = None) -> Any:
+    if key is None:
+        return sample[0] if sample and isinstance(sample, list) else None
+    return sample.get(key) if isinstance(sample, dict) else None
+
+
+def _ordered(value: Any, sample: Any) -> Any:
+    if isinstance(value, dict):
+        return {key: _ordered(value[key], _below(sample, key)) for key in _keys(value, sample)}
+    return [_ordered(item, _below(sample)) for item in value] if isinstance(value, list) else value
+
+
+def _call_schema(tool: ToolSchema) -> dict[str, Any]:
+    properties = {"name": {"const": tool.name}, "arguments": _shape(tool)}
+    return {"type": "object", "properties": properties, "required": list(properties), "additionalProperties": False}
+
+
+def _shape(tool: ToolSchema) -> dict[str, Any]:
+    shape = _simplified(tool.parameters, examples.ARGUMENTS.get(tool.name), tool.parameters.get("$defs", {}))
+    for name, pattern in examples.PATTERNS.get(tool.name, {}).items():
+        shape["properties"][name]["pattern"] = pattern
+    return shape
+
+
+def _simplified(schema: Any, sample: Any, definitions: dict[str, Any]) -> dict[str, Any]:
+    """Only what a grammar is sure to take. Where there is an example, exactly the keys that it shows."""
+    if not isinstance(schema, dict):
+        return {}
+    if isinstance(reference := schema.get("$ref"), str):
+        others = dict(definitions)  # a definition that refers to itself ends in "anything"
+        return _simplified(others.pop(reference.rpartition("/")[2], None), sample, others)
+    simple = {key: schema[key] for key in ("type", "enum", "const") if key in schema}
+    if "anyOf" in schema:
+        simple["anyOf"] = [_simplified(option, sample, definitions) for option in schema["anyOf"]]
+    if "items" in schema:
+        simple["items"] = _simplified(schema["items"], _below(sample), definitions)
+    if "properties" in schema:
+        known = schema["properties"]
+        keys = _keys(known.keys() & (sample or known), sample)
+        simple["properties"] = {key: _simplified(known[key], _below(sample, key), definitions) for key in keys}
+        simple["required"] = keys if sample else schema.get("required", [])
+        simple["additionalProperties"] = False
+    return simple

@@ -1,0 +1,82 @@
+"""From safetensors to an 8-bit GGUF file, for the SmolLM2 family: Llama's layout with a byte-level tokenizer."""
+
+import json
+from pathlib import Path
+from typing import Any
+
+import gguf
+import numpy as np
+from gguf.utility import SafetensorsLocal
+
+_KINDS = gguf.GGMLQuantizationType
+_SOURCE_KINDS = {"BF16": _KINDS.BF16, "F16": _KINDS.F16, "F32": _KINDS.F32}
+_SPLITTERS = ["Digits", "ByteLevel"]  # what llama.cpp calls "smollm"
+
+
+def _read(folder: Path, name: str) -> dict[str, Any]:
+    return dict(json.loads((folder / name).read_bytes())) if (folder / name).exists() else {}
+
+
+def is_convertible(folder: Path) -> bool:
+    """Judged from the JSON files alone. Any other layout or tokenizer would load, and then write nonsense."""
+    config, splitter = _read(folder, "config.json"), _read(folder, "tokenizer.json").get("pre_tokenizer") or {}
+    return (
+        config.get("architectures") == ["LlamaForCausalLM"]
+        and not (config.get("rope_scaling") or config.get("quantization_config"))
+        and "rope_theta" in config
+        and [each["type"] for each in splitter.get("pretokenizers", ())] == _SPLITTERS
+        and "chat_template" in _read(folder, "tokenizer_config.json")
+    )
+
+
+def convert(folder: Path, target: Path) -> None:
+    config = _read(folder, "config.json")
+    writer = gguf.GGUFWriter(target, "llama")
+    _describe_layout(writer, config)
+    _describe_tokenizer(writer, folder, config["vocab_size"])
+    names = gguf.get_tensor_name_map(gguf.MODEL_ARCH.LLAMA, config["num_hidden_layers"])
+    for shard in sorted(folder.glob("*.safetensors")):
+        with SafetensorsLocal(shard) as tensors:
+            for name, tensor in tensors.items():
+                stored = tensor.mmap_bytes().reshape(*tensor.shape[:-1], -1)
+                values = _reordered(name, gguf.dequantize(stored, _SOURCE_KINDS[tensor.dtype]), config)
+                kind = _KINDS.Q8_0 if values.ndim == 2 else _KINDS.F32
+                writer.add_tensor(names.get_name(name, (".weight", ".bias")), gguf.quantize(values, kind), None, kind)
+    writer.write_header_to_file()
+    writer.write_kv_data_to_file()
+    writer.write_tensors_to_file()
+    writer.close()
+
+
+def _reordered(name: str, values: np.ndarray, config: dict[str, Any]) -> np.ndarray:
+    """Rotary embeddings pair a head's two halves in Transformers, and its neighbouring rows in llama.cpp."""
+    heads = {"q_proj": "num_attention_heads", "k_proj": "num_key_value_heads"}.get(name.split(".")[-2])
+    if heads is None:
+        return values
+    return values.reshape(config[heads], 2, -1, *values.shape[1:]).swapaxes(1, 2).reshape(values.shape)
+
+
+def _describe_layout(writer: Any, config: dict[str, Any]) -> None:
+    writer.add_file_type(gguf.LlamaFileType.MOSTLY_Q8_0)
+    writer.add_context_length(config["max_position_embeddings"])
+    writer.add_embedding_length(config["hidden_size"])
+    writer.add_feed_forward_length(config["intermediate_size"])
+    writer.add_block_count(config["num_hidden_layers"])
+    writer.add_head_count(config["num_attention_heads"])
+    writer.add_head_count_kv(config["num_key_value_heads"])
+    writer.add_layer_norm_rms_eps(config["rms_norm_eps"])
+    writer.add_rope_freq_base(config["rope_theta"])
+
+
+def _describe_tokenizer(writer: Any, folder: Path, size: int) -> None:
+    tokenizer = _read(folder, "tokenizer.json")
+    tokens = {index: (text, gguf.TokenType.NORMAL) for text, index in tokenizer["model"]["vocab"].items()}
+    for added in tokenizer["added_tokens"]:
+        kind = gguf.TokenType.CONTROL if added["special"] else gguf.TokenType.USER_DEFINED
+        tokens[added["id"]] = (added["content"], kind)
+    texts, kinds = zip(*(tokens.get(i, (f"[PAD{i}]", gguf.TokenType.UNUSED)) for i in range(size)), strict=True)
+    writer.add_tokenizer_model("gpt2")
+    writer.add_tokenizer_pre("smollm")
+    writer.add_token_list(texts)
+    writer.add_token_types(kinds)
+    gguf.SpecialVocab(folder, load_merges=True).add_to_gguf(writer, quiet=True)
