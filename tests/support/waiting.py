@@ -16,4 +16,8 @@ def wait_for(condition, what="the condition", timeout=PATIENCE):
 
 
 async def until(condition, what="the condition", timeout=PATIENCE):
-    return await asyncio.to_thread(wait_for, condition, what, timeout)
+    deadline = time.monotonic() + timeout
+    while not (value := await asyncio.to_thread(condition)):
+        assert time.monotonic() < deadline, f"gave up waiting for {what}"
+        await asyncio.sleep(0.02)
+    return value

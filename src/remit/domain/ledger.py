@@ -81,7 +81,8 @@ class Ask:
         if base > room:
             return -1
         rate = self.choices * (1 if unit else self.output_rate or 0)
-        return min(self.max_output, int((room - base) / rate)) if rate else self.max_output
+        output = min(self.max_output, int((room - base) / rate)) if rate else self.max_output
+        return output - 1 if (self.worst(output)[unit] or 0) > room else output  # floats round both ways
 
 
 @dataclass(frozen=True, slots=True)

@@ -60,6 +60,7 @@ class Calls:
         if not isinstance(first, _Ready):
             context.add(first)
         elif first.tool.idempotent and first.can_just_run:
+            await context.flush()  # or a crash in these would make the last call's outcome unknown
             more = list(takewhile(lambda r: isinstance(r, _Ready) and r.tool.idempotent and r.can_just_run, prepared))
             together = [self._execute(ready) for ready in (first, *more) if isinstance(ready, _Ready)]
             context.add(*(await asyncio.gather(*together) if more else [await together[0]]))
@@ -123,7 +124,7 @@ class Calls:
             raise
         except RemitError as error:
             output = Output(error.message, is_error=True)
-        except Exception as error:  # a tool's fault is the model's to work around
+        except (Exception, SystemExit) as error:  # a tool's fault is the model's to work around
             output = Output(f"{type(error).__name__}: {error}", is_error=True)
         output = Output(output) if isinstance(output, str) else output
         # Masked before it is cut, so that the cut can't leave half a secret.

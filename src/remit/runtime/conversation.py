@@ -13,7 +13,6 @@ from remit.providers.dialects.base import Dialect, Request
 from remit.providers.types import (
     AssistantMessage,
     Message,
-    Reply,
     ToolCall,
     ToolResult,
     ToolResults,
@@ -27,7 +26,6 @@ from remit.services.trace import Step
 
 _MIN_PAGE_CHARS = 200
 _BYTES_PER_TOKEN = 3  # a guess on the safe side, for the window only: holds use a true bound
-_SHORTEN_AT = 0.85
 _RECALLED_CALLS = 20
 
 
@@ -45,6 +43,7 @@ class Conversation:
         self._dialect, self._model, self._system, self._prompt, self._tools = dialect, model, system, prompt, tools
         self.page_chars = min(PAGE_CHARS, (model.context_window or PAGE_CHARS * 2) // 2)
         self._keep_from = self._marker = 0
+        self._tokens_per_byte = 1 / _BYTES_PER_TOKEN
         self._restart()
         self._overhead = len(self.body(model.max_output, last_turn=False)) - self._size
 
@@ -77,6 +76,7 @@ class Conversation:
         first, kept = turn[0], turn[0]["step_index"] >= self._keep_from
         if first["turn"] and kept:
             self._starts.append((first["step_index"], self._size))
+            self._measure(first)
             calls = {step["id"]: _call(step) for step in turn if step["step_type"] == StepType.TOOL_CALL}
             text = "".join(step["content"] or "" for step in turn if _is_spoken(step))
             extra = first["extra"] or {}
@@ -91,6 +91,17 @@ class Conversation:
         for step in turn:
             if step["step_type"] == StepType.MESSAGE and self._still_matters(step):
                 self._push(UserMessage(_said(step)))
+
+    def _measure(self, reply: Step) -> None:
+        """Learn from the usage of the request that ended here. It is on the row, so a resumed run holds no more."""
+        if (
+            reply["metering"] == "measured"
+            and reply["model"] == self._model.spec
+            and reply["step_index"] >= self._marker
+        ):
+            unseen = reply["output_tokens"] if "opaque" in (reply["extra"] or ()) else 0
+            self._measured = _Measured(self._size, reply["input_tokens"], unseen)
+            self._tokens_per_byte = reply["input_tokens"] / (self._overhead + self._size)
 
     def _still_matters(self, step: Step) -> bool:
         extra = step["extra"] or {}
@@ -107,10 +118,6 @@ class Conversation:
         request = Request(self._model, self._system, self._tools, self._items, self._messages, max_output, last_turn)
         return orjson.dumps(self._dialect.body(request))
 
-    def measured(self, reply: Reply) -> None:
-        if reply.usage:
-            self._measured = _Measured(self._size, reply.usage.input, reply.usage.output if reply.message.opaque else 0)
-
     def input_bound(self) -> int:
         """No tokenizer makes more than one token of a byte."""
         if self._measured:
@@ -120,9 +127,11 @@ class Conversation:
     def is_near_window(self) -> bool:
         if self._model.context_window is None:
             return False
-        known = self._measured or _Measured(-self._overhead, 0, 0)
-        tokens = known.tokens + known.unseen + (self._size - known.size) // _BYTES_PER_TOKEN
-        return tokens > (self._model.context_window - self._model.max_output) * _SHORTEN_AT
+        if known := self._measured:
+            tokens = known.tokens + known.unseen + (self._size - known.size) / _BYTES_PER_TOKEN
+        else:
+            tokens = (self._overhead + self._size) * self._tokens_per_byte
+        return tokens > self._model.context_window - self._model.max_output
 
     def shorten(self, steps: Sequence[Step]) -> Step | None:
         """A note that halves the history, or None if nothing more can go. It needs no model, and changes no row.

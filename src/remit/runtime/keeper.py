@@ -4,6 +4,7 @@ import logging
 import threading
 import time
 from collections.abc import Callable, Collection
+from functools import partial
 
 from remit.domain.errors import LeaseLost, Unavailable
 from remit.services import queue, recovery
@@ -22,8 +23,9 @@ class Keeper:
         self._db, self._worker, self._leases, self._on_lost = db, worker, leases, on_lost
         self._lease_seconds = db.settings.lease_seconds
         self._stopped = threading.Event()
-        self._renewed = time.monotonic()
+        self._renewed = time.time()
         self._trust_leases_from = 0.0
+        self._suspects: set[Lease] = set()
 
     def start(self) -> None:
         # Two threads, so that a chore stuck behind a dead host's lock can't cost this worker its own leases.
@@ -46,16 +48,31 @@ class Keeper:
     def _keep(self) -> None:
         if not (leases := self._leases()):
             return
-        if time.monotonic() - self._renewed > self._lease_seconds / 4:
+        # By the wall clock, which goes on while a laptop sleeps.
+        if abs(time.time() - self._renewed) > self._lease_seconds / 4:
             self._db.write(queue.renew, self._worker, [lease.run_id for lease in leases])
-            self._renewed = time.monotonic()
+            self._renewed = time.time()
         held = self._db.read(queue.held_by, self._worker)
         for lease in leases:
             if held.get(lease.run_id) != lease.fence and not self._stopped.is_set():
                 self._on_lost(lease)
 
+    def _dead(self) -> set[Lease]:
+        """Other workers' leases that are still lapsed a tick after the database was seen to take a write.
+
+        A frozen process that holds SQLite's lock keeps everyone from renewing, and none of them is dead.
+        """
+        if time.monotonic() < self._trust_leases_from:
+            return set()
+        lapsed = self._db.read(recovery.lapsed).difference(self._leases())
+        dead, self._suspects = lapsed & self._suspects, set()
+        if lapsed - dead:
+            self._suspects = self._db.write(recovery.lapsed)
+        return dead
+
     def _do_chores(self) -> None:
-        for chore in self._db.read(recovery.due, leases=time.monotonic() >= self._trust_leases_from):
+        expiries: list[recovery.Chore] = [partial(recovery.expire, lease=lease) for lease in self._dead()]
+        for chore in self._db.read(recovery.due) + expiries:
             try:
                 self._db.write(chore)
             except Unavailable:

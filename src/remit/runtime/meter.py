@@ -4,7 +4,7 @@ import asyncio
 import contextlib
 import time
 from collections import Counter, defaultdict
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import AsyncIterator, Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -81,10 +81,13 @@ class Meter:
         self._lines: defaultdict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
         self._in_line: Counter[str] = Counter()
 
-    async def hold(self, write: Write, limit_keys: Sequence[str], ask: Ask) -> Outcome:
+    async def hold(
+        self, write: Write, limit_keys: Sequence[str], ask: Ask, give_up: Callable[[], bool] = bool
+    ) -> Outcome:
         """Commit `write` with a hold for `ask`, waiting while only other holds are in the way.
 
-        The write's steps commit first, whatever happens. The outcome has a hold, a refusal, `attention` or `lost`.
+        The write's steps commit first, whatever happens. The outcome has a hold, a refusal, `attention` or `lost`,
+        unless the caller chose to `give_up` waiting.
         """
         request = HoldRequest(new_id(), limit_keys, ask)
         key = next((key for key in limit_keys if key in self._lines), None) if self._lines else None
@@ -95,13 +98,14 @@ class Meter:
         if key is None or outcome.lost or outcome.attention:
             return outcome
         async with self._line(key):
-            while True:
+            while not give_up():
                 self._settled.clear()
                 outcome = await self._writer.write(Write(write.lease, hold=request))
                 if not (outcome.refusal and outcome.refusal.why == "busy"):
                     return outcome
                 with contextlib.suppress(TimeoutError):
                     await asyncio.wait_for(self._settled.wait(), _POLL_SECONDS)
+        return Outcome()
 
     async def settle(self, write: Write) -> Outcome:
         """Commit a write that settles a hold at the bill on its first step."""

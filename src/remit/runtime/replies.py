@@ -13,6 +13,7 @@ from remit.services.trace import Step
 
 CUT_OFF = "The reply hit its length limit before this call was complete."
 _PORTABLE_ID = re.compile(r"[A-Za-z0-9_-]{1,64}")
+_MAX_DEPTH = 120  # room for the deepest plan, and within what orjson writes
 
 
 def steps_of(reply: Reply, turn: int, bill: dict[str, Any], masker: Masker, used_ids: Collection[str]) -> list[Step]:
@@ -29,6 +30,8 @@ def steps_of(reply: Reply, turn: int, bill: dict[str, Any], masker: Masker, used
     for call in message.calls:
         if reply.stop == "length" and call is message.calls[-1]:
             call = ToolCall(call.id, call.name, None, CUT_OFF)
+        elif _deeper_than(_MAX_DEPTH, call.arguments):
+            call = ToolCall(call.id, call.name, None, "The arguments were nested too deeply to store.")
         # Providers repeat ids, yet refuse a history in which they repeat.
         fresh = _PORTABLE_ID.fullmatch(call.id) and call.id not in used_ids and call.id not in ids
         ids.add(call_id := call.id if fresh else f"call_{new_id().replace('-', '')}")
@@ -48,3 +51,10 @@ def steps_of(reply: Reply, turn: int, bill: dict[str, Any], masker: Masker, used
     if message.opaque is not None and masker.value(message.opaque) == message.opaque:
         steps[0]["extra"] = {**(steps[0]["extra"] or {}), "opaque": message.opaque, "issuer": bill["model"]}
     return steps
+
+
+def _deeper_than(levels: int, value: Any) -> bool:
+    if not isinstance(value, dict | list):
+        return False
+    items = value.values() if isinstance(value, dict) else value
+    return not levels or any(_deeper_than(levels - 1, item) for item in items)

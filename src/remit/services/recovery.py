@@ -26,14 +26,19 @@ _RINGING = _RUN.where(_R.wake_at <= sa.bindparam("now"), _R.status + "" == RunSt
 _LATE_GOALS = sa.select(t.goals.c.id).where(t.goals.c.deadline_at < db_now()).limit(_BATCH)
 
 
-def due(tx: Tx, *, leases: bool = True) -> list[Chore]:
-    """A read. Each chore then gets a transaction of its own, and looks again under the lock."""
+def lapsed(tx: Tx) -> set[Lease]:
+    """The leases to `expire`."""
+    return {Lease(*row) for row in tx.all(_LAPSED)}
+
+
+def due(tx: Tx) -> list[Chore]:
+    """Deadlines and timers. Each chore then gets a transaction of its own, and looks again under the lock."""
 
     def each(action: Callable[..., None], query: sa.Executable) -> list[Chore]:
         found = [Lease(*row) for row in tx.all(query, {"now": tx.now.timestamp()})]
         return [partial(action, lease=lease) for lease in found]
 
-    chores = each(time_out, _LATE) + each(ring, _RINGING) + (each(expire, _LAPSED) if leases else [])
+    chores = each(time_out, _LATE) + each(ring, _RINGING)
     return chores + [partial(time_out_goal, goal_id=goal_id) for goal_id in tx.column(_LATE_GOALS)]
 
 

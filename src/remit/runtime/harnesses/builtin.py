@@ -2,6 +2,7 @@
 
 import asyncio
 import random
+import time
 from dataclasses import asdict
 
 import orjson
@@ -83,7 +84,7 @@ class _Loop:
             model, self.conversation.input_bound(), model.max_output, service_tier=model.options.get("service_tier")
         )
         write, self.to_freeze = context.next_write(tool_schemas=self.to_freeze), None
-        outcome = await self.meter.hold(write, context.run.limit_keys, ask)
+        outcome = await self.meter.hold(write, context.run.limit_keys, ask, lambda: context.runtime.stopping)
         if not await context.heed(outcome):
             return
         if outcome.hold is None:
@@ -111,7 +112,6 @@ class _Loop:
 
     async def _record(self, call: Call, reply: Reply) -> None:
         context, transcript = self.context, self.transcript
-        self.conversation.measured(reply)
         context.add(
             *replies.steps_of(reply, transcript.turns + 1, call.bill(reply.usage), context.masker, transcript.call_ids)
         )
@@ -146,12 +146,16 @@ class _Loop:
         elif error.kind == "overflow" and self._shorten():
             return
         elif step["extra"]["retryable"] and transcript.failures_in_a_row < MAX_ATTEMPTS:
-            await asyncio.sleep(self._delay(error, transcript.failures_in_a_row))
+            await self._back_off(self._delay(error, transcript.failures_in_a_row))
         else:
             await context.fail(message)
 
     def _delay(self, error: ProviderError, failures: int) -> float:
-        if error.retry_after is not None:
-            return error.retry_after
         ceiling = min(self.context.settings.retry_base_seconds * 2 ** (failures - 1), _MAX_BACKOFF_SECONDS)
-        return random.uniform(ceiling / 2, ceiling)
+        return max(error.retry_after or 0, random.uniform(ceiling / 2, ceiling))
+
+    async def _back_off(self, seconds: float) -> None:
+        """A worker that is shutting down doesn't sit this out."""
+        end = time.monotonic() + seconds
+        while (left := end - time.monotonic()) > 0 and not self.context.runtime.stopping:
+            await asyncio.sleep(min(left, 0.25))
