@@ -114,9 +114,8 @@ def visible(
 
 
 def lock_run(tx: Tx, run_id: str, task_id: int | None, goal_id: int | None) -> Row:
-    if goal_id:
-        tx.lock_all(t.goals, [goal_id], "id")
-        tx.lock_all(t.tasks, [task_id], "id")
+    tx.lock(t.goals, [goal_id])
+    tx.lock(t.tasks, [task_id])
     found = tx.find(t.runs, run_id, lock=True)
     if found is None:
         raise LeaseLost(run_id)

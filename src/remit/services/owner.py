@@ -9,7 +9,8 @@ from remit.store.database import Database
 from remit.store.transaction import Tx
 
 FIRST_EMAIL = "owner@localhost"
-_FIRST = sa.select(t.users.c.id).where(t.users.c.is_admin).order_by(t.users.c.created_at, t.users.c.id).limit(1)
+_ADMINS = sa.select(t.users.c.id).where(t.users.c.is_admin, t.users.c.disabled_at.is_(None))
+_FIRST = _ADMINS.order_by(t.users.c.created_at, t.users.c.id).limit(1)
 
 
 def first_user(db: Database) -> Actor:

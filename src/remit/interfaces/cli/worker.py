@@ -1,13 +1,13 @@
 """`remit worker`."""
 
 import asyncio
+import logging
 from typing import Annotated
 
 import typer
 
-from remit.interfaces.cli import foreground
+from remit.interfaces.cli import foreground, logs
 from remit.interfaces.cli.common import App, opened
-from remit.interfaces.cli.terminal import say
 from remit.runtime.worker import Worker
 from remit.services.queue import Scope
 
@@ -16,12 +16,14 @@ def worker(
     until_idle: Annotated[bool, typer.Option("--until-idle", help="Exit when nothing is pending or running.")] = False,
     concurrency: Annotated[int | None, typer.Option(min=1, metavar="N", help="Runs at once. By default 256.")] = None,
     app: App = None,
+    log_level: logs.LogLevel = logs.Level.INFO,
 ) -> None:
     """Work on queued runs, and recover those of workers that died. Any number of workers can share a database."""
 
     async def job(worker: Worker) -> None:
-        say(f"Worker {worker.name} is ready.")
+        logging.getLogger("remit.worker").info("Worker %s is ready.", worker.name)
         await (worker.until_idle() if until_idle else asyncio.Event().wait())
 
+    logs.start(log_level)
     with opened() as (db, actor):
         foreground.work(db, foreground.register_app(db, actor, app), job, Scope(everything=True), concurrency)

@@ -1,0 +1,72 @@
+"""The application: the API, MCP, the gateway and the dashboard behind one guard."""
+
+import warnings
+from functools import cache, partial
+from importlib.util import find_spec
+
+from fastapi import FastAPI, Response
+from pydantic.warnings import UnsupportedFieldAttributeWarning
+from starlette.routing import Route
+
+from remit import __version__
+from remit.interfaces.http import events, login, observing, people, problems, tasks, team, work
+from remit.interfaces.http.description import describe
+from remit.interfaces.http.guard import MAX_BODY_BYTES, Guard
+from remit.interfaces.mcp.endpoint import Endpoint
+from remit.runtime.context import Runtime
+
+API = (
+    tasks.router,
+    work.run_routes,
+    work.goal_routes,
+    events.router,
+    team.agent_routes,
+    team.approval_routes,
+    team.secret_routes,
+    people.user_routes,
+    people.key_routes,
+)
+
+
+def create_app(runtime: Runtime, host: str = "localhost") -> FastAPI:
+    """`host` is a name to answer to, beside localhost and that of the public URL."""
+    # FastAPI silences this about its own fields, but not for models that are built on first use.
+    warnings.filterwarnings("ignore", "The 'alias' attribute", UnsupportedFieldAttributeWarning)
+    mcp = Endpoint(runtime, MAX_BODY_BYTES)
+    app = FastAPI(
+        lifespan=lambda _: mcp.running(),
+        title="Remit",
+        version=__version__,
+        description="Runs, goals and the people and agents behind them. Amounts named `_micros` are micro-dollars.",
+        docs_url=None,  # those pages load their scripts from other hosts
+        redoc_url=None,
+        redirect_slashes=False,
+        generate_unique_id_function=lambda route: route.name,
+    )
+    app.openapi = cache(partial(describe, app))  # type: ignore[method-assign]
+    app.state.tools, app.state.closing, app.state.login_failures = runtime.tools, False, login.Failures()
+    problems.install(app)
+    app.add_middleware(Guard, storage=runtime.storage, host=host)
+    app.add_middleware(observing.Observer)
+    for router in API:
+        app.include_router(router, prefix="/api/v1")
+    app.include_router(login.router)
+    app.state.error_page = lambda request, status, error: Response(error.message, status, media_type="text/plain")
+    if find_spec("remit.interfaces.http.insight"):
+        from remit.interfaces.http import insight
+
+        app.include_router(insight.router, prefix="/api/v1")
+    if find_spec("remit.interfaces.web") and find_spec("remit.interfaces.web.pages"):
+        from remit.interfaces.web import pages
+
+        app.include_router(pages.router)
+        app.state.error_page = pages.error_page
+    if find_spec("remit.runtime.gateway"):
+        from remit.runtime import gateway
+
+        if hasattr(gateway, "app"):
+            app.mount("/gateway", gateway.app(runtime))
+    app.include_router(observing.router)
+    app.router.routes.append(Route("/mcp", mcp, methods=["POST"], name="mcp"))
+
+    return app

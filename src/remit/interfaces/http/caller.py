@@ -1,0 +1,44 @@
+"""What routes share: who is calling, and how an operation is run for them."""
+
+from collections.abc import Callable
+from typing import Annotated, Concatenate, ParamSpec, TypeVar
+
+from fastapi import Depends, Query, Request
+
+from remit.runtime.storage import Storage
+from remit.services import idempotency, paging
+from remit.services.actors import Actor
+from remit.store.transaction import Tx
+
+P = ParamSpec("P")
+R = TypeVar("R")
+
+
+class Caller:
+    """The actor that the guard let in."""
+
+    def __init__(self, request: Request, idempotency_key: str | None = None) -> None:
+        self.request, self._idempotency_key = request, idempotency_key
+        self.actor: Actor = request.state.actor
+        self.storage: Storage = request.state.storage
+
+    async def read(self, operation: Callable[Concatenate[Tx, Actor, P], R], /, *args: P.args, **kwargs: P.kwargs) -> R:
+        return await self.storage.read(operation, self.actor, *args, **kwargs)
+
+    async def write(self, operation: Callable[Concatenate[Tx, Actor, P], R], /, *args: P.args, **kwargs: P.kwargs) -> R:
+        if not (key := self._idempotency_key):
+            return await self.storage.write(operation, self.actor, *args, **kwargs)
+        request = self.request
+        asked = f"{request.method} {request.url.path}?{request.url.query}\n".encode() + await request.body()
+        return await self.storage.write(
+            lambda tx: idempotency.once(tx, self.actor, key, asked, lambda: operation(tx, self.actor, *args, **kwargs))
+        )
+
+
+async def _caller(request: Request) -> Caller:
+    return Caller(request, request.headers.get("idempotency-key"))
+
+
+Who = Annotated[Caller, Depends(_caller)]
+Cursor = Annotated[str | None, Query(description="The `next` of the page before.")]
+Limit = Annotated[int, Query(ge=1, le=paging.MAX_LIMIT)]

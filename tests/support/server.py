@@ -1,0 +1,91 @@
+"""The real server, on a thread of the test's process."""
+
+import asyncio
+import contextlib
+import threading
+
+import httpx2
+import pytest
+
+from remit.services import keys, logins, users
+from remit.services.queue import Scope
+from tests.support.waiting import PATIENCE
+
+
+class Server:
+    def __init__(self, db, owner, *, worker):
+        from remit.interfaces.http.serving import listen, url_of
+
+        self.db, self.owner = db, owner
+        self._listener, self._clients = listen("127.0.0.1", 0), []
+        self.url = url_of(self._listener)
+        logins.note_address(db.settings, self.url)
+        self._started, self._loop, self._stop = threading.Event(), asyncio.new_event_loop(), asyncio.Event()
+        self._thread = threading.Thread(target=self._run, args=(Scope(everything=worker),), daemon=True)
+        self._thread.start()
+        self._started.wait()
+        assert hasattr(self, "app"), "the server failed to start"
+
+    def _run(self, scope):
+        with asyncio.Runner(loop_factory=lambda: self._loop) as runner:
+            try:
+                runner.run(self._serve(scope))
+            finally:
+                self._started.set()
+
+    async def _serve(self, scope):
+        from remit.interfaces.http.app import create_app
+        from remit.interfaces.http.serving import serving
+        from remit.runtime.context import Runtime
+        from remit.runtime.worker import Worker
+
+        async with contextlib.aclosing(Runtime(self.db)) as runtime, Worker(runtime, scope) as worker:
+            worker.grace_seconds = 0.1
+            self.app = create_app(runtime)
+            async with serving(self.app, self._listener):
+                self._started.set()
+                await self._stop.wait()
+
+    def key(self, user=None, agent=None):
+        return self.db.write(keys.create, self.owner, user, agent).key
+
+    def client(self, key=None):
+        """With the owner's key, unless another is given. An empty one means none."""
+        key = self.key() if key is None else key
+        headers = {"Authorization": f"Bearer {key}"} if key else {}
+        client = httpx2.Client(base_url=self.url, headers=headers, timeout=PATIENCE, trust_env=False, verify=False)
+        client.key = key
+        self._clients.append(client)
+        return client
+
+    def user(self, email, admin=False):
+        """The client of a new user."""
+        self.db.write(users.add, self.owner, email, admin)
+        return self.client(self.key(email))
+
+    def agent(self, name, user=None):
+        """The client of an agent that exists."""
+        return self.client(self.key(user, name))
+
+    def login_link(self, email=None):
+        return self.db.write(logins.link, self.owner, email).url
+
+    def close(self):
+        for client in self._clients:
+            client.close()
+        self._loop.call_soon_threadsafe(self._stop.set)
+        self._thread.join(PATIENCE)
+
+
+@pytest.fixture
+def server(db, owner):
+    """With a worker. Ask for `provider` before it, if a model is called."""
+    with contextlib.closing(Server(db, owner, worker=True)) as server:
+        yield server
+
+
+@pytest.fixture
+def api(db, owner):
+    """With no worker, so that runs stay pending."""
+    with contextlib.closing(Server(db, owner, worker=False)) as server:
+        yield server
