@@ -1,6 +1,7 @@
 """Replacing secret values in text, as written and in common encodings."""
 
 import base64
+import html
 import json
 import re
 from collections.abc import Iterable, Iterator
@@ -24,12 +25,17 @@ def secret_name(name: str) -> str:
 def _encodings(value: str) -> Iterator[str]:
     raw = value.encode()
     yield from (quote(value), quote(value, safe=""), quote_plus(value), json.dumps(value)[1:-1], repr(value)[1:-1])
-    yield from (raw.hex(), raw.hex().upper(), *value.splitlines())
+    yield from (raw.hex(), raw.hex().upper(), html.escape(value), value[::-1], value.upper(), value.lower())
+    yield from (json.dumps(value, ensure_ascii=False)[1:-1], *(line.strip() for line in value.splitlines()))
     for encode in (base64.b64encode, base64.urlsafe_b64encode):
         yield encode(raw).decode()
         # Inside a longer text the value can start at any of three offsets; its edge characters vary.
         for offset in range(3):
             yield encode(b"\0" * offset + raw).decode()[(offset * 8 + 5) // 6 : (offset + len(raw)) * 8 // 6]
+
+
+def _unwrapped(text: str) -> str:
+    return text.replace("\n", "").replace("\r", "")
 
 
 class Masker:
@@ -41,19 +47,24 @@ class Masker:
         for name, value in self._secrets:
             encoded = (form for form in _encodings(value) if len(form) >= _MIN_ENCODED_LENGTH)
             forms.update(dict.fromkeys([value, *encoded], f"[secret:{name}]"))
-        self._forms = sorted(forms.items(), key=lambda item: -len(item[0]))
+        self._forms = [(form, _unwrapped(form), forms[form]) for form in sorted(forms, key=len, reverse=True)]
 
     @property
     def longest(self) -> int:
-        """The length of the longest form: whoever cuts a stream must mask this far past the cut."""
-        return len(self._forms[0][0]) if self._forms else 0
+        """How much text one secret can cover, in its longest form and with line breaks in it."""
+        return len(self._forms[0][0]) * 9 // 8 + 2 if self._forms else 0
 
     def also(self, name: str, value: str) -> "Masker":
         return Masker([*self._secrets, (name, value)])
 
     def text(self, text: str) -> str:
-        for form, label in self._forms:
-            text = text.replace(form, label)
+        unwrapped = _unwrapped(text)
+        for form, bare, label in self._forms:
+            if bare in unwrapped:
+                text = text.replace(form, label)
+                # base64, xxd and terminals break long lines wherever they fill up.
+                if len(bare) >= _MIN_ENCODED_LENGTH and bare in _unwrapped(text):
+                    text = re.sub(r"[\r\n]*".join(map(re.escape, bare)), label, text)
         return storable(text)
 
     def value(self, value: Any) -> Any:

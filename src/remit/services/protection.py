@@ -9,6 +9,14 @@ from remit.domain.specs import VerifierSpec
 _MAX_FILES = 20_000
 
 
+def is_env_file(name: str) -> bool:
+    """Whether a file of this name is where projects keep their secrets. Templates for one hold none."""
+    name = name.lower()  # some file systems ignore case
+    if ".env" not in name or name.endswith((".example", ".sample", ".template", ".dist")):
+        return False
+    return name == ".envrc" or name.startswith(".env.") or name.endswith(".env")
+
+
 def path_problems(place: str, verifier: VerifierSpec | None) -> Iterator[str]:
     for path in filter(None, [verifier.cwd, *verifier.protect] if verifier else []):
         if PurePath(path).is_absolute() or ".." in PurePath(path).parts or "**" in path.replace("**/", ""):

@@ -5,10 +5,10 @@ from collections.abc import Collection
 import sqlalchemy as sa
 
 from remit.domain.errors import Invalid, NotFound, TooLarge
-from remit.domain.masking import MIN_SECRET_LENGTH, secret_name
+from remit.domain.masking import MIN_SECRET_LENGTH, Masker, secret_name
 from remit.domain.text import storable
 from remit.services import access, paging, roster, vault, views
-from remit.services.actors import Actor
+from remit.services.actors import Actor, Lease
 from remit.store import tables as t
 from remit.store.transaction import Row, Tx
 
@@ -36,9 +36,7 @@ def store(tx: Tx, actor: Actor, name: str, value: str, scope: str | None = None)
         raise Invalid(f"A secret is text of at least {MIN_SECRET_LENGTH} characters: a shorter one can't be masked.")
     if len(value.encode()) > _MAX_BYTES:
         raise TooLarge("A secret can be at most 64 KB, since it is passed as an environment variable.")
-    key = vault.master_key(tx)
-    if other := tx.scalar(sa.select(_S.value_blob).limit(1)):
-        vault.unseal(key, other)  # never mix two keys in one database
+    key = vault.sealing_key(tx)
     tx.lock_all(t.users, [actor.user_id], "id")
     same = (_S.scope_type == kind, _S.scope_id == scope_id, _S.name == name, _S.revoked_at.is_(None))
     tx.execute(t.secrets.update().where(*same).values(revoked_at=tx.now))
@@ -98,8 +96,11 @@ def held(tx: Tx, run: Row, granted: Collection[str]) -> dict[str, Row]:
     return {name: row for name, row in found.items() if name in names or row.scope_type != "user"}
 
 
-def environment(tx: Tx, run: Row, granted: Collection[str]) -> dict[str, str]:
-    """The variables for a process of the run. Only the runtime calls this."""
+def environment(tx: Tx, lease: Lease, granted: Collection[str]) -> tuple[dict[str, str], Masker]:
+    """The variables for a process of the run, and a masker that knows them. Only the runtime calls this."""
+    run = access.leased(tx, lease)
     rows = held(tx, run, granted)
+    tx.lock(t.secrets, (row.id for row in rows.values()))
     tx.update_many(t.secrets, [{"_id": row.id, "last_used_at": tx.now} for row in rows.values()])
-    return {name: vault.unseal(vault.master_key(tx), row.value_blob) for name, row in rows.items()}
+    values = {name: vault.unseal(vault.master_keys(tx), row.value_blob) for name, row in rows.items()}
+    return values, vault.masker(tx, run.user_id)

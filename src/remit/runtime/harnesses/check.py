@@ -3,33 +3,34 @@
 import time
 
 from remit.domain import clock
-from remit.domain.states import StepType
-from remit.runtime import processes
+from remit.runtime import sandbox
 from remit.runtime.context import RunContext
+from remit.runtime.harnesses.consent import approved
 from remit.services import lifecycle, trace
+from remit.store import tables as t
+from remit.store.transaction import Tx
 
-_CANNOT_RUN = (126, 127)  # the shell's codes for a command that isn't there or can't be executed
 _VERDICT_CHARS = 4000
 
 
 async def run(context: RunContext) -> None:
     verifier = context.run.config["verifier"]
-    if not context.transcript.pending:
-        context.add(trace.step(StepType.TOOL_CALL, tool_name="verify", tool_input={"command": verifier["cmd"]}))
-    await context.flush()
-    call = next(iter(context.transcript.pending.values()))
+    warning = sandbox.warning(context) if verifier["model_written"] else None
+    call = await approved(context, "verify", verifier["cmd"], warning, asks=False)
+    # Only the owner's own command has what the goal was granted. A model's might have more than its author.
+    goal = await context.runtime.storage.read(Tx.get, t.goals, context.run.goal_id)
+    network = not verifier["model_written"] and sandbox.NETWORK in goal.grant_json["tools"]
     started_at, began = clock.now(), time.perf_counter()
-    result = await processes.run_shell(
-        verifier["cmd"], context.workdir() / (verifier["cwd"] or ""), verifier["timeout_sec"]
+    done = await sandbox.run_shell(
+        context, verifier["cmd"], verifier["timeout_sec"], network=network, cwd=verifier["cwd"] or ""
     )
-    output = context.masker.text(result.output).strip()
     timing = {"started_at": started_at, "latency_ms": round((time.perf_counter() - began) * 1000)}
-    context.add(trace.result_of(call, output, is_error=result.exit_code != 0, **timing))
-    ending = output[-_VERDICT_CHARS:]
-    if result.exit_code is None:
+    context.add(trace.result_of(call, done.output, is_error=done.exit_code != 0, **timing))
+    ending = done.output[-_VERDICT_CHARS:].strip()
+    if done.exit_code is None:
         await context.fail(
             f"The verifier ran past its {verifier['timeout_sec']} s. Raise timeout_sec. {ending}".strip()
         )
-    if result.exit_code in _CANNOT_RUN:
-        await context.fail(f"The verifier could not be run (exit {result.exit_code}): {ending}")
-    await context.call(lifecycle.give_verdict, result.exit_code == 0, ending or f"exit {result.exit_code}")
+    if done.exit_code in sandbox.CANNOT_RUN:
+        await context.fail(f"The verifier could not be run (exit {done.exit_code}): {ending}{sandbox.hint(context)}")
+    await context.call(lifecycle.give_verdict, done.exit_code == 0, ending or f"exit {done.exit_code}")
