@@ -15,6 +15,7 @@ from remit.store.database import Database
 from tests.support import postgres
 from tests.support.command import Command
 from tests.support.provider import INPUT_RATE, KEY, MODEL, OUTPUT_RATE, Provider
+from tests.support.server import api, server  # noqa: F401
 
 _KEPT = (
     "PATH",

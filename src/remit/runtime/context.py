@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 from collections.abc import Callable, Mapping
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Concatenate, NoReturn, ParamSpec, TypeVar
 
@@ -12,7 +13,7 @@ from remit.providers.clients import Clients
 from remit.runtime.meter import Meter
 from remit.runtime.storage import Storage, through_outages
 from remit.runtime.transcript import Transcript
-from remit.runtime.writer import Writer
+from remit.runtime.writer import Batches, Writer
 from remit.services import access, lifecycle
 from remit.services.actors import Lease
 from remit.services.lifecycle import Standing
@@ -41,6 +42,8 @@ class Runtime:
         self.tools = dict(tools or {})  # the Python tools that this process has
         self.storage = Storage(db)
         self.writer = Writer(self.storage)
+        self.check_ins = Batches(partial(self.storage.write, lifecycle.check_in_all))
+        self.finishes = Batches(partial(self.storage.write, lifecycle.finish_all))
         self.meter = Meter(self.storage, self.writer)
         self.clients = Clients(db.settings)
         self.tool_threads = ThreadPoolExecutor(db.settings.concurrency, "remit-tool")
@@ -120,6 +123,11 @@ class RunContext:
         if standing is None:
             raise Stop
         self._take(standing)
+
+    async def finish(self, answer: str) -> bool:
+        """End the run. False if mail came first, which it must read."""
+        await self.flush()
+        return await through_outages(lambda: self.runtime.finishes.write((self.lease, answer)))
 
     async def fail(self, error: str, *, for_good: bool = False) -> NoReturn:
         await self.call(lifecycle.fail, self.masker.text(error), for_good=for_good)

@@ -7,17 +7,15 @@ import os
 import random
 import socket
 from collections.abc import Awaitable, Callable, Mapping
-from functools import partial
 from typing import Self
 
 from remit.domain.errors import LeaseLost, RemitError, Unavailable
 from remit.domain.ids import new_id
-from remit.runtime import harnesses
+from remit.runtime import harnesses, webhook
 from remit.runtime.context import RunContext, Runtime, Stop
 from remit.runtime.keeper import Keeper
 from remit.runtime.storage import through_outages
 from remit.runtime.tools.base import Tool
-from remit.runtime.writer import Batches
 from remit.services import access, following, lifecycle, queue
 from remit.services.actors import Lease
 from remit.services.lifecycle import Standing
@@ -41,7 +39,6 @@ class Worker:
         self._reserved = 0
         self._adopting = asyncio.Lock()
         self._freed = asyncio.Event()
-        self._check_ins = Batches(partial(runtime.storage.write, lifecycle.check_in_all))
         self._lacking: set[str] = set()  # the `needs` of runs that this process can't serve
         self._news = asyncio.Event()
         self._exits = contextlib.ExitStack()
@@ -58,6 +55,7 @@ class Worker:
                 loop.call_soon_threadsafe(callback, *args)
 
         db = self.runtime.db
+        self._exits.enter_context(webhook.sending(db))
         keeper = Keeper(db, self.name, lambda: self._tasks.copy(), lambda lease: from_thread(self._abandon, lease))
         keeper.start()
         self._exits.callback(keeper.stop)
@@ -186,8 +184,10 @@ class Worker:
 
     async def _carry(self, lease: Lease, standing: Standing | None) -> None:
         storage, context = self.runtime.storage, None
+        about = {"run_id": lease.run_id, "goal_id": lease.goal_id, "task_id": lease.task_id}
+        log.info("Run taken up.", extra=about)
         try:
-            standing = standing or await through_outages(lambda: self._check_ins.write(lease))
+            standing = standing or await through_outages(lambda: self.runtime.check_ins.write(lease))
             if standing:
                 await harnesses.drive(context := RunContext(self.runtime, standing))
             return
@@ -196,8 +196,10 @@ class Worker:
         except RemitError as error:
             message = error.message
         except Exception as error:
-            log.exception("Run failed unexpectedly.", extra={"run_id": lease.run_id, "goal_id": lease.goal_id})
+            log.exception("Run failed unexpectedly.", extra=about)
             message = f"Remit failed unexpectedly ({type(error).__name__}: {error}). Please report this."
+        finally:
+            log.info("Run put down.", extra=about)
         with contextlib.suppress(LeaseLost):
             text = context.masker.text(message) if context else message
             await through_outages(lambda: storage.write(lifecycle.fail, lease, text))

@@ -9,7 +9,7 @@ import sqlalchemy as sa
 from remit.domain.grants import Grant
 from remit.domain.masking import Masker
 from remit.domain.states import GoalStatus, Role, RunStatus, StepType, TaskStatus, Wait
-from remit.services import access, authority, channel, endings, queue, roster, trace, vault
+from remit.services import access, authority, channel, endings, progress, queue, roster, trace, vault
 from remit.services.actors import Lease
 from remit.services.transitions import move_run, move_task
 from remit.store import tables as t
@@ -82,20 +82,25 @@ def check_in(tx: Tx, lease: Lease, known_steps: int = 0) -> Standing | None:
         if cooling or tx.get(t.users, run.user_id).disabled_at:
             move_run(tx, run, RunStatus.PENDING, reason=_COOLING if cooling else "Its owner is disabled.")
             return None
-        _deliver(tx, run)
+        deliver_mail(tx, run)
         run = tx.update(t.runs, run.id, attention=False)
     return standing(tx, run, known_steps)
 
 
 def check_in_all(tx: Tx, leases: Sequence[Lease]) -> list[Standing | None]:
     """For runs that were claimed together."""
-    tx.lock(t.goals, (lease.goal_id for lease in leases))
-    tx.lock(t.tasks, (lease.task_id for lease in leases))
-    tx.lock(t.runs, (lease.run_id for lease in leases))
+    _lock_all(tx, leases)
     return [check_in(tx, lease) for lease in leases]
 
 
-def _deliver(tx: Tx, run: Row) -> None:
+def _lock_all(tx: Tx, leases: Sequence[Lease]) -> None:
+    tx.lock(t.goals, (lease.goal_id for lease in leases))
+    tx.lock(t.tasks, (lease.task_id for lease in leases))
+    tx.lock(t.runs, (lease.run_id for lease in leases))
+
+
+def deliver_mail(tx: Tx, run: Row) -> None:
+    """Turn a locked run's unread mail into steps."""
     if mail := channel.unread(tx, channel.address(run)):
         steps = [
             trace.step(
@@ -111,11 +116,22 @@ def _deliver(tx: Tx, run: Row) -> None:
 
 def finish(tx: Tx, lease: Lease, answer: str) -> bool:
     """End the run with its answer, unless mail came while it was writing that."""
-    run = access.leased(tx, lease)
-    if run.attention and run.harness == "builtin" and channel.unread(tx, channel.address(run)):
-        return False
-    endings.succeed(tx, run, answer)
-    return True
+    return finish_all(tx, [(lease, answer)])[0]
+
+
+def finish_all(tx: Tx, answers: Sequence[tuple[Lease, str]]) -> list[bool]:
+    """A goal's tasks queue on its lock, so those that end together share one commit and one dispatch."""
+    _lock_all(tx, [lease for lease, _ in answers])
+    ended, moved = [], set()
+    for lease, answer in answers:
+        run = access.leased(tx, lease)
+        ended.append(not (run.attention and run.harness == "builtin" and channel.unread(tx, channel.address(run))))
+        if ended[-1]:
+            endings.succeed(tx, run, answer)
+            moved |= {run.goal_id} if run.role == Role.WORK else set()
+    for goal_id in sorted(moved):
+        progress.advance(tx, goal_id)
+    return ended
 
 
 def fail(tx: Tx, lease: Lease, error: str, *, for_good: bool = False) -> None:
@@ -155,3 +171,6 @@ def operate(tx: Tx, lease: Lease, operation: Operation, call: trace.Step, argume
     result = trace.result_of(call, output, latency_ms=0)
     trace.append(tx, run.id, [result])
     return result
+
+
+_deliver = deliver_mail

@@ -166,11 +166,19 @@ def month_spend(tx: Tx, key: str) -> tuple[int, int]:
     query = (
         sa.select(sa.func.sum(step.cost_micros), sa.func.sum(step.input_tokens + step.output_tokens))
         .join_from(t.steps, t.runs)
-        .where(t.runs.c.user_id == subject_id if scope == "user" else t.runs.c.agent_id == int(subject_id))
+        .where(t.runs.c.user_id == subject_id if scope == "user" else t.runs.c.agent_id.in_(_family(int(subject_id))))
         .where(step.metering.is_not(None), step.started_at >= start, step.started_at < end)
     )
     micros, tokens = tx.execute(query).one()
     return int(micros or 0), int(tokens or 0)
+
+
+def _family(agent_id: int) -> sa.Select[int]:
+    """An agent and all that it spawned, unless it is a coordinator."""
+    agents = sa.select(t.agents.c.id, t.agents.c.is_coordinator)
+    found = agents.where(t.agents.c.id == agent_id).cte("family", recursive=True)
+    found = found.union_all(agents.join(found, t.agents.c.parent_agent_id == found.c.id).where(~found.c.is_coordinator))
+    return sa.select(found.c.id)
 
 
 def view(tx: Tx, key: str) -> views.Limit | None:

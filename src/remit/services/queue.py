@@ -12,7 +12,7 @@ from remit.domain.ids import new_id
 from remit.domain.specs import DEFAULT_MAX_STEPS, AgentSpec
 from remit.domain.states import GoalStatus, Role, RunStatus, Wait
 from remit.providers import catalog
-from remit.services import access, channel, roster, trace, vault
+from remit.services import access, authority, channel, roster, trace, vault
 from remit.services.actors import Actor, Lease
 from remit.services.transitions import move_run
 from remit.store import tables as t
@@ -61,13 +61,18 @@ def add(
         "config_hash": roster.hash_of(spec),
         "max_steps": spec.max_steps or DEFAULT_MAX_STEPS,
         "needs": ",".join(sorted(set(tools).difference(BUILTIN_TOOLS))),
-        "limit_keys": [*limit_keys, *([f"agent:{agent.id}"] if agent else []), f"user:{owner_id}"],
+        "limit_keys": [*limit_keys, *(_monthly_keys(tx, agent) if agent else []), f"user:{owner_id}"],
         "config": frozen | (config or {}),
         "system_prompt": masker.text(spec.system_prompt),
         "prompt": masker.text(prompt),
     }
     tx.announce()
     return tx.insert(t.runs, **columns | values)
+
+
+def _monthly_keys(tx: Tx, agent: Row) -> list[str]:
+    """What an agent spawned spends within that agent's month too. A coordinator only hands out its goal's money."""
+    return [f"agent:{each.id}" for each in authority.lineage(tx, agent) if each is agent or not each.is_coordinator]
 
 
 def for_task(goal: Row, task: Row, role: Role) -> dict[str, Any]:
@@ -245,8 +250,16 @@ def mail_task(tx: Tx, goal: Row, task_id: int, text: str, sender: Actor, *, copy
 def _nudge(tx: Tx, run: Row) -> None:
     """However many messages pile up, the run reads them in one wake."""
     run = tx.update(t.runs, run.id, attention=True)
+    if run.waiting_for == Wait.HEARTBEAT:
+        end_sleep(tx, run, "A message came.")
+
+
+def end_sleep(tx: Tx, run: Row, news: str) -> None:
+    """Wake a locked run that waits on the clock. If a call of its own began the wait, `news` is the result."""
     if run.waiting_for == Wait.HEARTBEAT and run.waiting_on:
-        answer(tx, run, "A message came.")
+        answer(tx, run, news)
+    else:
+        wake(tx, run)
 
 
 def live_runs(tx: Tx, *where: sa.ColumnElement[bool]) -> Sequence[Row]:

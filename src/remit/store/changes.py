@@ -45,8 +45,10 @@ class Changes:
                 pooled = self._engine.raw_connection()
                 connection = pooled.driver_connection
                 pooled.detach()
-                with contextlib.closing(pooled):
+                try:
                     watch(connection)
+                finally:
+                    pooled.invalidate()  # closes it without the rollback that a dead connection would fail
             self._closed.wait(1)
 
     def _watch_postgres(self, connection: Any) -> None:

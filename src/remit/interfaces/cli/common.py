@@ -44,7 +44,13 @@ App = Annotated[str | None, typer.Option(metavar="MODULE", help="A Python module
 @contextlib.contextmanager
 def opened() -> Iterator[tuple[Database, Actor]]:
     with Database(Settings.load()) as db:
-        yield db, owner.first_user(db)
+        try:
+            yield db, owner.first_user(db)
+        finally:
+            if db.settings.webhook_url:  # with no worker running, nothing else would send what this command caused
+                from remit.runtime import webhook
+
+                webhook.send_due(db)
 
 
 def read(operation: Callable[Concatenate[Tx, Actor, P], R], /, *args: P.args, **kwargs: P.kwargs) -> R:

@@ -344,8 +344,8 @@ def create_tables() -> None:
         "ix_messages_recipient",
         "messages",
         ["recipient"],
-        sqlite_where=sa.text("recipient IS NOT NULL AND delivered_at IS NULL"),
-        postgresql_where=sa.text("recipient IS NOT NULL AND delivered_at IS NULL"),
+        sqlite_where=sa.text("recipient IS NOT NULL"),
+        postgresql_where=sa.text("recipient IS NOT NULL"),
     )
     op.create_table(
         "approvals",
