@@ -22,7 +22,7 @@ from remit.runtime.tools.base import Tool, described, on_thread
 
 P = ParamSpec("P")
 R = TypeVar("R")
-_RESERVED = {*BUILTIN_TOOLS, "propose_plan", "verify_task", "read_output", "read_skill", "wait"}
+_RESERVED = {*BUILTIN_TOOLS, "propose_plan", "verify_task", "read_output", "read_skill", "wait", "final_answer"}
 
 
 class PythonTool(Generic[P, R]):

@@ -1,15 +1,26 @@
 """Which tools a run has."""
 
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 from remit.domain.grants import Grant
 from remit.domain.states import Role
 from remit.runtime.context import RunContext
-from remit.runtime.tools import calculate, files, output, team
-from remit.runtime.tools.base import Tool
+from remit.runtime.tools import calculate, fetch, files, output, shell, skills, team
+from remit.runtime.tools.base import Tool, on_thread
 
-BUILT_IN = {tool.name: tool for tool in (*files.TOOLS, calculate.calculate, team.propose_agent, team.create_subtasks)}
+BUILT_IN = {
+    tool.name: tool
+    for tool in (
+        *files.TOOLS,
+        calculate.calculate,
+        shell.shell,
+        fetch.fetch_url,
+        team.propose_agent,
+        team.create_subtasks,
+    )
+}
 
 
 async def for_run(context: RunContext) -> dict[str, Tool]:
@@ -23,11 +34,25 @@ async def for_run(context: RunContext) -> dict[str, Tool]:
         tools += [team.fail_task, team.request_resource, team.send_message]
     else:
         tools = [tool for tool in tools if not tool.operation]  # these need a task
-    if run.role == Role.PLAN:
+    if run.role == Role.PLAN:  # a coordinator's grant is for handing out
         tools = [] if config["closing"] else [_planner(context.grant), *(tool.as_incidental() for tool in tools)]
-    elif run.role == Role.REVIEW:
-        tools = [*tools, team.verify_task]
+    else:
+        tools += await _from_outside(context)
+    if run.role == Role.REVIEW:
+        tools.append(team.verify_task)
     return {tool.name: tool for tool in ([*tools, output.read_output] if tools else [])}
+
+
+async def _from_outside(context: RunContext) -> list[Tool]:
+    tools = []
+    if context.grant.skills:
+        tools.append(await on_thread(context, partial(skills.tool_for, context.grant.skills)))
+    if context.grant.mcp_servers:
+        from remit.runtime.tools import mcp  # the SDK is slow to import
+
+        # A reviewer that could change the work would be its author.
+        tools += [tool for tool in await mcp.tools_for(context) if tool.read_only or context.run.role != Role.REVIEW]
+    return tools
 
 
 def _planner(grant: Grant) -> Tool:

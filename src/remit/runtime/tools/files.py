@@ -53,6 +53,10 @@ def _text(data: bytes, name: str, errors: str = "strict") -> str:
     raise Invalid(f"{name} is not UTF-8 text. Save it as UTF-8 if it is text.")
 
 
+def text_of(path: Path, name: str) -> str:
+    return _text(_bytes(path, name), name, "replace").removeprefix("\ufeff")
+
+
 def _seen(name: str, data: bytes) -> dict[str, str]:
     return {"file": name, "sha256": hashlib.sha256(data).hexdigest()}
 
@@ -125,7 +129,7 @@ def search_files(context: RunContext, wanted: Search) -> str:
             name = workspace.name(path)
             with contextlib.suppress(Invalid):  # binary, huge or unreadable
                 # Masked first, so that a search can't confirm a guess at part of a secret.
-                lines = context.masker.text(_text(_bytes(path, name), name, "replace")).splitlines()
+                lines = context.masker.text(text_of(path, name)).splitlines()
                 yield from (
                     f"{name}:{n}: {clip(line, 300)}" for n, line in enumerate(lines, 1) if query in line.casefold()
                 )

@@ -25,7 +25,7 @@ class Workspace:
             raise Invalid(f"{path[:200]} is not a usable path.") from None
         if not resolved.is_relative_to(self.root):
             raise Forbidden(f"{path} is outside the working folder. Use a path inside it.")
-        if self.is_hidden(resolved) or any(map(_is_private, Path(path).parts)):
+        if self.is_hidden(resolved) or any(map(is_private, Path(path).parts)):
             raise Forbidden(f"{path} is private: agents never reach .git, .env files or Remit's own data.")
         return resolved
 
@@ -33,7 +33,7 @@ class Workspace:
         database = self._database
         if database and resolved.parent == database.parent and resolved.name.startswith(database.name):
             return True
-        return resolved.is_relative_to(self._home) or any(map(_is_private, resolved.relative_to(self.root).parts))
+        return resolved.is_relative_to(self._home) or any(map(is_private, resolved.relative_to(self.root).parts))
 
     def check_writable(self, resolved: Path) -> None:
         if any(resolved.is_relative_to(each.resolve()) for each in protection.matches(str(self.root), self._protected)):
@@ -43,6 +43,6 @@ class Workspace:
         return str(resolved.relative_to(self.root))
 
 
-def _is_private(name: str) -> bool:
+def is_private(name: str) -> bool:
     name = name.lower()  # some file systems ignore case
     return name in (".git", ".env", ".envrc") or name.startswith(".env.") or name.endswith(".env")

@@ -1,0 +1,205 @@
+"""Tools from the MCP servers in the config. A process keeps one connection to each, which all its runs share."""
+
+import asyncio
+import contextlib
+import hashlib
+import os
+import re
+import tempfile
+from collections.abc import AsyncIterator
+from functools import partial
+from pathlib import Path
+from typing import IO, Any
+
+import httpx2
+import jsonschema
+import orjson
+from mcp import Client, MCPError, StdioServerParameters, types
+from mcp.client.stdio import stdio_client
+from mcp.client.streamable_http import streamable_http_client
+from referencing import Registry
+from referencing.exceptions import Unresolvable
+
+from remit.domain.errors import Invalid
+from remit.domain.text import one_line
+from remit.runtime.context import RunContext, Runtime
+from remit.runtime.tools.base import Output, Tool
+from remit.settings import McpServerConfig
+
+_MAX_NAME = 64  # the longest that providers take
+
+
+class _Connection:
+    """A task holds it open, since the SDK's contexts must be left by the task that entered them."""
+
+    def __init__(self, config: McpServerConfig, folder: Path) -> None:
+        self._config, self._folder = config, folder
+        self.client: Client | None = None
+        self.problem = "the connection closed"
+        self.settled = asyncio.Event()
+        self.task = asyncio.create_task(self._hold())
+
+    async def _hold(self) -> None:
+        with tempfile.TemporaryFile("w+", errors="replace") as log:
+            try:
+                async with contextlib.AsyncExitStack() as stack:
+                    self.client = await stack.enter_async_context(Client(await self._transport(stack, log), cache=None))
+                    self.settled.set()
+                    await asyncio.Future()
+            except Exception as error:
+                log.seek(0)
+                self.problem = f"{_cause(error)} {one_line(log.read(20_000)[-2000:], 2000)}".strip()
+            finally:
+                self.client = None
+                self.settled.set()
+
+    async def _transport(self, stack: contextlib.AsyncExitStack, log: IO[str]) -> Any:
+        config = self._config
+        if bool(config.url) == bool(config.command):
+            raise ValueError("it needs either a command or a url")
+        if not config.url:
+            # Not in the current folder, where an agent could have left a module for it to load.
+            program, *arguments = config.command
+            process = StdioServerParameters(command=program, args=arguments, env=config.env, cwd=self._folder)
+            return stdio_client(process, log)  # type: ignore[arg-type]
+        headers = {}
+        if config.bearer_token_env:
+            if not (token := os.environ.get(config.bearer_token_env, "").strip()):
+                raise ValueError(f"{config.bearer_token_env} is not set")
+            headers["Authorization"] = f"Bearer {token}"
+        http = await stack.enter_async_context(httpx2.AsyncClient(headers=headers, timeout=None))
+        return streamable_http_client(config.url, http_client=http)
+
+
+class _Server:
+    def __init__(self, name: str, config: McpServerConfig, folder: Path) -> None:
+        self.name, self._config, self._folder = name, config, folder
+        self._connection: _Connection | None = None
+        self._held: set[asyncio.Task[None]] = set()
+
+    async def _connect(self) -> tuple[Client, list[types.Tool]]:
+        """Listing the tools shows that the server is there, so that no call is lost to one that died while idle."""
+        for is_last in (self._connection is None, True):
+            if self._connection is None:
+                self._connection = _Connection(self._config, self._folder)
+                self._held.add(self._connection.task)
+                self._connection.task.add_done_callback(self._held.discard)
+            connection = self._connection
+            try:
+                async with asyncio.timeout(self._config.timeout_sec):
+                    await connection.settled.wait()
+                    if (client := connection.client) is None:
+                        raise ConnectionError(connection.problem)
+                    return client, await _listing(client)
+            except Exception as error:
+                problem = self._problem(error)
+            self._drop(connection)
+            if is_last:
+                break
+        raise Invalid(
+            f"MCP server {self.name} can't be reached: {problem}. Check [mcp_servers.{self.name}] in config.toml.",
+            code="mcp_server",
+        )
+
+    def _drop(self, connection: _Connection) -> None:
+        if self._connection is connection:
+            self._connection = None
+            connection.task.cancel()
+
+    def _problem(self, error: Exception) -> str:
+        return f"no answer within {self._config.timeout_sec:g} s" if isinstance(error, TimeoutError) else _cause(error)
+
+    async def tools(self) -> list[Tool]:
+        return [self._adopt(tool) for tool in (await self._connect())[1]]
+
+    def _adopt(self, tool: types.Tool) -> Tool:
+        hints, schema = tool.annotations or types.ToolAnnotations(), {"properties": {}, **tool.input_schema}
+        return Tool(
+            _portable(f"{self.name}__{tool.name}"),
+            tool.description or "",
+            lambda: schema,
+            partial(_checked, schema),
+            run=partial(self._call, tool.name),
+            read_only=bool(hints.read_only_hint),
+            idempotent=bool(hints.read_only_hint or hints.idempotent_hint),
+            granted=lambda grant: self.name in grant.mcp_servers,
+        )
+
+    async def _call(self, name: str, _: RunContext, arguments: dict[str, Any]) -> Output:
+        client, _tools = await self._connect()
+        try:
+            async with asyncio.timeout(self._config.timeout_sec):
+                result = await client.call_tool(name, arguments)
+        except Exception as error:
+            if isinstance(error, MCPError) and error.code in (types.INVALID_PARAMS, types.METHOD_NOT_FOUND):
+                raise Invalid(f"MCP server {self.name} refused the call: {error.message}") from None
+            text = (
+                f"The call to MCP server {self.name} broke off ({self._problem(error)}), so its outcome is unknown: "
+                "it may or may not have taken effect. Check before you repeat it."
+            )
+            return Output(text, is_error=True, extra={"unknown_outcome": True})
+        return Output(_text(result), is_error=result.is_error)
+
+    async def close(self) -> None:
+        if self._connection:
+            self._drop(self._connection)
+        await asyncio.gather(*self._held, return_exceptions=True)
+
+
+async def _listing(client: Client) -> list[types.Tool]:
+    page = await client.list_tools()
+    tools = list(page.tools)
+    while page.next_cursor:
+        page = await client.list_tools(cursor=page.next_cursor)
+        tools += page.tools
+    return tools
+
+
+def _cause(error: BaseException) -> str:
+    while isinstance(error, BaseExceptionGroup):
+        error = error.exceptions[0]
+    return str(error) or type(error).__name__
+
+
+def _portable(name: str) -> str:
+    """A name that had to change gets a digest, so that two never become one."""
+    plain = re.sub(r"[^A-Za-z0-9_-]", "_", name)[:_MAX_NAME]
+    return name if plain == name else f"{plain[: _MAX_NAME - 7]}_{hashlib.sha256(name.encode()).hexdigest()[:6]}"
+
+
+def _checked(schema: dict[str, Any], arguments: dict[str, Any]) -> dict[str, Any]:
+    # With an empty registry, a schema can't make Remit fetch a URL. What can't be checked is left to the server.
+    with contextlib.suppress(jsonschema.SchemaError, Unresolvable):
+        try:
+            jsonschema.validate(arguments, schema, registry=Registry())
+        except jsonschema.ValidationError as error:
+            raise Invalid(f"{'.'.join(map(str, error.absolute_path)) or 'Arguments'}: {error.message}.") from None
+    return arguments
+
+
+def _text(result: types.CallToolResult) -> str:
+    parts = [
+        getattr(getattr(block, "resource", block), "text", None)
+        or f"[{block.type} {getattr(block, 'uri', 'not shown')}]"
+        for block in result.content
+        if getattr(block, "text", None) != ""
+    ]
+    structured = result.structured_content
+    return "\n".join(parts) if parts or structured is None else orjson.dumps(structured).decode()
+
+
+@contextlib.asynccontextmanager
+async def _servers(runtime: Runtime) -> AsyncIterator[dict[str, _Server]]:
+    settings = runtime.settings
+    servers = {name: _Server(name, config, settings.home) for name, config in settings.mcp_servers.items()}
+    try:
+        yield servers
+    finally:
+        await asyncio.gather(*(server.close() for server in servers.values()))
+
+
+async def tools_for(context: RunContext) -> list[Tool]:
+    servers = await context.runtime.shared(_servers)
+    if missing := sorted(context.grant.mcp_servers - servers.keys()):
+        raise Invalid(f"This worker has no MCP server {missing[0]}. Add [mcp_servers.{missing[0]}] to its config.toml.")
+    return [tool for name in sorted(context.grant.mcp_servers) for tool in await servers[name].tools()]

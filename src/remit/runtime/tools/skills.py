@@ -1,0 +1,59 @@
+"""Skills: folders with a SKILL.md. A model sees one line about each, and reads the rest when it needs to."""
+
+import contextlib
+import re
+from collections.abc import Collection
+from functools import partial
+from pathlib import Path
+
+import yaml
+from pydantic import Field
+
+from remit.domain.errors import Forbidden, Invalid
+from remit.domain.specs import Spec
+from remit.domain.text import one_line
+from remit.runtime.context import RunContext
+from remit.runtime.tools import files, paths
+from remit.runtime.tools.base import Tool, described, on_thread
+
+_MAIN = "SKILL.md"
+_FRONT_MATTER = re.compile(r"\A\s*---[ \t\r]*\n(.*?)^---[ \t\r]*$", re.S | re.M)
+
+
+class Reading(Spec):
+    name: str
+    path: str = Field(_MAIN, description="Another file of the skill, if its SKILL.md points to one.")
+
+
+def tool_for(folders: Collection[str]) -> Tool:
+    short = [Path(folder).name for folder in folders]
+    skills = {name if short.count(name) == 1 else folder: folder for name, folder in zip(short, folders, strict=True)}
+
+    async def read_skill(context: RunContext, wanted: Reading) -> str:
+        if (folder := skills.get(wanted.name)) not in context.grant.skills:
+            raise Invalid(f"You have no skill named {wanted.name}. Yours are: {', '.join(sorted(skills))}.")
+        return await on_thread(context, partial(_read, context, Path(folder), wanted.path))
+
+    lines = [f"- {name}: {_summary(Path(folder))}" for name, folder in sorted(skills.items())]
+    about = "\n".join(["Read a skill's instructions before you do the work that it covers. Your skills:", *lines])
+    flags = {"read_only": True, "idempotent": True, "granted": lambda grant: bool(grant.skills)}
+    return described(read_skill, description=about, run=read_skill, **flags)
+
+
+def _summary(folder: Path) -> str:
+    """The description in its front matter, or else how it begins."""
+    text = files.text_of(folder / _MAIN, str(folder / _MAIN))
+    if front := _FRONT_MATTER.match(text):
+        with contextlib.suppress(yaml.YAMLError, LookupError, TypeError):
+            if isinstance(description := yaml.load(front[1], yaml.BaseLoader)["description"], str):
+                return one_line(description, 1024)
+    return one_line(text, 300)
+
+
+def _read(context: RunContext, folder: Path, name: str) -> str:
+    path = (folder / name).resolve()
+    if not path.is_relative_to(folder) or any(map(paths.is_private, path.relative_to(folder).parts)):
+        raise Forbidden(f"{name} is not part of the skill.")
+    if path.is_relative_to(home := context.settings.home.resolve()) and home not in folder.parents:
+        raise Forbidden(f"{name} is Remit's own data.")
+    return files.text_of(path, name)
