@@ -127,7 +127,7 @@ def finish_all(tx: Tx, answers: Sequence[tuple[Lease, str]]) -> list[bool]:
         run = access.leased(tx, lease)
         ended.append(not (run.attention and run.harness == "builtin" and channel.unread(tx, channel.address(run))))
         if ended[-1]:
-            endings.succeed(tx, run, answer)
+            endings.deliver(tx, run, answer)
             moved |= {run.goal_id} if run.role == Role.WORK else set()
     for goal_id in sorted(moved):
         progress.advance(tx, goal_id)
