@@ -79,7 +79,8 @@ def start(tx: Tx, actor: Actor, spec: RunSpec, python_tools: Collection[str] = (
         "limit_keys": [f"run:{run_id}"],
         "config": {"own_tools": spec.tools is not None},
     }
-    limits.create(tx, actor.user_id, f"run:{run_id}", caps)
+    if "limit_keys" not in values:
+        limits.create(tx, actor.user_id, f"run:{run_id}", caps)
     return queue.add(tx, actor.user_id, config, grant, spec.prompt, agent=agent, **columns | values)
 
 

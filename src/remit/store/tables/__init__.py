@@ -2,6 +2,7 @@
 
 from remit.store.tables.agents import agent_proposals, agents, reputation_evidence, resource_requests, secrets
 from remit.store.tables.base import metadata
+from remit.store.tables.evals import eval_trials, evals
 from remit.store.tables.goals import (
     approvals,
     channels,
@@ -24,6 +25,8 @@ __all__ = [
     "approvals",
     "channels",
     "cooldowns",
+    "eval_trials",
+    "evals",
     "goal_agents",
     "goal_shares",
     "goals",

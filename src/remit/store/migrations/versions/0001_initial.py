@@ -139,6 +139,22 @@ def create_tables() -> None:
     )
     op.create_index("ix_channels_owner_user_id", "channels", ["owner_user_id"])
     op.create_table(
+        "evals",
+        sa.Column("id", SERIAL, nullable=False),
+        sa.Column("owner_user_id", UUID, nullable=False),
+        sa.Column("name", sa.Text(), nullable=False),
+        sa.Column("imported", sa.Boolean(), server_default=sa.false(), nullable=False),
+        sa.Column("agent", sa.Text()),
+        sa.Column("model", sa.Text()),
+        sa.Column("metrics", JSON),
+        sa.Column("created_at", TIME, nullable=False),
+        sa.Column("finished_at", TIME),
+        sa.ForeignKeyConstraint(["owner_user_id"], ["users.id"], name="fk_evals_owner_user_id", ondelete="CASCADE"),
+        sa.PrimaryKeyConstraint("id", name="pk_evals"),
+        sqlite_autoincrement=True,
+    )
+    op.create_index("ix_evals_owner_user_id_id", "evals", ["owner_user_id", "id"])
+    op.create_table(
         "idempotency_keys",
         sa.Column("user_id", UUID, nullable=False),
         sa.Column("key", sa.Text(), nullable=False),
@@ -739,6 +755,23 @@ def create_tables() -> None:
         sqlite_autoincrement=True,
     )
     op.create_index("ix_verdicts_task_id", "verdicts", ["task_id"])
+    op.create_table(
+        "eval_trials",
+        sa.Column("id", SERIAL, nullable=False),
+        sa.Column("eval_id", SERIAL, nullable=False),
+        sa.Column("run_id", UUID, nullable=False),
+        sa.Column("case_name", sa.Text(), nullable=False),
+        sa.Column("trial", sa.Integer(), nullable=False),
+        sa.Column("expected", JSON, nullable=False),
+        sa.Column("passed", sa.Boolean()),
+        sa.Column("score", JSON),
+        sa.ForeignKeyConstraint(["eval_id"], ["evals.id"], name="fk_eval_trials_eval_id", ondelete="CASCADE"),
+        sa.ForeignKeyConstraint(["run_id"], ["runs.id"], name="fk_eval_trials_run_id", ondelete="CASCADE"),
+        sa.PrimaryKeyConstraint("id", name="pk_eval_trials"),
+        sqlite_autoincrement=True,
+    )
+    op.create_index("ix_eval_trials_eval_id_id", "eval_trials", ["eval_id", "id"])
+    op.create_index("ix_eval_trials_run_id", "eval_trials", ["run_id"])
     op.create_table(
         "holds",
         sa.Column("id", UUID, nullable=False),
