@@ -1,7 +1,8 @@
 """The audit: every balance must equal the sum of its steps, and no hold, lease or task may be orphaned."""
 
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
+from itertools import islice
 
 import sqlalchemy as sa
 
@@ -9,6 +10,7 @@ from remit.domain.ledger import Account, reserved
 from remit.domain.states import LIVE_GOAL, LIVE_RUN, LIVE_TASK, Role, RunStatus, TaskStatus, Wait
 from remit.services import limits, views
 from remit.services.holds import Hold
+from remit.store import schema
 from remit.store import tables as t
 from remit.store.transaction import Tx
 from remit.store.types import db_now
@@ -38,27 +40,26 @@ class Check(views.View):
     """One line of `remit doctor`. Only the first problems are listed."""
 
     name: str
-    summary: str
+    summary: str = ""  # what holds, if there are no problems
     problems: list[str] = []
-    problem_count: int = 0
-
-    @classmethod
-    def finding(cls, name: str, summary: str, problems: list[str]) -> "Check":
-        return cls(name=name, summary=summary, problems=problems[:_SHOWN], problem_count=len(problems))
+    unlisted: int = 0
+    warnings: list[str] = []
 
 
 def audit(tx: Tx) -> list[Check]:
     """A read of one moment, so it is as true while workers run."""
     tx.snapshot()
-    if tx.postgres:  # it takes no locks, so it may stay open for longer than a lease
-        tx.connection.exec_driver_sql("SET LOCAL idle_in_transaction_session_timeout = 0")
-    checks: dict[str, tuple[Callable[[Tx], Iterator[str]], str]] = {
-        "balances": (_balances, "Runs, tasks and limits equal the sum of their steps."),
-        "holds": (_holds, "Every open hold belongs to a running run."),
-        "leases": (_leases, "Every running run has a worker, and every waiting one has something to wait for."),
-        "tasks": (_tasks, "Every task in hand has a run, a verifier or a person on it."),
-    }
-    return [Check.finding(name, summary, list(find(tx))) for name, (find, summary) in checks.items()]
+    schema.take_time(tx.connection)
+    return [
+        _check("balances", "Runs, tasks and limits equal the sum of their steps.", _balances(tx)),
+        _check("holds", "Money is kept back only for calls in flight and unfinished tasks.", _holds(tx)),
+        _check("leases", "Every running run has a live worker.", _leases(tx)),
+        _check("tasks", "Every task in hand has a run, a verifier or a person on it.", _tasks(tx)),
+    ]
+
+
+def _check(name: str, summary: str, problems: Iterator[str]) -> Check:
+    return Check(name=name, summary=summary, problems=list(islice(problems, _SHOWN)), unlisted=sum(1 for _ in problems))
 
 
 def _differences(what: str, **pairs: tuple[int, int]) -> Iterator[str]:

@@ -5,7 +5,7 @@ from functools import partial
 
 import sqlalchemy as sa
 
-from remit.domain.states import LIVE_GOAL, LIVE_RUN, Role, RunStatus, Wait
+from remit.domain.states import LIVE_GOAL, LIVE_RUN, Role, RunStatus
 from remit.services import access, endings, goals, queue
 from remit.services.actors import Lease
 from remit.services.transitions import move_run
@@ -71,9 +71,5 @@ def time_out_goal(tx: Tx, goal_id: int) -> None:
 def ring(tx: Tx, lease: Lease) -> None:
     """A heartbeat's tick, or a new month for a monthly limit."""
     run = access.lock_run(tx, lease.run_id, lease.task_id, lease.goal_id)
-    if run.status != RunStatus.WAITING or run.fence != lease.fence:
-        return
-    if run.waiting_for == Wait.HEARTBEAT and run.waiting_on:
-        queue.answer(tx, run, f"The heartbeat ticked, at {tx.now:%Y-%m-%d %H:%M:%S} UTC.")
-    else:
-        queue.wake(tx, run)
+    if run.status == RunStatus.WAITING and run.fence == lease.fence:
+        queue.end_sleep(tx, run, f"The heartbeat ticked, at {tx.now:%Y-%m-%d %H:%M:%S} UTC.")

@@ -49,7 +49,7 @@ class _Loop:
     async def run(self) -> None:
         while True:
             if self.transcript.answer is not None:
-                if await self.context.call(lifecycle.finish, self.transcript.answer):
+                if await self.context.finish(self.transcript.answer):
                     return
                 await self.context.check_in()
             elif self.transcript.pending:
