@@ -46,7 +46,7 @@ class Masker:
         forms: dict[str, str] = {}
         for name, value in self._secrets:
             encoded = (form for form in _encodings(value) if len(form) >= _MIN_ENCODED_LENGTH)
-            forms.update(dict.fromkeys([value, *encoded], f"[secret:{name}]"))
+            forms.update(dict.fromkeys([value.strip(), *encoded], f"[secret:{name}]"))
         self._forms = [(form, _unwrapped(form), forms[form]) for form in sorted(forms, key=len, reverse=True)]
 
     @property

@@ -14,6 +14,7 @@ from remit.store.transaction import Row, Tx
 
 _S, _Q = t.secrets.c, t.resource_requests.c
 _MAX_BYTES = 64 * 1024
+_RESERVED = ("PATH", "HOME")
 _NEAREST_LAST = ("user", "agent", "task")
 
 
@@ -32,7 +33,11 @@ def _scope(tx: Tx, actor: Actor, scope: str | None) -> tuple[str, str]:
 def store(tx: Tx, actor: Actor, name: str, value: str, scope: str | None = None) -> Row:
     """Seal a value. One that it replaces is revoked, and so stays masked."""
     name, (kind, scope_id) = secret_name(name), _scope(tx, actor, scope)
-    if len(value) < MIN_SECRET_LENGTH or storable(value) != value:
+    if name in _RESERVED:
+        raise Invalid(f"{name} is a variable that every process needs for itself. Choose another name.")
+    if storable(value) != value:
+        raise Invalid("A secret is UTF-8 text without NUL, since it is passed as a variable. Store it in base64.")
+    if len(value.strip()) < MIN_SECRET_LENGTH:
         raise Invalid(f"A secret is text of at least {MIN_SECRET_LENGTH} characters: a shorter one can't be masked.")
     if len(value.encode()) > _MAX_BYTES:
         raise TooLarge("A secret can be at most 64 KB, since it is passed as an environment variable.")

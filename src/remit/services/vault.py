@@ -4,7 +4,7 @@ import base64
 import contextlib
 import os
 import tempfile
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import lru_cache
 from pathlib import Path
 
@@ -13,6 +13,7 @@ import sqlalchemy as sa
 from remit.domain.errors import Invalid
 from remit.domain.masking import Masker
 from remit.providers import catalog
+from remit.settings import Settings
 from remit.store import tables as t
 from remit.store.transaction import Tx
 
@@ -145,12 +146,20 @@ def unseal(keys: Sequence[bytes], blob: bytes) -> str:
 
 
 def masker(tx: Tx, owner_id: str) -> Masker:
-    """Masks the provider keys and all of the owner's secrets, revoked ones too: those may still work elsewhere."""
-    values = [(name, key) for name, key in catalog.keys(tx.settings) if len(key) >= _MIN_MASKED_KEY]
+    """Masks the operator's keys and all of the owner's secrets, revoked ones too: those may still work elsewhere."""
+    values = [(name, key) for name, key in _operators_keys(tx.settings) if len(key) >= _MIN_MASKED_KEY]
     if rows := tx.all(_SEALED, {"owner": owner_id}):
         keys = master_keys(tx)
         values += [(row.name, unseal(keys, row.value_blob)) for row in rows]
     return _masker(tuple(values))
+
+
+def _operators_keys(settings: Settings) -> Iterator[tuple[str, str]]:
+    yield from catalog.keys(settings)
+    names = (server.bearer_token_env for server in settings.mcp_servers.values())
+    yield from ((name, os.environ.get(name, "").strip()) for name in names if name)
+    own = {"REMIT_SECRETS_KEY": settings.secrets_key, "REMIT_WEBHOOK_SECRET": settings.webhook_secret}
+    yield from ((name, value.get_secret_value()) for name, value in own.items() if value)
 
 
 _masker = lru_cache(maxsize=64)(Masker)

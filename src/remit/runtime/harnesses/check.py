@@ -22,7 +22,7 @@ async def run(context: RunContext) -> None:
     network = not verifier["model_written"] and sandbox.NETWORK in goal.grant_json["tools"]
     started_at, began = clock.now(), time.perf_counter()
     done = await sandbox.run_shell(
-        context, verifier["cmd"], verifier["timeout_sec"], network=network, cwd=verifier["cwd"] or ""
+        sandbox.Site.of(context), verifier["cmd"], verifier["timeout_sec"], network=network, cwd=verifier["cwd"] or ""
     )
     timing = {"started_at": started_at, "latency_ms": round((time.perf_counter() - began) * 1000)}
     context.add(trace.result_of(call, done.output, is_error=done.exit_code != 0, **timing))

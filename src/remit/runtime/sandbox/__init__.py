@@ -6,8 +6,10 @@ import os
 from collections.abc import AsyncIterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
 from remit.domain.errors import Forbidden, Invalid
+from remit.domain.masking import Masker
 from remit.runtime import processes
 from remit.runtime.context import RunContext
 from remit.runtime.processes import Capture, Child, Sink
@@ -24,6 +26,21 @@ _INHERITED = (
     *("VIRTUAL_ENV", "CONDA_PREFIX", "PYENV_ROOT", "PYENV_VERSION", "JAVA_HOME", "RUSTUP_TOOLCHAIN"),
 )
 _SHELL = "/bin/bash" if Path("/bin/bash").exists() else "/bin/sh"
+
+
+@dataclass(frozen=True)
+class Site:
+    """Where a command runs, and for whom."""
+
+    settings: Settings
+    folder: Path  # with links resolved
+    owner_is_admin: bool
+    masker: Masker
+    protected: Sequence[str] = ()
+
+    @classmethod
+    def of(cls, context: RunContext) -> "Site":
+        return cls(context.settings, context.workdir(), context.owner_is_admin, context.masker, context.protected)
 
 
 @dataclass(frozen=True)
@@ -68,18 +85,16 @@ async def granted_secrets(context: RunContext) -> dict[str, str]:
 
 
 @contextlib.asynccontextmanager
-async def started(
-    context: RunContext, command: Command, stdout: Sink, stderr: Sink | None = None
-) -> AsyncIterator[Child]:
+async def started(site: Site, command: Command, stdout: Sink, stderr: Sink | None = None) -> AsyncIterator[Child]:
     """The process, and all that it started, end with the block. The caller has dealt with `warning`."""
-    folder, why_not = context.workdir(), problem(context.settings)
-    if why_not and not context.owner_is_admin:
+    folder, why_not = site.folder, problem(site.settings)
+    if why_not and not site.owner_is_admin:
         raise Forbidden(f"Only an admin's commands run without a sandbox, and {why_not}. Ask the operator to fix that.")
     cwd = (folder / command.cwd).resolve()
     if not (cwd.is_dir() and cwd.is_relative_to(folder)):
         raise Invalid(f"{folder / command.cwd} is not a folder inside the working folder, so nothing can run there.")
-    if any("\0" in word for word in command.argv) or max(len(word.encode()) for word in command.argv) > 100_000:
-        raise Invalid("A command can't hold a NUL or be over 100 KB. Put it in a file, and run that.")
+    if max(len(word.encode()) for word in command.argv) > 100_000:
+        raise Invalid("A command can't be over 100 KB. Put it in a file, and run that.")
     inherited = {name: os.environ[name] for name in _INHERITED if name in os.environ}
     env = {**inherited, "HOME": str(Path.home().resolve()), "TERM": "dumb", **command.env}
     if why_not:
@@ -89,7 +104,7 @@ async def started(
             yield child
         return
     plan = await asyncio.to_thread(
-        mounts.plan, context.settings, folder, context.protected, writable=command.writable, more=command.mounts
+        mounts.plan, site.settings, folder, site.protected, writable=command.writable, more=command.mounts
     )
     with bubblewrap.Jail() as jail:
         argv = jail.argv(command.argv, plan, cwd, env, network=command.network)
@@ -101,10 +116,9 @@ async def started(
             child.exit_code = CANNOT_RUN[0]
 
 
-async def run_shell(
-    context: RunContext, script: str, timeout: float, *, network: bool, cwd: str = "", env: Mapping[str, str] = {}
-) -> Finished:
+async def run_shell(site: Site, script: str, timeout: float, **options: Any) -> Finished:
+    """`options` are those of a `Command`."""
     output = Capture(MAX_OUTPUT_BYTES)
-    async with started(context, Command([_SHELL, "-c", script], cwd, env, network=network), output.feed) as child:
+    async with started(site, Command([_SHELL, "-c", script], **options), output.feed) as child:
         await child.wait(timeout)
-    return Finished(child.exit_code, output.text(context.masker).rstrip())
+    return Finished(child.exit_code, output.text(site.masker).rstrip())

@@ -1,0 +1,59 @@
+import base64
+import json
+import textwrap
+from urllib.parse import quote
+
+import pytest
+
+from remit.domain.errors import Invalid
+from remit.domain.masking import Masker, secret_name
+
+VALUE = 'marker/Ünï+"Code"&0123456789-abcdefghijklmnopqrstuvwxyz-ABCDEFGHIJKLMNOP'
+MASKER = Masker([("TOKEN", VALUE)])
+RAW = VALUE.encode()
+
+
+@pytest.mark.parametrize(
+    "form",
+    [
+        VALUE,
+        VALUE[::-1],
+        VALUE.upper(),
+        quote(VALUE),
+        json.dumps(VALUE)[1:-1],
+        json.dumps(VALUE, ensure_ascii=False)[1:-1],
+        RAW.hex(),
+        textwrap.fill(RAW.hex(), 60),
+        base64.b64encode(RAW).decode(),
+        base64.encodebytes(RAW).decode().strip().replace("\n", "\r\n"),
+    ],
+)
+def test_a_value_is_masked_in_each_common_form(form):
+    assert MASKER.text(f"before\n{form}\nafter") == "before\n[secret:TOKEN]\nafter"
+
+
+@pytest.mark.parametrize("before", range(60))
+def test_it_is_masked_anywhere_in_wrapped_base64(before):
+    masked = MASKER.text(base64.encodebytes(b"x" * before + RAW + b"y" * 9).decode())
+
+    assert len(masked.replace("[secret:TOKEN]", "").replace("\n", "")) <= (before + 9) * 4 / 3 + 6
+
+
+def test_each_line_of_a_value_is_masked():
+    masker = Masker([("KEY", "line-one-of-key\n  line-two-of-key\n")])
+
+    assert masker.text("2: line-two-of-key") == "2: [secret:KEY]"
+
+
+def test_a_value_that_contains_another_is_masked_whole():
+    assert Masker([("A", "inner"), ("B", "the-inner-part")]).text("the-inner-part inner") == "[secret:B] [secret:A]"
+
+
+def test_keys_and_nested_values_are_masked():
+    assert MASKER.value({VALUE: [1, {"a": VALUE}]}) == {"[secret:TOKEN]": [1, {"a": "[secret:TOKEN]"}]}
+
+
+def test_names_are_cleaned_up_or_refused():
+    assert secret_name(" github-token ") == "GITHUB_TOKEN"
+    with pytest.raises(Invalid, match="not a secret's name"):
+        secret_name("--")
