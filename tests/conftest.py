@@ -58,7 +58,8 @@ def home(tmp_path, monkeypatch):
             monkeypatch.delenv(name)
     path = tmp_path / "home"
     path.mkdir()
-    (path / "config.toml").write_text(f'[prices."{MODEL}"]\ninput = {INPUT_RATE}\noutput = {OUTPUT_RATE}\n')
+    rates = f"input = {INPUT_RATE}\noutput = {OUTPUT_RATE}\n"
+    (path / "config.toml").write_text(f'[prices."{MODEL}"]\n{rates}[prices."anthropic:scripted"]\n{rates}')
     monkeypatch.setenv("PATH", f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}")
     monkeypatch.setenv("REMIT_HOME", str(path))
     monkeypatch.setenv("REMIT_MODEL", MODEL)

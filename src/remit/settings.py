@@ -32,6 +32,7 @@ class PriceConfig(Spec):
     output: Rate
     cache_read: Rate | None = None
     cache_write: Rate | None = None
+    cache_write_1h: Rate | None = None
 
 
 class ModelConfig(Spec):
