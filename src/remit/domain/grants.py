@@ -16,7 +16,8 @@ GOAL_TOOLS = (*READ_TOOLS, "write_file", "edit_file")
 SPAWN_TOOLS = ("propose_agent", "create_subtasks")
 # These only ask or tell, so every agent on a task has them, listed or not.
 TASK_TOOLS = ("fail_task", "request_resource", "send_message")
-BUILTIN_TOOLS = (*GOAL_TOOLS, "shell", "fetch_url", *SPAWN_TOOLS, *TASK_TOOLS)
+# `network` is no tool of its own: it lets an agent's commands out of the sandbox's network.
+BUILTIN_TOOLS = (*GOAL_TOOLS, "shell", "network", "fetch_url", *SPAWN_TOOLS, *TASK_TOOLS)
 
 _SETS = ("tools", "mcp_servers", "models", "harnesses", "secrets", "skills")
 

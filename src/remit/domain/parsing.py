@@ -10,6 +10,14 @@ from remit.domain.errors import Invalid
 
 M = TypeVar("M", bound=BaseModel)
 _SHOWN = 20
+_PLAIN_WORDS = {
+    "missing": "This key is required.",
+    "model_type": "Expected keys and values here.",
+    "list_type": "Expected a list here, such as [a, b].",
+    "string_type": "Expected text here. Put it in quotes if it starts with [ or {, or holds a colon.",
+    "string_pattern_mismatch": "Start with a letter or digit, and use only those, spaces, dots, dashes and _.",
+    "recursion_loop": "This nests too deep. Flatten it.",
+}
 
 
 def suggest(word: str, choices: Iterable[str]) -> str:
@@ -35,18 +43,12 @@ def parse(model: type[M], data: Any, source: str = "") -> M:
 
 def describe(error: ValidationError, model: type[BaseModel] | None = None) -> list[str]:
     problems = []
-    for found in error.errors(include_url=False, include_input=False):
-        message = found["msg"].removeprefix("Value error, ")
-        if found["type"] == "extra_forbidden":
+    for found in error.errors(include_url=False, include_context=False, include_input=False):
+        message = _PLAIN_WORDS.get(found["type"]) or found["msg"].removeprefix("Value error, ")
+        if found["type"] == "extra_forbidden" and len(problems) < _SHOWN:
             message = "Unknown key." + suggest(str(found["loc"][-1]), _keys_at(model, found["loc"][:-1]))
-        elif found["type"] == "missing":
-            message = "This key is required."
-        elif found["type"] == "model_type":
-            message = "Expected keys and values here."
-        elif found["type"] == "string_pattern_mismatch":
-            message = "Use letters, digits, spaces, dots, dashes and underscores, starting with a letter or digit."
-        place = "".join(f"[{part}]" if isinstance(part, int) else f".{part[:60]}" for part in found["loc"])
-        problems.append(f"{place[1:]}: {message}" if place else message)
+        place = "".join(f"[{part}]" if isinstance(part, int) else f".{part[:60]}" for part in found["loc"][:40])
+        problems.append(f"{place.removeprefix('.')}: {message}" if place else message)
     return problems
 
 

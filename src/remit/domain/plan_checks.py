@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from graphlib import CycleError, TopologicalSorter
+from typing import NamedTuple
 
 import orjson
 
@@ -12,6 +13,7 @@ from remit.domain.parsing import suggest
 from remit.domain.specs import MAX_TREE_DEPTH, PlanSpec, TaskSpec
 
 ANCESTRY_BYTES = 16 * 1024
+_MAX_CYCLES = 10
 _MAX_SUGGESTIONS = 200  # comparing against more names than this costs more than it helps
 
 
@@ -37,15 +39,36 @@ def prerequisites(plan: PlanSpec) -> dict[str, list[str]]:
     return waits
 
 
-def shape_problems(plan: PlanSpec, agents: Collection[str], earlier: Mapping[str, bool]) -> Iterator[str]:
-    """`agents` are the goal's present ones. `earlier` maps its task keys to whether they may be replaced."""
+class Earlier(NamedTuple):
+    """A task of the plan that a goal already has."""
+
+    ended_badly: bool  # so a task with its key replaces it
+    after: list[str]
+    children: list[str]
+
+
+def lost_with(dropped: Iterable[str], earlier: Mapping[str, Earlier], replaced: Collection[str]) -> set[str]:
+    """The dropped keys, and those of the tasks that can't be done without them."""
+    lost, before = set(dropped), 0
+    while len(lost) > before:
+        before = len(lost)
+        for key, task in earlier.items():
+            if key not in replaced and (lost & set(task.after) or (task.children and lost >= set(task.children))):
+                lost.add(key)
+    return lost
+
+
+def shape_problems(plan: PlanSpec, agents: Collection[str], earlier: Mapping[str, Earlier]) -> Iterator[str]:
+    """`agents` and `earlier` are what the goal already has."""
     tasks = [task for task, _, _ in plan.walk()]
     if any(depth > MAX_TREE_DEPTH for _, _, depth in plan.walk()):
         yield f"Tasks nest more than {MAX_TREE_DEPTH} deep. Flatten the tree, and order tasks with `after`."
     yield from (f"Two agents are named {name}. Rename one." for name in _repeats(a.name for a in plan.agents))
     yield from (f"Two tasks have the key {key}. Rename one." for key in _repeats(task.key for task in tasks))
     names = {*agents, *(agent.name for agent in plan.agents)}
-    keys = {task.key for task in tasks} | {key for key, failed in earlier.items() if not failed}
+    new = {task.key for task in tasks}
+    lost = lost_with((key for key, task in earlier.items() if task.ended_badly and key not in new), earlier, new)
+    keys = {*new, *earlier}
     for agent in plan.agents:
         yield from _unknown(f"Agent {agent.name}", "subagent", agent.subagents, names)
     if not names and tasks:
@@ -53,13 +76,28 @@ def shape_problems(plan: PlanSpec, agents: Collection[str], earlier: Mapping[str
     for task in tasks:
         place = f"Task {task.key}"
         reviewer = task.verifier.agent if task.verifier else None
-        if earlier.get(task.key) is False:
-            yield f"{place}: the goal already has a task with this key. Choose another."
+        if task.key in earlier and not earlier[task.key].ended_badly:
+            yield f"{place}: the goal already has this task, and it hasn't failed. Leave it out, or choose another key."
+        for key in sorted(lost.intersection(task.after)):
+            yield f"{place} waits for {key}, which can't be done now. Replace the task that failed, by its key."
         yield from _unknown(place, "agent", filter(None, [task.agent, reviewer]), names)
         yield from _unknown(place, "task in `after`", task.after, keys)
-        if reviewer and (reviewer == task.agent or names == {reviewer}):
-            yield f"{place}: {reviewer} can't verify its own work. Name another agent as the verifier."
-    yield from _cycles(plan)
+        if task.agent is None and names == {reviewer}:
+            yield f"{place}: {reviewer} is the only agent, and can't verify its own work. Add another."
+    yield from _cycles(plan, earlier)
+
+
+def reviewer_problems(plan: PlanSpec, above: Collection[str], spawners: Mapping[str, Collection[str]]) -> Iterator[str]:
+    """`above` will review the plan's work as a whole. `spawners` has the agents above each existing agent."""
+    reviewers: dict[str | None, set[str]] = {None: set(above)}
+    for task, group, _ in plan.walk():
+        own = [task.verifier.agent] if task.verifier and task.verifier.agent else []
+        reviewers[task.key] = reviewers[group.key if group else None].union(own)
+        for reviewer in sorted(reviewers[task.key]):
+            if reviewer == task.agent:
+                yield f"Task {task.key}: {reviewer} can't verify its own work. Name another agent for one or the other."
+            elif task.agent in spawners.get(reviewer, ()):
+                yield f"Task {task.key}: {reviewer} can't verify the work of {task.agent}, which spawned it."
 
 
 def _repeats(names: Iterable[str]) -> list[str]:
@@ -73,14 +111,18 @@ def _unknown(place: str, noun: str, used: Iterable[str], known: Collection[str])
             yield f"{place}: unknown {noun}, {name}.{hint or ' Add it to the plan, or correct the name.'}"
 
 
-def _cycles(plan: PlanSpec) -> Iterator[str]:
-    graph = prerequisites(plan)
+def _cycles(plan: PlanSpec, earlier: Mapping[str, Earlier]) -> Iterator[str]:
+    graph = {key: task.after + task.children for key, task in earlier.items()} | prerequisites(plan)
     for task, _, _ in plan.walk():
         graph[task.key] = graph[task.key] + [child.key for child in task.tasks]
-    try:
-        TopologicalSorter(graph).prepare()
-    except CycleError as error:
-        yield f"Tasks wait for each other: {' → '.join(error.args[1][:20])}. Remove one `after`."
+    for _ in range(_MAX_CYCLES):
+        try:
+            TopologicalSorter(graph).prepare()
+            return
+        except CycleError as error:
+            cycle = error.args[1]
+        yield f"Tasks wait for each other: {' → '.join(cycle[:20])}. Remove one `after`."
+        graph |= {key: [] for key in cycle}
 
 
 def budget_problems(tasks: list[TaskSpec], available: Caps, holder: str) -> Iterator[str]:

@@ -40,6 +40,10 @@ def _clean(value: Any) -> Any:
     return storable(value) if isinstance(value, str) else value
 
 
+def _one_or_more(value: Any) -> Any:
+    return [value] if isinstance(value, str) else value
+
+
 def _not_blank(text: str) -> str:
     if not text.strip():
         raise ValueError("This can't be empty.")
@@ -62,12 +66,24 @@ Words = Annotated[Prose, AfterValidator(_not_blank)]
 Label = Annotated[str, Field(max_length=500), BeforeValidator(_clean), AfterValidator(_not_blank)]
 Name = Annotated[str, Field(max_length=64, pattern=r"^\w[\w .-]*$")]
 SecretName = Annotated[str, AfterValidator(_as_value_error(secret_name))]
+Labels = Annotated[list[Label], BeforeValidator(_one_or_more)]
+Names = Annotated[list[Name], BeforeValidator(_one_or_more)]
 Steps = Annotated[int, Field(ge=1, le=1_000_000)]
 
 
 class Spec(BaseModel):
     # Schemas are built on first use, which keeps commands that need none of them quick to start.
     model_config = ConfigDict(extra="forbid", coerce_numbers_to_str=True, defer_build=True, allow_inf_nan=False)
+
+
+class PlanPart(Spec):
+    @model_validator(mode="before")
+    @classmethod
+    def _blank_is_absent(cls, data: Any) -> Any:
+        """People leave a key blank, and models send null, to mean the default."""
+        if isinstance(data, dict) and None in data.values():
+            return {key: value for key, value in data.items() if value is not None or key not in cls.model_fields}
+        return data
 
 
 class Budgeted(Spec):
@@ -92,19 +108,19 @@ class RunSpec(Budgeted):
     auto_approve: bool = False
 
 
-class AgentSpec(Spec):
+class AgentSpec(PlanPart):
     """A specialist. List only the tools that its tasks need."""
 
     name: Name
     system_prompt: Prose = ""
-    tools: list[Label] = []
+    tools: Labels = []
     model: Label | None = None
     autonomy_tier: Tier | None = None
     max_steps: Steps | None = None
     secrets: list[SecretName] = []
-    skills: list[Label] = []
+    skills: Labels = []
     mcp_servers: list[Label] = []
-    subagents: list[Name] = []
+    subagents: Names = []
     harness: Harness = "builtin"
     command: list[Prose] = []
 
@@ -117,14 +133,14 @@ class AgentSpec(Spec):
         return self
 
 
-class VerifierSpec(Spec):
+class VerifierSpec(PlanPart):
     """How a task is checked: by a shell command that exits 0, by another agent, or not at all (auto)."""
 
     kind: Literal["auto", "command", "peer"] = "auto"
     cmd: Words | None = None
     cwd: Label | None = None
     timeout_sec: Annotated[int, Field(ge=1, le=86400)] = 300
-    protect: list[Label] = []
+    protect: Labels = []
     agent: Name | None = None
 
     @model_validator(mode="after")
@@ -138,7 +154,7 @@ class VerifierSpec(Spec):
         return self
 
 
-class HeartbeatSpec(Spec):
+class HeartbeatSpec(PlanPart):
     source: Literal["task_assignment", "task_timer", "verification_requested"] = "task_timer"
     interval_sec: Annotated[float, Field(ge=1, le=366 * 86400)] | None = None
     max_budget: Dollars | None = None
@@ -150,7 +166,7 @@ class HeartbeatSpec(Spec):
         return self
 
 
-class TaskSpec(Budgeted):
+class TaskSpec(PlanPart, Budgeted):
     """A piece of work. It starts once the tasks in `after` are done, and is given their results."""
 
     key: Name
@@ -158,7 +174,7 @@ class TaskSpec(Budgeted):
     description: Prose = ""
     acceptance_criteria: Prose = ""
     agent: Name | None = None
-    after: list[Name] = []
+    after: Names = []
     verifier: VerifierSpec | None = None
     billing_code: Label | None = None
     max_attempts: Annotated[int, Field(ge=1, le=100)] = 3
@@ -166,7 +182,7 @@ class TaskSpec(Budgeted):
     tasks: list["TaskSpec"] = []
 
 
-class PlanSpec(Spec):
+class PlanSpec(PlanPart):
     """A task tree, and the agents that it needs."""
 
     agents: list[AgentSpec] = []
@@ -191,7 +207,7 @@ class GoalSpec(PlanSpec, Budgeted):
     max_spawn_depth: Annotated[int, Field(ge=0, le=20)] = 3
     verifier: VerifierSpec | None = None
     # What the goal may hand out, beside what its agents list.
-    tools: list[Label] | None = None
+    tools: Labels | None = None
     models: list[Label] = []
     mcp_servers: list[Label] = []
     secrets: list[SecretName] = []

@@ -8,7 +8,7 @@ from pydantic import Field
 from remit.domain.errors import Conflict
 from remit.domain.specs import AgentSpec, Label, PlanSpec, Prose, Spec, TaskSpec, Words
 from remit.domain.states import Wait
-from remit.services import approvals, channel, endings, heartbeats, progress, proposals, queue, teamwork, trace
+from remit.services import approvals, channel, endings, heartbeats, proposals, queue, teamwork, trace
 from remit.store import tables as t
 from remit.store.transaction import Row, Tx
 
@@ -35,9 +35,7 @@ class Subtasks(Spec):
 
 def create_subtasks(tx: Tx, run: Row, call: trace.Step, subtasks: Subtasks) -> None:
     """Hand parts of your task to your subagents, or to agents that you spawned. Returns their results."""
-    teamwork.create_subtasks(tx, run, subtasks.tasks)
-    queue.park(tx, run, Wait.TASKS, "It waits for its subtasks.", on=call["id"])
-    progress.advance(tx, run.goal_id)
+    teamwork.create_subtasks(tx, run, subtasks.tasks, call)
 
 
 class Resource(Spec):

@@ -7,9 +7,10 @@ from typing import Any
 import sqlalchemy as sa
 
 from remit.domain.errors import Conflict, Invalid
+from remit.domain.grants import READ_TOOLS
 from remit.domain.parsing import parse, refuse
 from remit.domain.specs import AgentSpec, Budgeted
-from remit.domain.states import GoalStatus, Wait
+from remit.domain.states import GoalStatus, TaskStatus, Wait
 from remit.services import access, authority, limits, paging, progress, queue, reputation, roster, vault, views
 from remit.services.actors import Actor
 from remit.store import tables as t
@@ -52,11 +53,21 @@ def define(tx: Tx, actor: Actor, spec: AgentSpec, python_tools: Collection[str] 
     return _detail(tx, save(tx, actor.user_id, _checked(tx, actor, spec, python_tools)))
 
 
-def add(tx: Tx, actor: Actor, spec: AgentSpec) -> views.AgentDetail:
+def add(tx: Tx, actor: Actor, spec: AgentSpec, monthly: Budgeted | None = None) -> views.AgentDetail:
     actor.require_person("add an agent")
     if access.agent_named(tx, actor.user_id, spec.name):
         raise Conflict(f"You already have an agent named {spec.name}. Edit it, or use another name.", code="name_taken")
-    return define(tx, actor, spec)
+    define(tx, actor, spec)
+    return edit(tx, actor, spec.name, {}, monthly)
+
+
+def import_(tx: Tx, actor: Actor, spec: AgentSpec) -> views.AgentDetail:
+    """Add an agent from a file, or bring it up to date. What the file doesn't mention stays as its owner set it."""
+    if access.agent_named(tx, actor.user_id, spec.name):
+        return edit(tx, actor, spec.name, spec.model_dump(exclude_unset=True))
+    return add(
+        tx, actor, spec if "tools" in spec.model_fields_set else spec.model_copy(update={"tools": [*READ_TOOLS]})
+    )
 
 
 def edit(
@@ -100,7 +111,8 @@ def _reconsider(tx: Tx, agent: Row, **values: object) -> views.AgentDetail:
     goals = tx.lock_all(t.goals, tx.column(mine.where(t.goals.c.status.in_(("active", "stuck")))))
     agent = tx.update(t.agents, agent.id, **values)
     for goal in goals:
-        if goal.status == GoalStatus.STUCK and not roster.unavailable(agent):
+        planned = tx.get(t.tasks, goal.root_task_id).status != TaskStatus.PROPOSED
+        if goal.status == GoalStatus.STUCK and planned and not roster.unavailable(agent):
             progress.reopen(tx, goal)
         progress.advance(tx, goal.id)
     return _detail(tx, agent)
@@ -130,6 +142,7 @@ def _detail(tx: Tx, agent: Row) -> views.AgentDetail:
             name: getattr(agent, f"{name}_json")
             for name in ("skills", "mcp_servers", "subagents", "secrets", "command")
         },
+        parent=agent.parent_agent_id and tx.get(t.agents, agent.parent_agent_id).name,
         monthly=limits.view(tx, f"agent:{agent.id}"),
         scores=reputation.scores(tx, agent.owner_user_id, agent.config_hash),
         evidence=reputation.evidence(tx, agent),

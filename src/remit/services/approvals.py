@@ -139,7 +139,7 @@ def gate(tx: Tx, lease: Lease, call: trace.Step, warning: str | None = None) -> 
 
 def _pending(tx: Tx, approval: Row) -> Row:
     """Lock the approval, after its goal and run."""
-    tx.lock_all(t.goals, [approval.goal_id] if approval.goal_id else [], "id")
+    tx.lock(t.goals, [approval.goal_id])
     if approval.run_id:
         access.lock_run(tx, approval.run_id, approval.task_id, approval.goal_id)
     approval = tx.get(t.approvals, approval.id, lock=True)

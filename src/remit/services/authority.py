@@ -34,6 +34,10 @@ def spec_of(agent: Row) -> AgentSpec:
     )
 
 
+def spec_in(goal: Row, agent: Row) -> AgentSpec:
+    return spec_of(agent).model_copy(update={"max_steps": agent.max_steps or goal.max_steps})
+
+
 def asked_by(spec: AgentSpec) -> Grant:
     """The grant that a spec amounts to."""
     return Grant(

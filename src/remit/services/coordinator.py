@@ -28,11 +28,10 @@ def live_run(tx: Tx, goal: Row) -> Row | None:
 
 def start(tx: Tx, goal: Row, news: str | None = None) -> Row:
     agent, root = tx.get(t.agents, goal.coordinator_agent_id), tx.get(t.tasks, goal.root_task_id)
-    spec = authority.spec_of(agent).model_copy(update={"max_steps": goal.max_steps})
     return queue.add(
         tx,
         goal.owner_user_id,
-        spec,
+        authority.spec_in(goal, agent),
         Grant.load(goal.grant_json),
         briefs.planning(tx, goal, root, news),
         agent=agent,

@@ -9,13 +9,19 @@ from remit.store.transaction import Row, Tx
 
 
 def succeed(tx: Tx, run: Row, answer: str) -> None:
+    deliver(tx, run, answer)
+    if run.role == Role.WORK:
+        progress.advance(tx, run.goal_id)
+
+
+def deliver(tx: Tx, run: Row, answer: str) -> None:
+    """`succeed` for runs that end together: the caller advances their goal, once."""
     move_run(tx, run, RunStatus.SUCCEEDED, final_answer=answer)
     if run.role == Role.WORK:
         goal, task = _goal_and_task(tx, run)
         if task.status == TaskStatus.CLAIMED:
             task = move_task(tx, goal, task, TaskStatus.IN_PROGRESS)
         verification.submit(tx, goal, task, answer)
-        progress.advance(tx, goal.id)
     elif run.goal_id:
         _helper_ended(tx, run, answer, f"It ended without a verdict, saying: {clip(answer, 1000)}")
 

@@ -45,7 +45,7 @@ def create(tx: Tx, actor: Actor, spec: GoalSpec, python_tools: Collection[str] =
     spec = spec.model_copy(update={"agents": _team(tx, actor, spec, workdir)})
     # A plan whose agents all have their models needs none of its own.
     named = spec.model or tx.settings.model or next((agent.model for agent in spec.agents if agent.model), None)
-    model = authority.choose_model(tx, actor, named) if named or not spec.tasks or spec.acceptance_criteria else ""
+    model = authority.choose_model(tx, actor, named) if named or not spec.tasks or _needs_reviewer(spec) else ""
     caps = Caps.or_default(spec.budget, spec.budget_tokens)
     grant = _grant(tx, actor, spec, model)
     if model and not spec.tasks:
@@ -77,7 +77,8 @@ def _team(tx: Tx, actor: Actor, spec: GoalSpec, workdir: str) -> list[AgentSpec]
     team = []
     for agent in spec.agents:
         existing = access.agent_named(tx, actor.user_id, agent.name) if agent.model_fields_set == {"name"} else None
-        team.append(authority.spec_of(existing) if existing else agents.complete(tx, actor, agent, spec.model, workdir))
+        reused = existing and not existing.is_coordinator and authority.spec_of(existing)
+        team.append(reused or agents.complete(tx, actor, agent, spec.model, workdir))
     verifiers = [spec.verifier, *(task.verifier for task, _, _ in spec.walk())]
     named = {task.agent for task, _, _ in spec.walk()} | {verifier.agent for verifier in verifiers if verifier}
     seen: set[str | None] = {None, *(agent.name for agent in team)}
@@ -88,9 +89,15 @@ def _team(tx: Tx, actor: Actor, spec: GoalSpec, workdir: str) -> list[AgentSpec]
     return team
 
 
+def _needs_reviewer(spec: GoalSpec) -> bool:
+    """Whether the goal as a whole is to be checked by an agent, and names none."""
+    verifier = spec.verifier or VerifierSpec()
+    return verifier.agent is None and bool(spec.acceptance_criteria or verifier.kind == "peer")
+
+
 def _grant(tx: Tx, actor: Actor, spec: GoalSpec, model: str) -> Grant:
     extra = Grant(
-        tools=frozenset(() if spec.agents else GOAL_TOOLS),
+        tools=frozenset(GOAL_TOOLS if not spec.agents else READ_TOOLS if _needs_reviewer(spec) else ()),
         models=frozenset(filter(None, [model, *(authority.choose_model(tx, actor, each) for each in spec.models)])),
         mcp_servers=frozenset(spec.mcp_servers),
         secrets=frozenset(spec.secrets),
@@ -114,11 +121,11 @@ def _problems(
     checked = bool(spec.acceptance_criteria) or (spec.verifier is not None and spec.verifier.kind != "auto")
     yield from plan_rules.task_problems(spec, caps, "the goal", must_verify=spec.require_verified and not checked)
     yield from protection.path_problems("The goal", spec.verifier)
-    if spec.verifier and (reviewer := spec.verifier.agent):
-        if reviewer not in {agent.name for agent in spec.agents}:
-            yield f"The goal's verifier, {reviewer}, is an unknown agent. Add it to the plan."
-        elif any(task.agent == reviewer for task in tasks):
-            yield f"{reviewer} can't verify a goal that it works on. Name another agent as the verifier."
+    reviewer = spec.verifier and spec.verifier.agent
+    if reviewer and reviewer not in {agent.name for agent in spec.agents}:
+        yield f"The goal's verifier, {reviewer}, is an unknown agent. Add it to the plan."
+    existing = filter(None, (access.agent_named(tx, actor.user_id, agent.name) for agent in spec.agents))
+    yield from plan_rules.reviewer_problems(tx, spec, existing, [reviewer] if reviewer else [])
 
 
 def _insert(tx: Tx, actor: Actor, spec: GoalSpec, grant: Grant, caps: Caps, **values: object) -> Row:
@@ -141,8 +148,10 @@ def _insert(tx: Tx, actor: Actor, spec: GoalSpec, grant: Grant, caps: Caps, **va
         "updated_at": tx.now,
         **spec.model_dump(include={"max_spawn_depth", "max_steps", "require_verified", "auto_approve"}),
     }
-    goal = tx.insert_new(t.goals, slug=slug, **values)
-    suffix = 0 if goal else tx.count(t.goals, t.goals.c.owner_user_id == actor.user_id, t.goals.c.slug.startswith(slug))
+    mine = t.goals.c.owner_user_id == actor.user_id
+    # Looked up first, since a refused insert would use up an id.
+    goal = None if tx.exists(mine, t.goals.c.slug == slug) else tx.insert_new(t.goals, slug=slug, **values)
+    suffix = 0 if goal else 1 + tx.count(t.goals, mine, t.goals.c.slug.startswith(f"{slug}-"))
     while goal is None:
         suffix += 1
         goal = tx.insert_new(t.goals, slug=f"{slug}-{suffix}", **values)
@@ -159,15 +168,15 @@ def _insert_root(tx: Tx, goal: Row, spec: GoalSpec, team: dict[str, int]) -> Row
     verifier = planting.freeze(
         goal.workdir, asked or (VerifierSpec(kind="peer") if criteria else None), team, False, {}
     )
-    if verifier and not verifier["agent_id"] and (criteria or verifier["kind"] == "peer"):
+    if verifier and _needs_reviewer(spec):
         reviewer = AgentSpec(
             name="reviewer",
             system_prompt=briefs.REVIEWER,
             tools=list(READ_TOOLS),
-            model=goal.model or None,
+            model=goal.model,
             autonomy_tier="supervised",
         )
-        verifier["agent_id"] = roster.builtin(tx, goal.owner_user_id, reviewer).id if goal.model else None
+        verifier["agent_id"] = roster.builtin(tx, goal.owner_user_id, reviewer).id
     plan_checks.ancestry_below([], 0, goal.title, criteria)  # refused now, not after paying for a plan
     return tx.insert(
         t.tasks,

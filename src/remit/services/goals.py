@@ -113,12 +113,11 @@ def resume(tx: Tx, actor: Actor, ref: int | str, budget: Budgeted | None = None)
         caps = limits.set_caps(tx, [f"goal:{goal.id}"], budget)
         goal = tx.update(t.goals, goal.id, budget_micros=caps.micros, budget_tokens=caps.tokens)
         channel.event(tx, goal, "budget.changed", f"The goal's budget is now {caps}.", sender=actor)
-    if goal.status == GoalStatus.STUCK:
+    if was_stuck := goal.status == GoalStatus.STUCK:
         tx.update(t.tasks, goal.root_task_id, failure_reason=None)  # the owner may have fixed it: verify again
-    unplanned = goal.status == GoalStatus.STUCK
     goal = progress.reopen(tx, goal)
     queue.wake_all(tx, t.runs.c.goal_id == goal.id, t.runs.c.waiting_for.in_((Wait.BUDGET.value, Wait.RESUME.value)))
-    if unplanned and goal.status == GoalStatus.DRAFT:
+    if was_stuck and goal.coordinator_agent_id and (goal.status == GoalStatus.DRAFT or tree.setbacks(tx, goal.id)):
         coordinator.wake(tx, goal, "The owner asks you to try again.")
     progress.advance(tx, goal.id)
     return view(tx, goal.id)
@@ -140,19 +139,17 @@ def stop(tx: Tx, goal: Row, reason: str) -> None:
 
 
 def say(tx: Tx, actor: Actor, ref: int | str, text: str) -> views.Message:
-    """Write to the coordinator, or to every unfinished task if the goal has none."""
+    """Write to every task that isn't done, and to the coordinator if the goal has one."""
     goal = _live(tx, actor, ref, "write to")
     if not text.strip():
         raise Invalid("The message is empty. Write what the team should know.")
     text = vault.masker(tx, goal.owner_user_id).text(text)
     message = channel.post(tx, goal.owner_user_id, goal.channel_id, "message", text, sender=actor)
+    task = t.tasks.c
+    unfinished = (task.goal_id == goal.id, task.status != TaskStatus.DONE.value, ~task.superseded, ~task.is_group)
+    for task_id in tx.column(sa.select(task.id).where(*unfinished).order_by(task.id)):
+        queue.mail_task(tx, goal, task_id, text, actor, copy=True)
     if goal.coordinator_agent_id:
         goal = progress.reopen(tx, goal) if goal.status == GoalStatus.STUCK else goal
-        coordinator.wake(tx, goal, f"The owner writes: {text}")
-    else:
-        unfinished = t.tasks.c.status.in_((TaskStatus.APPROVED.value, "claimed", "in_progress"))
-        for task_id in tx.column(
-            sa.select(t.tasks.c.id).where(t.tasks.c.goal_id == goal.id, unfinished, ~t.tasks.c.is_group)
-        ):
-            queue.mail_task(tx, goal, task_id, text, actor, copy=True)
+        coordinator.wake(tx, goal, f"The owner writes, to you and to each unfinished task: {text}")
     return views.Message.of(message, sender=tx.get(t.users, actor.user_id).email)

@@ -31,7 +31,7 @@ def first_wake(tx: Tx, goal: Row, task: Row, role: Role) -> dict[str, Any]:
         limits.create(tx, goal.owner_user_id, columns["limit_keys"][0], Caps(cap))
     if interval := heartbeat.get("interval_sec"):
         columns["config"] = {"interval_sec": interval}
-        if task.failures:  # a rejected attempt is tried again at the next tick, not at once
+        if task.failures and role == Role.WORK:  # a rejected attempt is tried again at the next tick, not at once
             columns |= {"status": "waiting", "waiting_for": Wait.HEARTBEAT.value, **_next_tick(tx, interval)}
     return columns
 

@@ -36,10 +36,18 @@ def attempt_failed(tx: Tx, goal: Row, task: Row, reason: str, *, counts: bool = 
         return
     if not task.is_group:
         _cancel_below(tx, goal, task, "The attempt that asked for it ended.")
+    if not is_root:
+        repeat_steering(tx, task.id, task.id)
     values = {"failures": failures, "failure_reason": reason, "assignee_agent_id": None}
     move_task(tx, goal, task, TaskStatus.APPROVED, f"attempt {task.attempts} was not accepted. {reason}", **values)
     if is_root and goal.coordinator_agent_id and failures < task.max_attempts:
         coordinator.wake(tx, goal, f"The goal's verifier rejected the work: {reason}\nPropose tasks that fix it.")
+
+
+def repeat_steering(tx: Tx, task_id: int, next_task_id: int) -> None:
+    """What a person wrote to one attempt holds for the next, so it becomes unread again."""
+    said = (t.messages.c.recipient == f"task:{task_id}", t.messages.c.sender_user_id.is_not(None))
+    tx.execute(t.messages.update().where(*said).values(recipient=f"task:{next_task_id}", delivered_at=None))
 
 
 def fail(tx: Tx, goal: Row, task: Row, reason: str) -> None:
@@ -52,26 +60,31 @@ def fail(tx: Tx, goal: Row, task: Row, reason: str) -> None:
 
 def cancel(tx: Tx, goal: Row, task: Row, reason: str) -> None:
     """A person's cancel. If no other task needs this one, the goal goes on without it."""
-    task = stop(tx, goal, task, reason)
-    if all(
-        waiting.id == task.parent_task_id or waiting.status not in LIVE_TASK for waiting in tree.dependants(tx, task.id)
-    ):
+    task, *below = stop(tx, goal, task, reason)
+    for each in below:
+        if _is_needed(tx, each):  # by a task outside the cancelled group
+            _setback(tx, goal, tx.update(t.tasks, each.id, superseded=False))
+    if _is_needed(tx, task):
+        _setback(tx, goal, task)
+    else:
         drop(tx, goal, task)
         _report_to_delegator(tx, goal, task)
-    else:
-        _setback(tx, goal, task)
 
 
-def stop(tx: Tx, goal: Row, task: Row, reason: str) -> Row:
-    """Cancel a task, everything below it, and all their runs."""
-    tx.lock_all(t.tasks, [task.id], "id")
-    _cancel_below(tx, goal, task, reason)
+def _is_needed(tx: Tx, task: Row) -> bool:
+    return any(each.id != task.parent_task_id and each.status in LIVE_TASK for each in tree.dependants(tx, task.id))
+
+
+def stop(tx: Tx, goal: Row, task: Row, reason: str) -> list[Row]:
+    """Cancel a task, everything below it, and all their runs. Returns the cancelled tasks, that one first."""
+    tx.lock(t.tasks, [task.id])
+    below = _cancel_below(tx, goal, task, reason)
     task = move_task(tx, goal, task, TaskStatus.CANCELLED, reason, failure_reason=reason)
     _ended(tx, goal, [task])
-    return task
+    return [task, *below]
 
 
-def _cancel_below(tx: Tx, goal: Row, task: Row, reason: str) -> None:
+def _cancel_below(tx: Tx, goal: Row, task: Row, reason: str) -> list[Row]:
     """Cancel the task's own runs too, but not the task."""
     below = tree.subtree(task.id)
     query = sa.select(t.tasks).where(t.tasks.c.id.in_(below), t.tasks.c.id != task.id, t.tasks.c.status.in_(LIVE_TASK))
@@ -84,7 +97,9 @@ def _cancel_below(tx: Tx, goal: Row, task: Row, reason: str) -> None:
     # Withdrawing an approval cancels its proposed tasks, so each is read again.
     fresh = [tx.get(t.tasks, each.id) for each in tasks]
     live = [each for each in fresh if each.status in LIVE_TASK]
-    _ended(tx, goal, [move_task(tx, goal, each, TaskStatus.CANCELLED, reason, **cancelled) for each in live])
+    ended = [move_task(tx, goal, each, TaskStatus.CANCELLED, reason, **cancelled) for each in live]
+    _ended(tx, goal, ended)
+    return ended
 
 
 def cancel_runs(tx: Tx, reason: str, *where: sa.ColumnElement[bool]) -> None:
@@ -106,7 +121,7 @@ def drop(tx: Tx, goal: Row, task: Row) -> None:
                 continue
             has_children = tx.exists(t.tasks.c.parent_task_id == each.id, ~t.tasks.c.superseded)
             if each.id != task.parent_task_id or not has_children:
-                dropping.append(stop(tx, goal, each, f"It needed {task.key}, which is {task.status}."))
+                dropping += stop(tx, goal, each, f"It needed {task.key}, which is {task.status}.")
 
 
 def _ended(tx: Tx, goal: Row, tasks: list[Row]) -> None:

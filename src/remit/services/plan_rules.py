@@ -1,6 +1,6 @@
 """The rules that a plan must meet, whoever wrote it, and the further ones for a model's."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 
 from remit.domain import plan_checks
 from remit.domain.errors import Invalid
@@ -8,7 +8,7 @@ from remit.domain.grants import Grant
 from remit.domain.money import Caps
 from remit.domain.specs import AgentSpec, PlanSpec
 from remit.providers import catalog
-from remit.services import authority, protection, roster
+from remit.services import authority, protection, roster, tree
 from remit.store import tables as t
 from remit.store.transaction import Row, Tx
 
@@ -33,25 +33,38 @@ def agent_problems(tx: Tx, agents: Sequence[AgentSpec], grant: Grant, caps: Caps
                 yield f"Agent {agent.name}: {error.message}"
 
 
+def reviewer_problems(tx: Tx, plan: PlanSpec, existing: Iterable[Row], above: Collection[str]) -> Iterator[str]:
+    spawners = {agent.name: [each.name for each in authority.lineage(tx, agent)] for agent in existing}
+    return plan_checks.reviewer_problems(plan, above, spawners)
+
+
 def size_problems(tx: Tx, agents: int, tasks: int) -> Iterator[str]:
     for count, noun, setting in ((agents, "agents", "max_agents_per_goal"), (tasks, "tasks", "max_tasks_per_goal")):
         if count > (cap := getattr(tx.settings, setting)):
             yield f"The goal would have {count:,} {noun}, and the limit is {cap:,} ({setting}). Use fewer."
 
 
-def model_problems(tx: Tx, goal: Row, proposer: Row, plan: PlanSpec, *, stored: bool = False) -> Iterator[str]:
-    """Checked at the proposal and again at the approval, when its tasks are already `stored`."""
+def model_problems(
+    tx: Tx, goal: Row, proposer: Row, parent: Row, plan: PlanSpec, *, stored: bool = False
+) -> Iterator[str]:
+    """For a plan below `parent`. Checked at the proposal and again at the approval, when its tasks are `stored`."""
     grant = authority.granted(tx, proposer, goal)
     granter = "the goal" if proposer.is_coordinator else proposer.name
-    yield from agent_problems(tx, plan.agents, grant, Caps(), granter)
-    team = {agent.name for agent in roster.members(tx, goal.id)}
+    tasks = [task for task, _, _ in plan.walk()]
+    priced = next((task.caps for task in tasks if task.caps.needs_price), Caps())
+    yield from agent_problems(tx, plan.agents, grant, priced, granter)
+    team = {agent.name: agent for agent in roster.members(tx, goal.id)}
+    reviewers = [tx.get(t.agents, agent_id).name for agent_id in tree.reviewers_over(tx, parent)]
+    yield from reviewer_problems(tx, plan, team.values(), reviewers)
+    for name in sorted(team.keys() & {task.agent for task in tasks}):
+        if why := roster.unavailable(team[name]):
+            yield f"The work can't be staffed: {why}."
     new = [agent for agent in plan.agents if agent.name not in team]
     if new and proposer.spawn_depth + 1 > goal.max_spawn_depth:
         yield (
             f"A new agent would be at depth {proposer.spawn_depth + 1}, and the goal allows {goal.max_spawn_depth}. "
             "Use the agents that exist, or do the work yourself."
         )
-    tasks = [task for task, _, _ in plan.walk()]
     if "shell" not in grant.tools:
         commands = [f"Agent {agent.name}" for agent in new if agent.command]
         commands += [f"Task {task.key}" for task in tasks if task.verifier and task.verifier.cmd]

@@ -7,14 +7,15 @@ from typing import Any
 import sqlalchemy as sa
 
 from remit.domain.masking import Masker
-from remit.domain.plan_checks import ancestry_below, prerequisites
+from remit.domain.plan_checks import Earlier, ancestry_below, prerequisites
 from remit.domain.specs import PlanSpec, TaskSpec, VerifierSpec
-from remit.domain.states import TaskStatus
+from remit.domain.states import LIVE_TASK, TaskStatus
 from remit.services import channel, limits, protection, tree, vault
 from remit.store import tables as t
 from remit.store.transaction import Row, Tx
 
 _T = t.tasks.c
+ENDED_BADLY = (TaskStatus.FAILED, TaskStatus.CANCELLED)
 
 
 def propose(tx: Tx, goal: Row, parent: Row, plan: PlanSpec, **origin: Any) -> dict[str, int]:
@@ -132,3 +133,15 @@ def planned(tx: Tx, goal: Row) -> dict[str, Row]:
     groups = sa.select(_T.id).where(_T.goal_id == goal.id, _T.is_group).correlate(None)
     standing = (_T.goal_id == goal.id, _T.parent_task_id.in_(groups), _T.approved_at.is_not(None), ~_T.superseded)
     return {task.key: task for task in tx.all(sa.select(t.tasks).where(*standing))}
+
+
+def outline(tx: Tx, tasks: Mapping[str, Row]) -> dict[str, Earlier]:
+    """How the `planned` tasks wait for each other."""
+    by_id = {task.id: task for task in tasks.values()}
+    found = {key: Earlier(task.status in ENDED_BADLY, [], []) for key, task in tasks.items()}
+    live = [task.id for task in tasks.values() if task.status in LIVE_TASK]
+    for task_id, after_id in tx.all(sa.select(t.task_deps).where(t.task_deps.c.task_id.in_(live))):
+        if other := by_id.get(after_id):
+            waiting = found[by_id[task_id].key]
+            (waiting.children if other.parent_task_id == task_id else waiting.after).append(other.key)
+    return found

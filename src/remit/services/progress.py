@@ -5,7 +5,7 @@ from typing import Any
 
 import sqlalchemy as sa
 
-from remit.domain.states import GoalStatus, Role, TaskStatus, Wait
+from remit.domain.states import LIVE_RUN, GoalStatus, Role, TaskStatus, Wait
 from remit.domain.text import clip, one_line
 from remit.services import (
     authority,
@@ -40,7 +40,11 @@ _STARTABLE = _READY.where(
     ),
     _T.id > sa.bindparam("after"),
 ).limit(sa.bindparam("room"))
-_BUSY = sa.select(sa.func.count()).where(_R.goal_id == _GOAL, _R.status.in_(("pending", "running")))
+# A run that waits for a person, money or the clock keeps its place, so that waking it can't pass the goal's cap.
+# One that waits for other tasks gives its place to them.
+_UNDER_WAY = sa.select(sa.func.count(), sa.func.count().filter(_R.role != Role.PLAN.value)).where(
+    _R.goal_id == _GOAL, _R.status.in_(LIVE_RUN), _R.waiting_for.is_distinct_from(Wait.TASKS.value)
+)
 
 
 def advance(tx: Tx, goal_id: int, last_word: str | None = None) -> None:
@@ -59,11 +63,15 @@ def reopen(tx: Tx, goal: Row) -> Row:
 
 
 def _dispatch(tx: Tx, goal: Row) -> bool:
-    """Start ready tasks, up to the goal's cap, and say whether any run is pending or running."""
+    """Start ready tasks, up to the goal's cap, and say whether any run is under way."""
     team = [a for a in roster.members(tx, goal.id) if a.harness != "external" and not roster.unavailable(a)]
     wanted = {"goal": goal.id, "agents": [agent.id for agent in team], "anyone": bool(team)}
-    room, after = goal.max_parallel - tx.scalar(_BUSY, wanted), 0
-    while room > 0 and (ready := tx.all(_STARTABLE, {**wanted, "room": room, "after": after})):
+    after = 0
+    while True:
+        under_way, places = tx.execute(_UNDER_WAY, wanted).one()
+        room = goal.max_parallel - places
+        if room <= 0 or not (ready := tx.all(_STARTABLE, {**wanted, "room": room, "after": after})):
+            return bool(under_way)
         after = ready[-1].id
         for task in ready:
             if task.is_group and not task.failures:
@@ -71,8 +79,6 @@ def _dispatch(tx: Tx, goal: Row) -> bool:
                 after = 0  # it may be done already, and have freed an earlier task
             elif agent := _best(tx, goal, task, team):
                 start_attempt(tx, goal, task, agent)
-        room = goal.max_parallel - tx.scalar(_BUSY, wanted)
-    return bool(room < goal.max_parallel)
 
 
 def _children(tx: Tx, group: Row) -> str:
@@ -80,11 +86,10 @@ def _children(tx: Tx, group: Row) -> str:
 
 
 def eligible(tx: Tx, goal: Row, task: Row, team: Sequence[Row]) -> list[Row]:
-    """Who may claim the task. An agent that is to review it, or the whole goal, keeps out of the work."""
+    """Who may claim the task. An agent that is to review it, or anything above it, keeps out of the work."""
     if task.required_agent_id:
         return [agent for agent in team if agent.id == task.required_agent_id]
-    above = [task, tx.get(t.tasks, goal.root_task_id)]
-    reviewers = {(each.verifier_config_json or {}).get("agent_id") for each in above}
+    reviewers = tree.reviewers_over(tx, task)
     return [agent for agent in team if agent.id not in reviewers]
 
 
@@ -99,24 +104,21 @@ def start_attempt(tx: Tx, goal: Row, task: Row, agent: Row, **values: Any) -> Ro
     """Claim a ready task for an agent, and return the run that is this attempt."""
     claim = {"assignee_agent_id": agent.id, "attempts": task.attempts + 1}
     task = move_task(tx, goal, task, TaskStatus.CLAIMED, f"{agent.name}, attempt {task.attempts + 1}", **claim)
-    spec = authority.spec_of(agent).model_copy(update={"max_steps": agent.max_steps or goal.max_steps})
-    columns = queue.for_task(goal, task, Role.WORK) | heartbeats.first_wake(tx, goal, task, Role.WORK) | values
+    columns = {"attention": bool(channel.unread(tx, f"task:{task.id}"))} | queue.for_task(goal, task, Role.WORK)
+    columns |= heartbeats.first_wake(tx, goal, task, Role.WORK) | values
     return queue.add(
         tx,
         goal.owner_user_id,
-        spec,
+        authority.spec_in(goal, agent),
         authority.acting(tx, agent, goal, task.billing_code),
         briefs.work(tx, goal, task),
         agent=agent,
-        attention=bool(channel.unread(tx, f"task:{task.id}")),
         **columns,
     )
 
 
 def _come_to_rest(tx: Tx, goal: Row, last_word: str | None) -> None:
-    """Nothing is running. Unless something is waiting for a person or the clock, the goal is done or stuck."""
-    if tx.exists(_R.goal_id == goal.id, _R.status == "waiting", _R.waiting_for != Wait.TASKS.value):
-        return
+    """No run is under way. Unless a verdict or an outside agent is awaited, the goal is done or stuck."""
     if tx.exists(_T.goal_id == goal.id, _T.status == TaskStatus.AWAITING_VERIFICATION.value):
         return
     team = roster.members(tx, goal.id)

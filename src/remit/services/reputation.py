@@ -66,7 +66,7 @@ def _append(tx: Tx, owner_id: str, config_hash: str, domain: str, before: float,
 
 def inherit(tx: Tx, owner_id: str, config_hash: str, source: Row) -> None:
     """Start a spawned or edited config no higher than `source`, so that a change can't launder a record."""
-    tx.lock_all(t.users, [owner_id], "id")
+    tx.lock(t.users, [owner_id])
     own = scores(tx, owner_id, config_hash)
     for domain, inherited in scores(tx, owner_id, source.config_hash).items():
         if inherited < rules.NEUTRAL and domain not in own:
@@ -85,7 +85,9 @@ def record(tx: Tx, goal: Row, task: Row) -> None:
     )
     owner_id, domain = goal.owner_user_id, task.billing_code or rules.DEFAULT_DOMAIN
     for last in {row.agent_id: row for row in judged}.values():
-        tx.lock_all(t.users, [owner_id], "id")  # each row builds on the one before
+        if last.passed and last.agent_id == task.created_by_agent_id:
+            continue  # it set itself the task and chose the verifier, so it could earn trust at will
+        tx.lock(t.users, [owner_id])  # each row builds on the one before
         before = _sum(tx, owner_id, last.config_hash, domain)
         delta = rules.delta(rules.NEUTRAL + before, last.passed)
         ref = f"task:{task.id} {'passed' if last.passed else 'rejected'} by {last.kind} verdict:{last.id}"

@@ -53,6 +53,8 @@ def _columns(spec: AgentSpec) -> dict[str, Any]:
 
 def create(tx: Tx, owner_id: str, spec: AgentSpec, parent: Row | None = None, *, is_coordinator: bool = False) -> Row:
     """Insert a spec whose model and tier are filled in. If the name is taken, return the agent that has it."""
+    if existing := access.agent_named(tx, owner_id, spec.name):  # a refused insert would use up an id
+        return tx.get(t.agents, existing.id, lock=True)
     agent = tx.insert_new(
         t.agents,
         owner_user_id=owner_id,
@@ -64,7 +66,7 @@ def create(tx: Tx, owner_id: str, spec: AgentSpec, parent: Row | None = None, *,
         **_columns(spec),
     )
     if agent is None:
-        return tx.get(t.agents, getattr(access.agent_named(tx, owner_id, spec.name), "id", None), lock=True)
+        return create(tx, owner_id, spec)  # another transaction got there first
     if parent:
         reputation.inherit(tx, owner_id, agent.config_hash, parent)
     return agent
@@ -80,12 +82,15 @@ def change(tx: Tx, agent: Row, spec: AgentSpec) -> Row:
         raise Conflict(f"Agent {agent.name} is {state}, and can't be changed. Use another name.")
     parent = agent.parent_agent_id and tx.get(t.agents, agent.parent_agent_id)
     bound = parent and not parent.is_coordinator
-    if bound and (beyond := authority.asked_by(spec).beyond(authority.granted(tx, parent, None))):
+    # What it lists already may stay, even if the parent has since lost it: that is cut at each use.
+    listed = authority.asked_by(authority.spec_of(agent))
+    if bound and (beyond := authority.asked_by(spec).beyond(authority.granted(tx, parent, None) | listed)):
         raise Forbidden(
             f"{agent.name} can't have more than {parent.name}, which spawned it: {'; '.join(beyond)}.",
             code="beyond_grant",
         )
-    changed = tx.update(t.agents, agent.id, **columns)
+    model_written = agent.model_written and spec.command == agent.command_json
+    changed = tx.update(t.agents, agent.id, **columns, model_written=model_written)
     reputation.inherit(tx, agent.owner_user_id, changed.config_hash, agent)
     call_attention(tx, t.runs.c.user_id == agent.owner_user_id)
     return changed

@@ -60,8 +60,8 @@ def cancel(tx: Tx, actor: Actor, ref: int | str) -> views.TaskDetail:
         raise Conflict(f"Task {task.id} can't be cancelled alone. {remedy} instead.", code="wrong_state")
     if goal.status == GoalStatus.STUCK:
         goal = progress.reopen(tx, goal)
-    if task.status == TaskStatus.FAILED and not task.superseded and goal.status in LIVE_GOAL:
-        outcomes.drop(tx, goal, task)  # it stays failed, and the goal goes on without it
+    if task.status not in (*LIVE_TASK, TaskStatus.DONE) and not task.superseded and goal.status in LIVE_GOAL:
+        outcomes.drop(tx, goal, task)  # it stays as it ended, and the goal goes on without it
     else:
         outcomes.cancel(tx, goal, task, "Cancelled by its owner.")
     progress.advance(tx, goal.id)
@@ -95,6 +95,7 @@ def retry(tx: Tx, actor: Actor, ref: int | str) -> views.TaskDetail:
     if task.is_group:
         tx.execute(t.tasks.update().where(_T.parent_task_id == task.id).values(parent_task_id=successor.id))
     tree.repoint(tx, task.id, successor.id)
+    outcomes.repeat_steering(tx, task.id, successor.id)
     if goal.status == GoalStatus.STUCK:
         progress.reopen(tx, goal)
     progress.advance(tx, goal.id)

@@ -9,18 +9,21 @@ from remit.domain.errors import Conflict, Forbidden, Invalid
 from remit.domain.masking import secret_name
 from remit.domain.parsing import refuse, suggest
 from remit.domain.specs import PlanSpec, TaskSpec
-from remit.domain.states import LIVE_TASK, ApprovalKind
+from remit.domain.states import LIVE_TASK, ApprovalKind, Wait
 from remit.services import (
     access,
+    approvals,
     asking,
     authority,
     channel,
     limits,
     plan_rules,
     planting,
+    progress,
     proposals,
     queue,
     secrets,
+    trace,
     vault,
 )
 from remit.store import tables as t
@@ -32,17 +35,19 @@ _CHATTER, _CHATTER_WINDOW = 20, timedelta(minutes=10)
 _M, _T = t.messages.c, t.tasks.c
 
 
-def create_subtasks(tx: Tx, run: Row, tasks: list[TaskSpec]) -> None:
-    """Put tasks below the run's own, on its budget. The caller advances the goal."""
+def create_subtasks(tx: Tx, run: Row, tasks: list[TaskSpec], call: trace.Step) -> None:
+    """Put tasks below the run's own, on its budget, and leave the call waiting for them."""
     goal, parent, agent = tx.get(t.goals, run.goal_id), tx.get(t.tasks, run.task_id), tx.get(t.agents, run.agent_id)
     if not (agent.subagents_json or "create_subtasks" in authority.granted(tx, agent, goal).tools):
         raise Forbidden(f"{agent.name} wasn't granted create_subtasks. Do the work yourself.", code="beyond_grant")
     helpers = proposals.helpers_of(tx, goal, agent)
-    plan = PlanSpec(tasks=[task.model_copy(update={"agent": task.agent or agent.name}) for task in tasks])
+    # A billing code is the owner's accounting and a reputation domain, so subtasks keep their parent's.
+    filled = [task.model_copy(update={"agent": task.agent or agent.name, "billing_code": None}) for task in tasks]
+    plan = PlanSpec(tasks=filled)
     problems = [
         *plan_checks.shape_problems(plan, helpers, {}),
         *plan_rules.task_problems(plan, limits.free(tx, parent.limit_keys), "your task", must_verify=False),
-        *plan_rules.model_problems(tx, goal, agent, plan),
+        *plan_rules.model_problems(tx, goal, agent, parent, plan),
     ]
     above = [node["id"] for node in parent.ancestry_json]
     if tx.count(t.tasks, _T.id.in_(above), ~_T.is_group) + 1 > goal.max_spawn_depth:
@@ -51,8 +56,15 @@ def create_subtasks(tx: Tx, run: Row, tasks: list[TaskSpec]) -> None:
         problems.append(f"Give a flat list of 1 to {MAX_FAN_OUT} subtasks, from a task that has no planned children.")
     if problems:
         raise refuse(problems, "The subtasks", code="invalid_plan")
+    # A verifier's command is as good as a call to `shell`, so it asks whenever that would.
+    commands = any(task.verifier and task.verifier.cmd for task in tasks)
+    asks = commands and authority.acting(tx, agent, goal, parent.billing_code).tier != "autonomous"
+    if asks and not approvals.gate(tx, access.lease_of(run), call):
+        return
     ids = planting.propose(tx, goal, parent, plan, created_by_agent_id=agent.id)
     planting.activate(tx, goal, parent, plan, ids, helpers, model_written=True)
+    queue.park(tx, run, Wait.TASKS, "It waits for its subtasks.", on=call["id"])
+    progress.advance(tx, goal.id)
 
 
 def request_resource(tx: Tx, run: Row, name: str, kind: str, reason: str, step_id: str | None = None) -> Row | None:
@@ -100,6 +112,7 @@ def send_message(tx: Tx, run: Row, text: str, to: str | None = None) -> str:
         raise Invalid(f"No other unfinished task has the agent or key {to}.{hint} Leave `to` out to post a note.")
     for task in targets:
         _check_chatter(tx, goal, run, task)
+    for task in targets:
         queue.mail_task(tx, goal, task.id, text, sender, copy=task is not targets[0])
     return f"Sent to {', '.join(task.key for task in targets[:20])}."
 

@@ -39,6 +39,13 @@ def dependants(tx: Tx, task_id: int) -> Sequence[Row]:
     return tx.all(sa.select(t.tasks).where(_T.id.in_(_DEPENDANTS)).order_by(_T.id), {"done": task_id})
 
 
+def reviewers_over(tx: Tx, task: Row) -> set[int]:
+    """The agents that are named to verify the task, or anything that it is part of."""
+    above = sa.select(_T.verifier_config_json).where(_T.id.in_([node["id"] for node in task.ancestry_json]))
+    verifiers = [task.verifier_config_json, *tx.column(above)]
+    return {verifier["agent_id"] for verifier in verifiers if verifier and verifier["agent_id"]}
+
+
 def connect(tx: Tx, edges: Iterable[tuple[int, int]], done: Collection[int] = ()) -> None:
     """Make each first task wait for the second. `done` are the ids that already are."""
     unique = list(dict.fromkeys(edges))

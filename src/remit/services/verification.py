@@ -97,7 +97,7 @@ def _start_review(tx: Tx, goal: Row, task: Row) -> None:
     queue.add(
         tx,
         goal.owner_user_id,
-        authority.spec_of(agent),
+        authority.spec_in(goal, agent),
         replace(grant, tools=grant.tools - _NOT_FOR_REVIEW),
         briefs.review(tx, goal, task),
         agent=agent,

@@ -162,7 +162,7 @@ messages = serial_table(
     created_at(),
     index("channel_id", "id"),
     index("owner_user_id", "id"),
-    index("recipient", where="recipient IS NOT NULL AND delivered_at IS NULL"),
+    sparse_index("recipient"),
 )
 
 approvals = serial_table(
