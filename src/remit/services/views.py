@@ -212,6 +212,7 @@ class Evidence(View):
 
 
 class AgentDetail(Agent):
+    parent: str | None
     system_prompt: str
     skills: list[str]
     mcp_servers: list[str]

@@ -58,6 +58,9 @@ def finish_sqlite() -> None:
 
 
 def finish_postgres() -> None:
+    # Every turn rewrites these rows. With room on their own page, that touches no index.
+    for table in ("runs", "tasks", "limits"):
+        op.execute(f"ALTER TABLE {table} SET (fillfactor = 45)")
     op.create_foreign_key("fk_goals_root_task_id", "goals", "tasks", ["root_task_id"], ["id"], ondelete="SET NULL")
     op.execute(
         "CREATE INDEX ix_steps_tool_input ON steps USING gin (tool_input jsonb_path_ops) WHERE tool_input IS NOT NULL"
