@@ -1,0 +1,150 @@
+"""Cost, tokens, latency and errors, from the steps.
+
+The database groups and sums. It hands each group's values over as one text, which is far cheaper than a row for each.
+"""
+
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from datetime import datetime, timedelta
+from typing import Any
+
+import orjson
+import sqlalchemy as sa
+
+from remit.domain import clock
+from remit.domain.states import StepType
+from remit.insight.distributions import histogram, percentiles, share
+from remit.insight.recordings import RECORDED
+from remit.insight.views import By, Group, RunStats, Stats, ToolUse, Usage
+from remit.services import access
+from remit.services.actors import Actor
+from remit.store import tables as t
+from remit.store.transaction import Row, Tx
+
+_S, _R = t.steps.c, t.runs.c
+_NEXT = t.steps.alias("next").c
+# A reply is at most its reasoning, its text and then its calls, and the first of those steps carries the bill.
+_FIRST_CALL = (
+    sa.select(_NEXT.tool_name)
+    .where(_NEXT.run_id == _S.run_id, _NEXT.step_index.between(_S.step_index + 1, _S.step_index + 2))
+    .where(_NEXT.turn == _S.turn, _NEXT.step_type == StepType.TOOL_CALL.value)
+    .order_by(_NEXT.step_index)
+    .limit(1)
+    .scalar_subquery()
+)
+_SUMS = ("calls", "errors", "input_tokens", "output_tokens", "cost_micros", "unpriced_calls")
+_Filters = Sequence[sa.ColumnElement[bool]]
+
+
+def stats(tx: Tx, actor: Actor, by: By = "model", since: str | None = None, goal: int | str | None = None) -> Stats:
+    """Over the actor's runs and those of goals shared with them. `since` is a duration, such as 7d."""
+    tx.snapshot()
+    actor.require_person("read statistics")
+    start = None if since is None else tx.now - timedelta(seconds=clock.parse_duration(since))
+    runs = [access.visible(tx, actor, _R.user_id, _R.goal_id)]
+    runs += [] if goal is None else [_R.goal_id == access.goal(tx, actor, goal).id]
+    calls = {row.key: row for row in _model_calls(tx, by, runs, start)}
+    tools = _tool_calls(tx, runs, start) if by == "tool" else {}
+    latencies = {key: _tally(row.latencies) for key, row in calls.items()}
+    tokens = {key: _tally(row.sizes) for key, row in calls.items()}
+    groups = [
+        Group(
+            key=None if key is None else str(key),
+            tool=tools.get(key),
+            **_usage([calls[key]] if key in calls else [], latencies.get(key, Counter()), tokens.get(key, Counter())),
+        )
+        for key in calls.keys() | tools.keys()
+    ]
+    groups.sort(key=lambda group: (0 if by == "day" else -group.cost_micros, group.key or ""))
+    latency, size = _merged(latencies.values()), _merged(tokens.values())
+    statuses, durations = _runs(tx, runs, start)
+    return Stats(
+        by=by,
+        since=start,
+        total=Usage(**_usage(list(calls.values()), latency, size)),
+        groups=groups,
+        runs=RunStats(count=sum(statuses.values()), by_status=statuses, duration_ms=percentiles(durations)),
+        histograms={
+            "latency_ms": histogram(latency),
+            "tokens": histogram(size),
+            "run_duration_ms": histogram(durations),
+        },
+    )
+
+
+def _listed(tx: Tx, value: sa.ColumnElement[Any]) -> sa.ColumnElement[str]:
+    if tx.postgres:
+        return sa.func.array_to_string(sa.func.array_agg(value), ",")
+    return sa.func.group_concat(value)
+
+
+def _tally(listed: str | None) -> Counter[int]:
+    return Counter(orjson.loads(f"[{listed or ''}]"))
+
+
+def _merged(tallies: Iterable[Counter[int]]) -> Counter[int]:
+    total: Counter[int] = Counter()
+    for tally in tallies:
+        total.update(tally)
+    return total
+
+
+def _usage(rows: Sequence[Row], latency: Counter[int], tokens: Counter[int]) -> dict[str, Any]:
+    sums = {name: sum(int(getattr(row, name) or 0) for row in rows) for name in _SUMS}
+    spreads = {"latency_ms": percentiles(latency), "tokens": percentiles(tokens)}
+    return {**sums, **spreads, "error_rate": share(sums["errors"], sums["calls"]) or 0}
+
+
+def _model_calls(tx: Tx, by: By, runs: _Filters, start: datetime | None) -> Sequence[Row]:
+    source: sa.FromClause = t.steps.join(t.runs)
+    if by == "agent":
+        source = source.outerjoin(t.agents, t.agents.c.id == _R.agent_id)
+    elif by == "billing_code":
+        source = source.outerjoin(t.tasks, t.tasks.c.id == _R.task_id)
+    key = {
+        "model": _S.model,
+        "agent": t.agents.c.name,
+        "tool": sa.func.coalesce(_S.tool_name, sa.case((_S.step_type == StepType.THOUGHT.value, _FIRST_CALL))),
+        "billing_code": t.tasks.c.billing_code,
+        "day": sa.cast(_S.started_at, sa.Date) if tx.postgres else sa.func.substr(_S.started_at, 1, 10),
+    }[by].label("key")
+    query = sa.select(
+        key,
+        sa.func.count().label("calls"),
+        sa.func.count().filter(_S.is_error).label("errors"),
+        sa.func.count().filter(_S.cost_micros.is_(None)).label("unpriced_calls"),
+        *(sa.func.sum(_S[name]).label(name) for name in ("input_tokens", "output_tokens", "cost_micros")),
+        _listed(tx, _S.latency_ms).label("latencies"),
+        _listed(tx, _S.input_tokens + _S.output_tokens).label("sizes"),
+    )
+    query = query.select_from(source).where(_S.metering.is_not(None), *runs, *_since(_S.started_at, start))
+    return tx.all(query.group_by(sa.literal_column("1")))
+
+
+def _tool_calls(tx: Tx, runs: _Filters, start: datetime | None) -> dict[str, ToolUse]:
+    """Those that ran here: not a fork's reused steps, nor recordings."""
+    executed = (_S.step_index >= sa.func.coalesce(_R.forked_at_step, 0), _R.harness != RECORDED)
+    query = (
+        sa.select(_S.tool_name, sa.func.count(), sa.func.count().filter(_S.is_error), _listed(tx, _S.latency_ms))
+        .join_from(t.steps, t.runs)
+        .where(_S.step_type == StepType.TOOL_RESULT.value, *executed, *runs, *_since(_S.created_at, start))
+        .group_by(_S.tool_name)
+    )
+    return {
+        name: ToolUse(calls=calls, errors=errors, error_rate=errors / calls, latency_ms=percentiles(_tally(latencies)))
+        for name, calls, errors, latencies in tx.all(query)
+    }
+
+
+def _runs(tx: Tx, runs: _Filters, start: datetime | None) -> tuple[dict[str, int], Counter[int]]:
+    if tx.postgres:
+        elapsed = sa.func.date_part("epoch", _R.finished_at - _R.created_at) * 1000
+    else:
+        elapsed = (sa.func.julianday(_R.finished_at) - sa.func.julianday(_R.created_at)) * 86_400_000
+    query = sa.select(_R.status, sa.func.count(), _listed(tx, sa.cast(sa.func.round(elapsed), sa.BigInteger)))
+    rows = tx.all(query.where(_R.harness != RECORDED, *runs, *_since(_R.created_at, start)).group_by(_R.status))
+    return {status: count for status, count, _ in sorted(rows)}, _merged(_tally(row[2]) for row in rows)
+
+
+def _since(moment: sa.ColumnElement[datetime], start: datetime | None) -> _Filters:
+    return [] if start is None else [moment >= start]

@@ -1,0 +1,218 @@
+"""What the operations of this package return."""
+
+from datetime import datetime
+from typing import Any, Literal
+
+from remit.services.views import Approval, Limit, RunSummary, Step, Verdict, View
+
+By = Literal["model", "agent", "tool", "billing_code", "day"]
+
+
+class Percentiles(View):
+    """Interpolated linearly between ranks, as numpy does."""
+
+    p50: float
+    p95: float
+    p99: float
+
+
+class Bucket(View):
+    """Values from `low` up to, but not including, `high`."""
+
+    low: int
+    high: int
+    count: int
+
+
+class ToolUse(View):
+    calls: int
+    errors: int
+    error_rate: float
+    latency_ms: Percentiles | None
+
+
+class Usage(View):
+    """Model calls. `cost_micros` leaves out the `unpriced_calls`; `latency_ms` and `tokens` are per call."""
+
+    calls: int
+    errors: int
+    error_rate: float
+    input_tokens: int
+    output_tokens: int
+    cost_micros: int
+    unpriced_calls: int
+    latency_ms: Percentiles | None
+    tokens: Percentiles | None
+
+
+class Group(Usage):
+    """A null `key` gathers the calls with no agent, tool or billing code. `tool` is set when grouping by tool."""
+
+    key: str | None
+    tool: ToolUse | None = None
+
+
+class RunStats(View):
+    count: int
+    by_status: dict[str, int]
+    duration_ms: Percentiles | None
+
+
+class Stats(View):
+    """`histograms` has `latency_ms` and `tokens` (per model call), and `run_duration_ms`."""
+
+    by: By
+    since: datetime | None
+    total: Usage
+    groups: list[Group]
+    runs: RunStats
+    histograms: dict[str, list[Bucket]]
+
+
+class WhyTask(View):
+    id: int
+    key: str
+    title: str
+    description: str
+    acceptance_criteria: str
+    status: str
+    verifier: dict[str, Any] | None
+    created_by: str
+
+
+class WhyGoal(View):
+    id: int
+    slug: str
+    title: str
+    description: str
+    acceptance_criteria: str
+    status: str
+    owner: str
+
+
+class RunConfig(View):
+    """What was frozen when the run was made."""
+
+    config_hash: str
+    model: str
+    harness: str
+    autonomy_tier: str
+    tools: list[str]
+    system_prompt: str
+
+
+class Ancestor(View):
+    id: int
+    name: str
+    config_hash: str
+    spawn_depth: int
+    is_coordinator: bool
+    reason: str | None  # why it was proposed
+
+
+class Why(View):
+    """`saw` is what was new to the model before it decided. `tasks` and `lineage` start with the run's own."""
+
+    run: RunSummary
+    owner: str
+    step: Step | None
+    reasoning: list[Step]
+    saw: list[Step]
+    result: Step | None
+    tasks: list[WhyTask]
+    verdicts: list[Verdict]
+    goal: WhyGoal | None
+    config: RunConfig
+    lineage: list[Ancestor]
+    approvals: list[Approval]
+
+
+class StepPair(View):
+    change: Literal["reused", "same", "changed", "only_source", "only_fork"]
+    source: Step | None
+    fork: Step | None
+
+
+class RunComparison(View):
+    """`changes` maps each setting that differs to its two values."""
+
+    source: RunSummary
+    fork: RunSummary
+    changes: dict[str, list[str]]
+    steps: list[StepPair]
+
+
+class Metrics(View):
+    """A metric is null where no case gives what it needs."""
+
+    cases: int
+    runs: int
+    scored: int
+    passed: int
+    pass_rate: float | None
+    pass_hat_k: dict[str, float]
+    tool_selection_accuracy: float | None
+    tool_precision: float | None
+    tool_recall: float | None
+    argument_accuracy: float | None
+    step_efficiency: float | None
+    cost_micros: int | None
+    cost_per_pass_micros: int | None
+    latency_ms: Percentiles | None
+
+
+class EvalSummary(Metrics):
+    id: int
+    name: str
+    status: Literal["running", "waiting", "finished"]
+    imported: bool
+    agent: str | None
+    model: str | None
+    created_at: datetime
+    finished_at: datetime | None
+
+
+class Eval(EvalSummary):
+    """`reason` says what a waiting eval waits for."""
+
+    reason: str | None
+    limit: Limit | None
+
+
+class Trial(View):
+    """`reason` says why it failed. What it did is null until its run has ended."""
+
+    id: int
+    case: str
+    trial: int
+    run_id: str
+    passed: bool | None
+    reason: str | None = None
+    tools: list[str] | None = None
+    model_calls: int | None = None
+    cost_micros: int | None = None
+    latency_ms: int | None = None
+
+
+class CaseChange(View):
+    """A case's pass rate in each eval, with a trial that failed in the worse one."""
+
+    case: str
+    before: float
+    after: float
+    run_id: str
+    reason: str | None
+
+
+class EvalComparison(View):
+    """`difference` is the mean change in pass rate over the cases that both scored, with its 95% `interval`."""
+
+    before: EvalSummary
+    after: EvalSummary
+    paired_cases: int
+    unpaired_cases: int
+    difference: float
+    interval: list[float]
+    verdict: Literal["better", "worse", "unclear"]
+    regressed: list[CaseChange]
+    improved: list[CaseChange]
