@@ -14,7 +14,6 @@ from remit.runtime import processes
 from remit.runtime.context import RunContext
 from remit.runtime.processes import Capture, Child, Sink
 from remit.runtime.sandbox import bubblewrap, mounts
-from remit.runtime.sandbox.mounts import Mount
 from remit.services import secrets
 from remit.settings import Settings
 
@@ -51,7 +50,8 @@ class Command:
     stdin: bytes = b""
     network: bool = False
     writable: bool = True  # whether it may change the working folder
-    mounts: Sequence[Mount] = ()
+    readable: Sequence[Path] = ()  # what else it must see
+    scratch: Path | None = None  # a folder of its own, which outlasts it
 
 
 @dataclass(frozen=True)
@@ -104,7 +104,13 @@ async def started(site: Site, command: Command, stdout: Sink, stderr: Sink | Non
             yield child
         return
     plan = await asyncio.to_thread(
-        mounts.plan, site.settings, folder, site.protected, writable=command.writable, more=command.mounts
+        mounts.plan,
+        site.settings,
+        folder,
+        site.protected,
+        writable=command.writable,
+        readable=command.readable,
+        scratch=command.scratch,
     )
     with bubblewrap.Jail() as jail:
         argv = jail.argv(command.argv, plan, cwd, env, network=command.network)

@@ -29,19 +29,25 @@ class Mount:
 
 
 def plan(
-    settings: Settings, folder: Path, protected: Sequence[str], *, writable: bool, more: Iterable[Mount] = ()
+    settings: Settings,
+    folder: Path,
+    protected: Sequence[str],
+    *,
+    writable: bool,
+    readable: Iterable[Path],
+    scratch: Path | None,
 ) -> list[Mount]:
     """Parents come first, so that the nearest mount decides."""
     home, remits = Path.home().resolve(), [settings.home.resolve(), settings.workspaces_dir.resolve()]
     private = [*remits, *_database_files(settings), *(home.glob(".*") if home.is_relative_to(folder) else ())]
     hidden = {path for path in private if path.exists() and not path.is_symlink()}
     linked = [path for path in toolchains.for_virtualenvs(folder) if not set(remits) & set(path.resolve().parents)]
-    tools = {*toolchains.system(), *toolchains.on_path(folder), *linked, *_extra_paths(settings)}
+    tools = {*toolchains.system(), *toolchains.on_path(folder), *linked, *_extra_paths(settings), *readable}
     inside = {path for path in tools if path.is_relative_to(folder)}
     shown = [
         *(Mount(path, "read") for path in _outermost(tools - inside)),
         Mount(folder, "write" if writable else "read"),
-        *more,
+        *([Mount(scratch, "write")] if scratch else []),
     ]
     covers = [_cover(path) for path in hidden if any(path.is_relative_to(mount.path) for mount in shown)]
     frozen = [path for path in (*inside, *_frozen(folder, protected)) if _within(path, folder)]

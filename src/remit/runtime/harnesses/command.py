@@ -1,0 +1,152 @@
+"""A run that someone else's program carries: start it, watch it, and judge how it ended."""
+
+import asyncio
+import os
+import shlex
+import time
+from collections.abc import Iterator
+from pathlib import Path
+
+from remit.domain import clock
+from remit.domain.errors import Invalid
+from remit.domain.states import StepType
+from remit.runtime import gateway, sandbox, toolbox
+from remit.runtime.context import RunContext, Stop
+from remit.runtime.harnesses import consent, doorway, homes
+from remit.runtime.harnesses.claude_code import ClaudeCode
+from remit.runtime.harnesses.codex import Codex
+from remit.runtime.harnesses.programs import TOKEN_VARIABLE, Plain, Program
+from remit.runtime.harnesses.tool_server import ToolServer
+from remit.runtime.processes import Capture, Child
+from remit.runtime.sandbox import toolchains
+from remit.services import lifecycle, trace
+
+EXIT_GRACE_SECONDS = 3
+_PROGRAMS: dict[str, type[Program]] = {"command": Plain, "claude-code": ClaudeCode, "codex": Codex}
+_TICK_SECONDS = 0.1
+_LOG_BYTES, _ERROR_CHARS = 256 * 1024, 2000
+_INTERRUPTED = "You were interrupted, and have been started again. Check what was already done, and finish the task."
+
+
+async def run(context: RunContext) -> None:
+    try:
+        home = homes.make(context.settings, context.run.id)
+        try:
+            program = _PROGRAMS[context.run.harness](context, home, await toolbox.for_run(context))
+        except Invalid as error:  # another attempt would be set up the same way
+            await context.fail(error.message, for_good=True)
+        await _Attempt(context, program).run()
+    finally:
+        await asyncio.shield(asyncio.to_thread(homes.sweep, context.runtime.db))
+
+
+class _Attempt:
+    def __init__(self, context: RunContext, program: Program) -> None:
+        self.context, self.program, self.settings = context, program, context.settings
+        self.restarted = any((step["extra"] or {}).get("started") for step in context.transcript.steps)
+        self.log = Capture(_LOG_BYTES)
+        self.overdue: str | None = None
+
+    async def run(self) -> None:
+        context, program = self.context, self.program
+        if self.restarted and not program.resumable:
+            await context.fail("The program was interrupted, and can't go on from there: outcome unknown.")
+        await context.yield_if_stopping()
+        await self._mark_started()
+        async with gateway.attached(context) as session:
+            tools = ToolServer(context, session, program.served)
+            exit_code = await self._carry(session, tools)
+        context.masker = session.masker  # which knows the token too
+        answer = program.result()
+        if tools.stopped:
+            raise Stop
+        if answer and not program.error and (exit_code == 0 or (exit_code is None and program.concluded)):
+            if answer != (session.last_text or "").strip():
+                context.add(trace.step(StepType.FINAL_ANSWER, content=answer))
+            await context.finish(answer)
+        elif session.stopped.is_set():
+            await gateway.halt(context, session, resumable=program.resumable)
+            await context.call(lifecycle.release)
+        else:
+            await context.fail(self._cause(exit_code, answer), for_good=exit_code in sandbox.CANNOT_RUN)
+
+    async def _mark_started(self) -> None:
+        context, config, line = self.context, self.context.run.config, shlex.join(self.program.argv)
+        warning = sandbox.warning(context) if config["model_written"] and config["command"] else None
+        # A preset's tier applies to each of its tools. Any other program is one action.
+        asks = context.grant.tier == "supervised" and not self.program.resumable
+        if warning or asks:
+            call = await consent.approved(context, "start", line, warning, asks=asks)
+            context.add(trace.result_of(call, "Approved.", started_at=clock.now()))
+        where = "without a sandbox" if sandbox.problem(self.settings) else "in the sandbox"
+        context.add(trace.note(context.masker.text(f"Starting {line} {where}."), started=True))
+
+    async def _carry(self, session: gateway.Session, tools: ToolServer) -> int | None:
+        context, program = self.context, self.program
+        news = await tools.catch_up()
+        parts = ("" if program.has_session() else context.run.prompt, _INTERRUPTED if self.restarted else "", news)
+        secrets, network = await sandbox.granted_secrets(context), sandbox.NETWORK in context.grant.tools
+        door = doorway.Doorway(gateway.app(context.runtime), tools)
+        isolated = not network and sandbox.problem(self.settings) is None
+        async with doorway.opened(door, program.home, isolated=isolated) as address, tools.running():
+            launch = program.launch(address.origin)
+            command = sandbox.Command(
+                [*address.prefix, *launch.argv],
+                env=secrets | self._environment(address.origin, session.token) | launch.env,
+                stdin="\n\n".join(filter(None, parts)).encode(),
+                network=network,
+                writable=program.writes,
+                readable=[*toolchains.for_program(doorway.PYTHON), *self._named_files()],
+                scratch=program.home,
+            )
+            output = door.hearing(program.feed), door.hearing(self.log.feed)
+            async with sandbox.started(sandbox.Site.of(context), command, *output) as child:
+                await self._watch(child, door, session, tools)
+        return child.exit_code
+
+    async def _watch(self, child: Child, door: doorway.Doorway, session: gateway.Session, tools: ToolServer) -> None:
+        idle, total = self.settings.harness_idle_seconds, self.settings.harness_total_seconds
+        deadline = time.monotonic() + total
+        while not (child.exited.is_set() or session.stopped.is_set() or tools.stopped or self.overdue):
+            await child.wait(_TICK_SECONDS)
+            if self.program.concluded:
+                await child.wait(EXIT_GRACE_SECONDS)
+                return
+            if time.monotonic() > deadline:
+                self.overdue = f"ran past its {total:g} s. Raise harness_total_seconds."
+            elif door.silent_seconds > idle:
+                self.overdue = f"was silent for {idle:g} s. If it needs that long, raise harness_idle_seconds."
+
+    def _environment(self, origin: str, token: str) -> dict[str, str]:
+        run = self.context.run
+        trace_id = run.id.replace("-", "")
+        about = {
+            TOKEN_VARIABLE: token,
+            "REMIT_MCP_URL": f"{origin}/mcp",
+            "REMIT_RUN_ID": run.id,
+            "REMIT_RUN_MODEL": run.model.partition(":")[2],
+            "REMIT_GOAL_ID": run.goal_id,
+            "REMIT_TASK_ID": run.task_id,
+            "TRACEPARENT": f"00-{trace_id}-{trace_id[16:]}-01",
+        }
+        return gateway.environment(origin, token) | {name: str(value) for name, value in about.items() if value}
+
+    def _named_files(self) -> Iterator[Path]:
+        """The sandbox shows the files that an admin's own command names in full, such as its script."""
+        context = self.context
+        if context.owner_is_admin and not context.run.config["model_written"]:
+            for path in (Path(word) for word in self.program.argv if word.startswith("/") and os.access(word, os.R_OK)):
+                if path.is_file() and not toolchains.leads_into(path, context.workdir()):
+                    yield from (path, *toolchains.for_program(path))
+
+    def _cause(self, exit_code: int | None, answer: str) -> str:
+        context, name = self.context, self.program.argv[0]
+        said = (self.log.text(context.masker).strip() or answer)[-_ERROR_CHARS:]
+        ending = f" Its last output: {said}" if said else ""
+        if self.program.error:
+            return f"{name} failed: {context.masker.text(self.program.error)[:_ERROR_CHARS]}"
+        if exit_code is None and self.overdue:
+            return f"{name} {self.overdue}{ending}"
+        if exit_code in sandbox.CANNOT_RUN:
+            return f"{name} could not be started. Install it, or correct the command.{ending}{sandbox.hint(context)}"
+        return f"{name} {f'exited with code {exit_code}' if exit_code else 'ended without a result'}.{ending}"

@@ -1,0 +1,124 @@
+"""A run's own Remit tools, over MCP, for the program that carries it. Each call goes the way that the loop's does."""
+
+import asyncio
+import hmac
+from collections.abc import Mapping, Sequence
+from contextlib import AbstractAsyncContextManager
+from typing import Any
+
+from mcp import types
+from mcp.server.context import ServerRequestContext
+from mcp.server.lowlevel import Server
+from mcp.server.streamable_http_manager import StreamableHTTPSessionManager
+from starlette.datastructures import Headers
+from starlette.responses import Response
+from starlette.types import Receive, Scope, Send
+
+from remit.domain.errors import LeaseLost
+from remit.domain.states import StepType
+from remit.providers.types import AssistantMessage, Reply, ToolCall
+from remit.runtime import replies
+from remit.runtime.calls import Calls
+from remit.runtime.context import RunContext, Stop
+from remit.runtime.conversation import page
+from remit.runtime.gateway import Session
+from remit.runtime.tools.base import Tool
+from remit.services import programs
+from remit.services.trace import Step
+
+Request = ServerRequestContext[Any, Any]
+_SERVED = {"served": True}  # tells these calls from those that the gateway saw the program make to its own tools
+
+
+class ToolServer:
+    """An ASGI app."""
+
+    def __init__(self, context: RunContext, session: Session, tools: Mapping[str, Tool]) -> None:
+        self._context, self._session, self._tools = context, session, tools
+        self._calls = Calls(context, tools)
+        self._synced = 0
+        self._one_at_a_time = asyncio.Lock()
+        self.stopped = False  # a call ended the run, or left it waiting
+        server: Server[Any] = Server("remit", on_list_tools=self._list, on_call_tool=self._call)
+        self._manager = StreamableHTTPSessionManager(server, json_response=True, stateless=True)
+
+    def running(self) -> AbstractAsyncContextManager[None]:
+        return self._manager.run()
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        given = Headers(scope=scope).get("authorization", "").encode()
+        if not hmac.compare_digest(given, f"Bearer {self._session.token}".encode()):
+            await Response(status_code=401)(scope, receive, send)
+        elif scope["method"] != "POST":  # it has nothing to say unasked, so it keeps no stream open
+            await Response(status_code=405)(scope, receive, send)
+        else:
+            await self._manager.handle_request(scope, receive, send)
+
+    async def catch_up(self) -> str:
+        """Finish any call that an earlier process made, and say what the program hasn't heard of."""
+        await self._sync()
+        for call in [each for each in self._context.transcript.pending.values() if each["extra"] == _SERVED]:
+            await self._carry_out(call)
+        steps = self._context.transcript.steps
+        last_reply = max((step["step_index"] for step in steps if step["turn"]), default=-1)
+        served = {step["id"] for step in steps if step["extra"] == _SERVED}
+        results = [
+            f"Your call to {step['tool_name']} returned: {self._shown(step)}"
+            for step in steps[last_reply + 1 :]
+            if step["call_step_id"] in served
+        ]
+        return "\n\n".join([*results, *_mail(steps[last_reply + 1 :])])
+
+    async def _list(self, request: Request, params: types.PaginatedRequestParams | None) -> types.ListToolsResult:
+        listed = [
+            types.Tool(
+                name=tool.name,
+                description=tool.description,
+                input_schema=tool.schema.parameters,
+                annotations=types.ToolAnnotations(read_only_hint=tool.read_only and not tool.operation),
+            )
+            for tool in self._tools.values()
+        ]
+        return types.ListToolsResult(tools=listed)
+
+    async def _call(self, request: Request, params: types.CallToolRequestParams) -> types.CallToolResult:
+        asked = Reply(AssistantMessage("", [ToolCall("", params.name, params.arguments or {})]), stop="calls")
+        (call,) = replies.steps_of(asked, 0, {}, self._session.masker, ())
+        call.update(turn=None, extra=_SERVED)
+        async with self._one_at_a_time:
+            known = self._synced
+            try:
+                self._context.add(call)
+                await self._sync()
+                await self._carry_out(call)
+            except (Stop, LeaseLost):
+                self.stopped = True
+                await asyncio.Future()  # the process is ended before it can take silence for an answer
+            new = self._context.transcript.steps[known:]
+        result = next(step for step in new if step["call_step_id"] == call["id"])
+        texts = [types.TextContent(text=text) for text in (self._shown(result), *_mail(new))]
+        return types.CallToolResult(content=[*texts], is_error=result["is_error"])
+
+    async def _carry_out(self, call: Step) -> None:
+        transcript = self._context.transcript
+        while call["id"] in transcript.pending:
+            transcript.pending = {call["id"]: transcript.pending[call["id"]]}
+            await self._calls.run_next()
+        await self._sync()
+
+    async def _sync(self) -> None:
+        """The gateway stores steps of this run too, so only the database knows their order."""
+        context, session = self._context, self._session
+        del context.transcript.steps[self._synced :]
+        await context.check_in()
+        self._synced = len(context.transcript.steps)
+        # Checking in took the notice of any new secret or grant, which the gateway needs as well.
+        session.take(await context.runtime.storage.read(programs.standing_for, session.token, session.known_steps))
+
+    def _shown(self, result: Step) -> str:
+        return page(result["tool_output"], result["step_index"], 0, self._context.transcript.page_chars)
+
+
+def _mail(steps: Sequence[Step]) -> list[str]:
+    letters = [step for step in steps if step["step_type"] == StepType.MESSAGE and "from_agent" in step["extra"]]
+    return [f"A message from {step['extra']['sender']}: {step['content']}" for step in letters]
