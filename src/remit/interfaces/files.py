@@ -1,32 +1,149 @@
 """Reading the YAML and JSON files that people write."""
 
+import json
+import re
+from collections import Counter
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-import orjson
 import yaml
 
 from remit.domain.errors import Invalid, TooLarge
 
 MAX_FILE_BYTES = 32_000_000
+MAX_VALUES = 500_000
+MAX_DEPTH = 120
+_TOO_DEEP = f"it nests more than {MAX_DEPTH} deep. Flatten it."
+_TOO_MANY = f"it holds more than {MAX_VALUES:,} values, the most that Remit reads. Split it."
+_BLANK = ("", "~", "null", "Null", "NULL")
+_NUMBER_SIGN = re.compile(r"[ \t]+#\d")
 
 
 def read_text(path: Path) -> str:
     try:
-        with path.open("rb") as file:
-            data = file.read(MAX_FILE_BYTES + 1)
-        if len(data) > MAX_FILE_BYTES:
-            raise TooLarge(f"{path} is over {MAX_FILE_BYTES // 10**6} MB, the most that Remit reads. Split it.")
-        return data.decode("utf-8-sig")
+        with path.open(encoding="utf-8-sig") as file:
+            text = file.read(MAX_FILE_BYTES + 1)
     except OSError as error:
         raise Invalid(f"{path} can't be read: {error.strerror}. Check the path.") from None
     except UnicodeDecodeError:
         raise Invalid(f"{path} is not UTF-8 text. Save it as UTF-8.") from None
+    if len(text) > MAX_FILE_BYTES:
+        raise TooLarge(f"{path} is over {MAX_FILE_BYTES // 10**6} MB, the most that Remit reads. Split it.")
+    return text
 
 
 def read_document(path: Path) -> Any:
-    text = read_text(path)
+    return (parse_json if path.suffix.lower() == ".json" else parse_yaml)(read_text(path), path)
+
+
+def parse_json(text: str, source: object) -> Any:
+    def mapping(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+        if len(found := dict(pairs)) < len(pairs):
+            twice = Counter(key for key, _ in pairs).most_common(1)[0][0]
+            raise Invalid(f"{source}: the key {twice[:60]} is given twice in one place. Remove one.")
+        return found
+
+    if sum(map(text.count, ",[{")) > 2 * MAX_VALUES:  # twice, since strings hold commas too
+        raise TooLarge(f"{source}: {_TOO_MANY}")
     try:
-        return orjson.loads(text) if path.suffix.lower() == ".json" else yaml.safe_load(text)
-    except (ValueError, yaml.YAMLError) as error:
-        raise Invalid(f"{path} can't be parsed: {' '.join(str(error).split())}") from None
+        return json.loads(text, object_pairs_hook=mapping)
+    except RecursionError:
+        raise TooLarge(f"{source}: {_TOO_DEEP}") from None
+    except ValueError as error:
+        raise Invalid(f"{source} is not valid JSON: {error}. Correct it.") from None
+
+
+def parse_yaml(text: str, source: object) -> Any:
+    """Every scalar stays text, or None if it is blank, and the schema gives it its type.
+
+    So `no`, `1.10`, `010` and `2027-01-04` mean what they say, which under YAML's own typing they wouldn't.
+    """
+    builder = _Builder(text, source)
+    try:
+        documents = [each for each in builder.documents() if each is not None]
+    except yaml.MarkedYAMLError as error:
+        line = error.problem_mark.line if error.problem_mark else 0
+        if "\t" in re.split(r"[^\s-]", builder.line(line), maxsplit=1)[0]:
+            raise Invalid(f"{source}, line {line + 1}: YAML can't be indented with tabs. Use spaces.") from None
+        remedy = "Check the indentation, and put quotes around text that holds a colon or starts with a symbol."
+        raise Invalid(f"{source}, line {line + 1}: {error.problem}. {remedy}") from None
+    except yaml.YAMLError:
+        raise Invalid(f"{source} holds control characters. Save it as plain UTF-8 text.") from None
+    if len(documents) > 1:
+        raise Invalid(f"{source} holds {len(documents)} documents, separated by ---. Put each in a file of its own.")
+    return documents[0] if documents else None
+
+
+class _Builder:
+    """Makes values from the parser's events. An alias counts in full, so a small file can't expand into a huge one."""
+
+    def __init__(self, text: str, source: object) -> None:
+        self._source, self._lines = source, text.split("\n")
+        self._events = yaml.parse(text, getattr(yaml, "CBaseLoader", yaml.BaseLoader))
+        self._anchors: dict[str, tuple[Any, int, int]] = {}
+        self._values = self._characters = 0
+
+    def line(self, index: int) -> str:
+        return self._lines[min(index, len(self._lines) - 1)]
+
+    def documents(self) -> Iterator[Any]:
+        return (self._value(event, 0) for event in self._events if isinstance(event, yaml.NodeEvent))
+
+    def _refuse(self, event: Any, problem: str, kind: type[Invalid] = Invalid) -> Invalid:
+        return kind(f"{self._source}, line {event.start_mark.line + 1}: {problem}")
+
+    def _count(self, event: Any, values: int, characters: int) -> None:
+        self._values += values
+        self._characters += characters
+        if self._values > MAX_VALUES or self._characters > MAX_FILE_BYTES:
+            raise self._refuse(event, f"with any aliases written out, {_TOO_MANY}", TooLarge)
+
+    def _value(self, event: Any, depth: int) -> Any:
+        if isinstance(event, yaml.AliasEvent):
+            if event.anchor not in self._anchors:
+                raise self._refuse(event, f"*{event.anchor} names no anchor. If it is text, put it in quotes.")
+            value, values, characters = self._anchors[event.anchor]
+            self._count(event, values, characters)
+            return value
+        if event.tag:  # such as the shell's `! grep`, which would silently lose its `!`
+            raise self._refuse(event, "a value that starts with ! needs quotes around it.")
+        if depth > MAX_DEPTH:
+            raise self._refuse(event, _TOO_DEEP, TooLarge)
+        values, characters = self._values, self._characters
+        self._count(event, 1, len(getattr(event, "value", "")))
+        if isinstance(event, yaml.ScalarEvent):
+            value = self._scalar(event)
+        elif isinstance(event, yaml.SequenceStartEvent):
+            value = [self._value(each, depth + 1) for each in self._inside()]
+        else:
+            value = self._mapping(depth + 1)
+        if event.anchor:
+            self._anchors[event.anchor] = value, self._values - values, self._characters - characters
+        return value
+
+    def _inside(self) -> Iterator[Any]:
+        while not isinstance(event := next(self._events), yaml.CollectionEndEvent):
+            yield event
+
+    def _scalar(self, event: Any) -> str | None:
+        if event.style:
+            return str(event.value)
+        if _NUMBER_SIGN.match(self.line(event.end_mark.line), event.end_mark.column):
+            raise self._refuse(event, "# would cut this text short. Put quotes around it, or a space after the #.")
+        return None if event.value in _BLANK else str(event.value)
+
+    def _mapping(self, depth: int) -> dict[str, Any]:
+        found: dict[str, Any] = {}
+        for event in self._inside():
+            if not isinstance(key := self._value(event, depth), str):
+                raise self._refuse(event, "a key must be plain text. Put quotes around a value that starts with {.")
+            if key in found:
+                raise self._refuse(event, f"the key {key[:60]} is given twice. Remove one, or start a new item with -.")
+            found[key] = self._value(next(self._events), depth)
+        defaults = found.get("<<")
+        defaults = defaults if isinstance(defaults, list) else [defaults]
+        if all(isinstance(each, dict) for each in defaults):
+            del found["<<"]
+            return {key: value for each in (*reversed(defaults), found) for key, value in each.items()}
+        return found
