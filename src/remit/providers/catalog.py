@@ -2,9 +2,10 @@
 
 import importlib.util
 import os
-from collections.abc import Iterator
+import re
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, TypeVar
 
 from remit.domain.errors import Invalid
 from remit.domain.money import Caps
@@ -14,7 +15,10 @@ from remit.settings import DialectName, ModelConfig, Settings
 
 EMBEDDED_MODEL = "local:HuggingFaceTB/SmolLM2-1.7B-Instruct"
 DEFAULT_MAX_OUTPUT = 8192
+_SHORT_OUTPUT = re.compile(r"gpt-3\.5|gpt-4-(turbo|\d+-preview)|gpt-4o-2024-05-13|claude-3-(haiku|opus)")
+_SHORT_MAX_OUTPUT = 4096  # those models refuse a higher cap
 _NO_CONFIG = ModelConfig.model_construct()
+T = TypeVar("T")
 
 
 @dataclass(frozen=True)
@@ -62,6 +66,11 @@ class Model:
     native_tools: bool | None  # None: yes, unless an embedded model's chat template says otherwise
     options: dict[str, Any]
 
+    @property
+    def service_tier(self) -> str | None:
+        """The tier that its options ask for. Anthropic's dearer one is called a speed."""
+        return self.options.get("speed") or self.options.get("service_tier")
+
     def price(self, service_tier: str | None = None) -> prices.Price | None:
         return self.fixed_price or prices.listed(self.provider.id, self.name, service_tier)
 
@@ -103,7 +112,7 @@ def provider_of(spec: str, settings: Settings) -> Provider:
 
 def resolve(spec: str, settings: Settings) -> Model:
     provider, name = provider_of(spec, settings), spec.partition(":")[2]
-    config = settings.models.get(spec, _NO_CONFIG)
+    config, price = _entry(settings.models, spec) or _NO_CONFIG, _entry(settings.prices, spec)
     window = config.context_window or (None if provider.local else prices.context_window(provider.id, name))
     fixed = prices.FREE if provider.local else None
     return Model(
@@ -112,12 +121,26 @@ def resolve(spec: str, settings: Settings) -> Model:
         provider=provider,
         base_url=os.environ.get(provider.base_url_env or "") or provider.base_url,
         api_key=next((key.strip() for env in provider.key_envs if (key := os.environ.get(env))), None),
-        fixed_price=prices.configured(settings.prices[spec]) if spec in settings.prices else fixed,
+        fixed_price=prices.configured(price) if price else fixed,
         context_window=window,
-        max_output=config.max_output_tokens or min(DEFAULT_MAX_OUTPUT, window // 4 if window else DEFAULT_MAX_OUTPUT),
+        max_output=config.max_output_tokens or _default_output(name, window, config.options),
         native_tools=config.native_tools,
         options=config.options,
     )
+
+
+def _entry(table: Mapping[str, T], spec: str) -> T | None:
+    """What the config says of a model. OpenAI's are the same models in either dialect."""
+    prefix, _, name = spec.partition(":")
+    twin = {"openai": "openai-chat", "openai-chat": "openai"}.get(prefix)
+    return table.get(spec) or table.get(f"{twin}:{name}")
+
+
+def _default_output(name: str, window: int | None, options: Mapping[str, Any]) -> int:
+    thinking = options.get("thinking")
+    budget = thinking.get("budget_tokens") if isinstance(thinking, dict) else None
+    most = _SHORT_MAX_OUTPUT if _SHORT_OUTPUT.match(name) else DEFAULT_MAX_OUTPUT
+    return min(most, window // 4 if window else most) + (budget if isinstance(budget, int) else 0)
 
 
 def choose(spec: str | None, settings: Settings) -> str:

@@ -69,7 +69,7 @@ def listed(provider_id: str, name: str, service_tier: str | None = None) -> Pric
 def _listed(provider_id: str, name: str, service_tier: str | None, moment: int) -> Price | None:
     if (info := _find(provider_id, name)) is None:
         return None
-    context = {"service_tier": service_tier} if service_tier else None
+    context = {"service_tier": service_tier, "speed": service_tier} if service_tier else None
     prices = vars(info.get_prices(datetime.fromtimestamp(moment, UTC), context))
     by_token = prices.get("input_mtok") is not None or not any(prices.values())
     return _from_list(prices) if by_token else None

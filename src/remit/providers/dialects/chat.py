@@ -1,28 +1,62 @@
 """OpenAI Chat Completions, which Gemini, Ollama, vLLM, llama.cpp and OpenRouter also speak."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
-from remit.providers.dialects.base import Request, tokens
-from remit.providers.types import AssistantMessage, Message, Reply, Stop, ToolCall, ToolResults, Usage, UserMessage
+from remit.providers.catalog import Model
+from remit.providers.dialects.base import (
+    Json,
+    Request,
+    Terms,
+    cannot_price,
+    parts,
+    refuse_keys,
+    text_of,
+    tokens,
+    whole,
+    word,
+)
+from remit.providers.dialects.streams import Stream, append
+from remit.providers.types import (
+    AssistantMessage,
+    Message,
+    Reply,
+    Stop,
+    ToolCall,
+    ToolResult,
+    ToolResults,
+    Usage,
+    UserMessage,
+)
 
 if TYPE_CHECKING:
     from openai.types.chat import ChatCompletionAssistantMessageParam, ChatCompletionMessageParam
     from openai.types.chat.completion_create_params import CompletionCreateParamsNonStreaming
 
-_STOPS: dict[str, Stop] = {"length": "length", "content_filter": "refusal"}
+_STOPS: dict[str | None, Stop] = {"length": "length", "content_filter": "refusal"}
+_CAPS = ("max_completion_tokens", "max_tokens")
 
 
 class ChatCompletions:
     path = "/chat/completions"
+    history = "messages"
 
-    def encode(self, message: Message) -> "Sequence[ChatCompletionMessageParam]":
+    def encode(self, message: Message) -> Sequence[Mapping[str, Any]]:
+        if not (isinstance(message, AssistantMessage) and message.opaque):
+            return self._plain(message)
+        item: Json = {**self._plain(message)[0], **message.opaque["message"]}
+        for call, extra in zip(item.get("tool_calls", ()), message.opaque["calls"], strict=False):
+            call.update(extra)
+        return [item]
+
+    def _plain(self, message: Message) -> "Sequence[ChatCompletionMessageParam]":
         if isinstance(message, UserMessage):
             return [{"role": "user", "content": message.text}]
         if isinstance(message, ToolResults):
             return [{"role": "tool", "tool_call_id": r.call_id, "content": r.output} for r in message.results]
-        item: ChatCompletionAssistantMessageParam = {"role": "assistant", "content": message.text or None}
+        item: ChatCompletionAssistantMessageParam = {"role": "assistant", "content": message.text}
         if message.calls:
+            item["content"] = message.text or None
             item["tool_calls"] = [
                 {"id": call.id, "type": "function", "function": {"name": call.name, "arguments": call.arguments_json}}
                 for call in message.calls
@@ -30,40 +64,184 @@ class ChatCompletions:
         return [item]
 
     def body(self, request: Request) -> Mapping[str, Any]:
+        model = request.model
         system: list[Any] = [{"role": "system", "content": request.system}] if request.system else []
-        body: CompletionCreateParamsNonStreaming = {"model": request.model.name, "messages": [*system, *request.items]}
-        # OpenAI's reasoning models refuse the old name, and several compatible servers ignore the new one.
-        body["max_completion_tokens" if request.model.provider.id == "openai" else "max_tokens"] = request.max_output
+        typed: CompletionCreateParamsNonStreaming = {"model": model.name, "messages": [*system, *request.items]}
         if request.tools:
-            body["tools"] = [
+            typed["tools"] = [
                 {
                     "type": "function",
                     "function": {"name": tool.name, "description": tool.description, "parameters": tool.parameters},
                 }
                 for tool in request.tools
             ]
-        return {**request.model.options, **body}
+        body = {**model.options, **typed}
+        if model.provider.id == "openrouter" and model.name.startswith("anthropic/"):  # the others cache unasked
+            body["cache_control"] = {"type": "ephemeral"}
+        self.cap(body, model, request.max_output)
+        return body
+
+    def cap(self, body: Json, model: Model, max_output: int) -> None:
+        # OpenAI's reasoning models refuse the old name, and several compatible servers ignore the new one.
+        is_openai = model.provider.id == "openai" or ".azure.com" in model.base_url
+        name = _CAPS[0] if is_openai and body.get("max_tokens") is None else _CAPS[1]
+        for each in _CAPS:
+            body.pop(each, None)
+        body[name] = max_output
+        if body.get("stream"):
+            body["stream_options"] = {**(body.get("stream_options") or {}), "include_usage": True}
 
     def parse(self, body: Any) -> Reply:
         choice = body["choices"][0]
-        message = choice["message"]
-        calls = tuple(
-            ToolCall.decode(call.get("id"), call["function"].get("name"), call["function"].get("arguments"))
-            for call in message.get("tool_calls") or ()
-        )
+        message, finish = choice["message"], word(choice, "finish_reason")
+        if finish == "error":
+            raise ValueError("The provider gave up halfway.")
+        said = "".join(word(part, "text") or "" for part in parts(message.get("content")))
         return Reply(
-            AssistantMessage(str(message.get("content") or message.get("refusal") or ""), calls),
-            reasoning=str(message.get("reasoning_content") or message.get("reasoning") or ""),
-            stop="refusal" if message.get("refusal") else _STOPS.get(choice.get("finish_reason"), "end"),
+            AssistantMessage(said or word(message, "refusal") or "", _calls(message), _opaque(message)),
+            reasoning=word(message, "reasoning_content") or word(message, "reasoning") or "",
+            stop="refusal" if message.get("refusal") else _STOPS.get(finish, "end"),
             usage=self.usage(body),
         )
 
     def usage(self, body: Any) -> Usage | None:
-        raw = body.get("usage")
-        if not (prompt := tokens(raw, "prompt_tokens")):
-            return None
-        read = min(prompt, tokens(raw.get("prompt_tokens_details"), "cached_tokens"))
-        written = min(prompt - read, tokens(raw.get("prompt_tokens_details"), "cache_write_tokens"))
-        # Gemini leaves thinking out of completion_tokens, but not out of the total.
-        output = max(tokens(raw, "completion_tokens"), tokens(raw, "total_tokens") - prompt)
-        return Usage(prompt - read - written, read, written, 0, output, body.get("service_tier"), raw)
+        return openai_usage(body, "prompt_tokens", "completion_tokens")
+
+    def terms(self, body: Json) -> Terms:
+        # The last three are OpenRouter's: paid extras, and other models to fall back on.
+        refuse_keys(body, "web_search_options", "audio", "best_of", "plugins", "models", "preset")
+        if "-search-" in body["model"] or body["model"].endswith(":online"):
+            raise cannot_price("a model that searches the web")
+        for kind in [*(tool["type"] for tool in body.get("tools") or ()), *(body.get("modalities") or ())]:
+            if kind not in ("function", "custom", "text"):
+                raise cannot_price(kind)
+        caps = [cap for name in _CAPS if (cap := whole(body, name)) is not None]
+        terms = openai_terms(body, min(caps, default=None))
+        terms.choices = whole(body, "n") or 1
+        for message in body["messages"]:
+            for part in parts(message.get("content")):
+                note_part(terms, part)
+                terms.long_cache |= word(part.get("cache_control"), "ttl") == "1h"
+        return terms
+
+    def backwards(self, body: Json) -> Iterator[Message]:
+        for message in reversed(body["messages"]):
+            if message["role"] == "user":
+                yield UserMessage(text_of(message.get("content")))
+            elif message["role"] == "tool":
+                yield ToolResults((ToolResult(str(message.get("tool_call_id")), "", text_of(message.get("content"))),))
+            elif message["role"] == "assistant":
+                yield AssistantMessage(calls=_calls(message))
+
+    def counting(self, body: Json) -> None:
+        return None
+
+    def stream(self, body: Json) -> Stream:
+        return _ChatStream(wants_usage=bool((body.get("stream_options") or {}).get("include_usage")))
+
+
+class Gemini(ChatCompletions):
+    """Gemini refuses a call that lacks its signature. This one stands in where another model made the call,
+    or the history before it has changed."""
+
+    _UNSIGNED = {"extra_content": {"google": {"thought_signature": "skip_thought_signature_validator"}}}
+
+    def encode(self, message: Message) -> Sequence[Mapping[str, Any]]:
+        items = super().encode(message)
+        if isinstance(message, AssistantMessage) and message.calls and not message.opaque:
+            items[0]["tool_calls"][0].update(self._UNSIGNED)
+        return items
+
+
+def _calls(message: Json) -> tuple[ToolCall, ...]:
+    def decode(call: Json) -> ToolCall:
+        if custom := call.get("custom"):
+            return ToolCall.decode(call.get("id"), custom.get("name"), {"input": custom.get("input")})
+        return ToolCall.decode(call.get("id"), call["function"].get("name"), call["function"].get("arguments"))
+
+    return tuple(map(decode, message.get("tool_calls") or ()))
+
+
+def _opaque(message: Json) -> Json | None:
+    """What must go back as it came: Gemini's signatures, OpenRouter's details, and the reasoning behind a call."""
+    calls = message.get("tool_calls") or ()
+    names = ["extra_content", "reasoning_details"]
+    if calls and not message.get("reasoning_details"):
+        names += ["reasoning_content", "reasoning"]
+    kept = {name: message[name] for name in names if message.get(name)}
+    signed = [{"extra_content": call["extra_content"]} if call.get("extra_content") else {} for call in calls]
+    return {"message": kept, "calls": signed} if kept or any(signed) else None
+
+
+def openai_usage(body: Any, read_key: str, written_key: str) -> Usage | None:
+    """Both of OpenAI's dialects count cached tokens within the input."""
+    raw = body.get("usage")
+    if not (read := tokens(raw, read_key)):
+        return None
+    details = raw.get(f"{read_key}_details")
+    cached = min(read, tokens(details, "cached_tokens"))
+    stored = min(read - cached, tokens(details, "cache_write_tokens"))
+    # Gemini leaves thinking out of the output, but not out of the total.
+    written = max(tokens(raw, written_key), tokens(raw, "total_tokens") - read)
+    return Usage(read - cached - stored, cached, stored, 0, written, word(body, "service_tier"), raw)
+
+
+def openai_terms(body: Json, max_output: int | None) -> Terms:
+    if word(body.get("prompt_cache_options"), "ttl") not in (None, "30m"):
+        raise cannot_price("a prompt cache kept past 30 minutes")
+    long_cache = word(body.get("cache_control"), "ttl") == "1h"  # through OpenRouter
+    return Terms(max_output, service_tier=word(body, "service_tier"), long_cache=long_cache)
+
+
+def note_part(terms: Terms, part: Json) -> None:
+    """Allow for a part of a message, in either of OpenAI's dialects."""
+    kind = part.get("type")
+    if kind in ("image_url", "input_image", "computer_screenshot"):
+        url = word(part, "image_url") or word(part.get("image_url"), "url") or ""
+        terms.add_image(url if url.startswith("data:") else None)
+    elif kind in ("input_audio", "input_video", "video_url"):
+        raise cannot_price(kind)
+    elif kind not in ("text", "input_text", "output_text", "refusal", "reasoning_text", "thinking"):
+        terms.unbounded = True
+
+
+class _ChatStream(Stream):
+    """Of several choices, the trace keeps the first."""
+
+    def __init__(self, *, wants_usage: bool) -> None:
+        super().__init__()
+        self._wants_usage = wants_usage
+        self._top: Json = {}
+        self._message: Json = {}
+        self._finish: str | None = None
+        self._calls: list[Json] = []
+        self._open: dict[object, Json] = {}
+
+    def take(self, event: Json) -> bool:
+        self._top.update({name: event[name] for name in ("usage", "service_tier") if event.get(name)})
+        for choice in event.get("choices") or ():
+            self.started = True
+            if not choice.get("index"):
+                self._finish = choice.get("finish_reason") or self._finish
+                self.complete = self._finish is not None
+                self._add(choice.get("delta") or {})
+        # A client that didn't ask for usage doesn't expect a chunk without choices.
+        return bool(self._wants_usage or event.get("choices") or not event.get("usage"))
+
+    def _add(self, delta: Json) -> None:
+        for name in ("content", "refusal", "reasoning_content", "reasoning"):
+            append(self._message, name, delta.get(name))
+        for piece in delta.get("tool_calls") or ():
+            call = self._open.get(piece.get("index"))
+            # Gemini gives every call the same index, or none.
+            if call is None or (piece.get("id") or call["id"]) != call["id"]:
+                call = self._open[piece.get("index")] = {"id": piece.get("id"), "function": {}}
+                self._calls.append(call)
+            for kind in ("function", "custom"):
+                for name, more in (piece.get(kind) or {}).items():
+                    if name != "name" or not call.setdefault(kind, {}).get(name):
+                        append(call.setdefault(kind, {}), name, more)
+
+    def body(self) -> Json:
+        message = {**self._message, "tool_calls": self._calls}
+        return {**self._top, "choices": [{"message": message, "finish_reason": self._finish}]}

@@ -1,0 +1,138 @@
+"""`remit exec`."""
+
+import asyncio
+import contextlib
+import os
+import shutil
+import signal
+import sys
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from remit.domain.errors import Invalid, LeaseLost
+from remit.domain.ids import new_id
+from remit.domain.parsing import parse
+from remit.domain.specs import RunSpec
+from remit.interfaces.cli.common import FAILED, WAITING, Budget, BudgetTokens, MaxSteps, Workdir, opened
+from remit.interfaces.cli.terminal import say, spend, status
+from remit.providers import catalog
+from remit.runtime import gateway
+from remit.runtime.context import RunContext, Runtime
+from remit.runtime.keeper import Keeper
+from remit.services import lifecycle, programs, runs
+from remit.services.lifecycle import Standing
+from remit.settings import Settings
+from remit.store.database import Database
+
+_KILL_AFTER_SECONDS = 5
+_CANNOT_RUN = 126  # as a shell says it
+_OTHER_CREDENTIALS = ("ANTHROPIC_AUTH_TOKEN", "OPENAI_ADMIN_KEY")
+
+
+def execute(
+    command: Annotated[list[str], typer.Argument(metavar="-- COMMAND...", help="The program and its arguments.")],
+    model: Annotated[
+        str | None, typer.Option(metavar="PROVIDER:NAME", help="Use this model, whichever the program asks for.")
+    ] = None,
+    budget: Budget = None,
+    budget_tokens: BudgetTokens = None,
+    max_steps: MaxSteps = None,
+    workdir: Workdir = None,
+    as_json: Annotated[bool, typer.Option("--json", help="Report the run as JSON, on standard error.")] = False,
+) -> None:
+    """Run any program on the OpenAI or Anthropic API under a budget, with a trace. By default, for up to $5."""
+    limits = {"budget": budget, "budget_tokens": budget_tokens, "max_steps": max_steps}
+    spec = parse(RunSpec, {"prompt": "exec", "model": model, "workdir": str(workdir or "."), **limits})
+    program = command[0]
+    if (workdir or Path()).is_dir() and not shutil.which(
+        (workdir or Path()).absolute() / program if "/" in program else program
+    ):
+        raise Invalid(f"{program!r} is not a program that can be run. Check its name, its permissions and your PATH.")
+    with opened() as (db, actor):
+        standing = db.write(programs.start, actor, command, spec, f"exec:{os.getpid()}:{new_id()[-8:]}")
+        code, session = asyncio.run(_carry(db, standing, command))
+        run = db.read(runs.get if as_json else runs.summary, actor, standing.run.id)
+    if as_json:
+        print(run.model_dump_json(), file=sys.stderr)
+    else:
+        if session.reason:
+            say(session.reason)
+        elif not run.step_count - (run.status == "failed"):
+            say("Remit saw no model calls. Its budget covers only those sent to OPENAI_BASE_URL or ANTHROPIC_BASE_URL.")
+        cost = spend(run.cost_micros, run.input_tokens + run.output_tokens)
+        say("Run ", status(run.status), f": {cost}. See how with:  remit runs show {run.id}")
+    raise typer.Exit(WAITING if session.ask else code if run.status == "succeeded" else code or FAILED)
+
+
+async def _carry(db: Database, standing: Standing, command: list[str]) -> tuple[int, gateway.Session]:
+    """No worker is involved, since one that stops hands its runs back to the queue."""
+    loop, lost = asyncio.get_running_loop(), asyncio.Event()
+    async with contextlib.aclosing(Runtime(db)) as runtime:
+        context = RunContext(runtime, standing)
+        keeper = Keeper(db, standing.run.worker, lambda: [context.lease], lambda _: loop.call_soon_threadsafe(lost.set))
+        keeper.start()
+        try:
+            async with gateway.serving(gateway.app(runtime)) as origin, gateway.attached(context) as session:
+                env = _environment(db.settings) | gateway.environment(origin, session.token)
+                code = await _run(command, standing.run.workdir, env | {"REMIT_RUN_ID": standing.run.id}, lost)
+            with contextlib.suppress(LeaseLost):
+                if code or session.reason:
+                    await context.call(lifecycle.fail, session.reason or f"The program exited with code {code}.")
+                else:
+                    await context.finish(session.last_text or "")
+        finally:
+            keeper.stop()
+    return code, session
+
+
+def _environment(settings: Settings) -> dict[str, str]:
+    """The person's own, without Remit's settings or the way to any provider."""
+    providers = catalog.providers(settings).values()
+    hidden = {name for each in providers for name in (*each.key_envs, each.base_url_env)}.union(_OTHER_CREDENTIALS)
+    keys = {key for _, key in catalog.keys(settings) if len(key) >= 8}
+    env = {
+        name: value
+        for name, value in os.environ.items()
+        if not (name in hidden or name.startswith("REMIT_") or any(key in value for key in keys))
+    }
+    if any(name.lower() in ("http_proxy", "all_proxy") for name in env):  # a proxy can't reach this machine's loopback
+        direct = ",".join(filter(None, [env.get("no_proxy") or env.get("NO_PROXY"), "127.0.0.1"]))
+        env |= {"no_proxy": direct, "NO_PROXY": direct}
+    return env
+
+
+async def _run(command: list[str], workdir: str, env: dict[str, str], lost: asyncio.Event) -> int:
+    """The program shares this process's terminal and group, so it can prompt, and Ctrl-C is its own to handle."""
+    try:
+        process = await asyncio.create_subprocess_exec(*command, cwd=workdir, env=env)
+    except OSError as error:
+        say(f"{command[0]} could not be started: {error.strerror}.")
+        return _CANNOT_RUN
+
+    def pass_on(number: int) -> None:
+        if process.returncode is None and not (number in (signal.SIGINT, signal.SIGQUIT) and _has_terminal()):
+            process.send_signal(number)
+
+    async def end_if_lost() -> None:
+        await lost.wait()
+        process.terminate()
+        await asyncio.sleep(_KILL_AFTER_SECONDS)
+        process.kill()
+
+    for number in (signal.SIGINT, signal.SIGQUIT, signal.SIGTERM, signal.SIGHUP):
+        asyncio.get_running_loop().add_signal_handler(number, pass_on, number)
+    ending = asyncio.create_task(end_if_lost())
+    code = await process.wait()
+    ending.cancel()
+    return code if code >= 0 else 128 - code
+
+
+def _has_terminal() -> bool:
+    """Whether the terminal sends its keys' signals to this group, and so to the program too."""
+    try:
+        with Path("/dev/tty").open("rb", buffering=0) as terminal:
+            return os.tcgetpgrp(terminal.fileno()) == os.getpgrp()
+    except OSError:
+        return False

@@ -1,0 +1,223 @@
+"""Anthropic Messages."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from typing import TYPE_CHECKING, Any
+
+from remit.domain.ledger import FLOOR_TOKENS
+from remit.providers.catalog import Model
+from remit.providers.dialects.base import (
+    Json,
+    Request,
+    Terms,
+    cannot_price,
+    parts,
+    refuse_keys,
+    text_of,
+    tokens,
+    whole,
+    word,
+)
+from remit.providers.dialects.streams import Stream, append
+from remit.providers.types import (
+    AssistantMessage,
+    Message,
+    Reply,
+    Stop,
+    ToolCall,
+    ToolResult,
+    ToolResults,
+    Usage,
+    UserMessage,
+)
+
+if TYPE_CHECKING:
+    from anthropic.types import ContentBlockParam, MessageParam
+    from anthropic.types.message_create_params import MessageCreateParamsNonStreaming
+
+MIN_THINKING = 1024
+_STOPS: dict[str | None, Stop] = {
+    "max_tokens": "length",
+    "model_context_window_exceeded": "length",
+    "refusal": "refusal",
+    "pause_turn": "pause",
+    "compaction": "pause",
+}
+# The client runs these. The provider runs the rest, at a cost that no cap bounds.
+_TRAINED_TOOLS = ("bash_", "text_editor_", "computer_", "memory_", "browser_toolset_")
+_TRAINED_TOOL_TOKENS = 8192  # the provider writes their descriptions
+_COUNTED = ("model", "messages", "system", "tools", "tool_choice", "thinking", "output_config", "context_management")
+
+
+class Messages:
+    path = "/v1/messages"
+    history = "messages"
+
+    def encode(self, message: Message) -> "Sequence[MessageParam]":
+        if isinstance(message, UserMessage):
+            return [{"role": "user", "content": [{"type": "text", "text": message.text}]}]
+        blocks: list[ContentBlockParam]
+        if isinstance(message, ToolResults):
+            blocks = [
+                {"type": "tool_result", "tool_use_id": r.call_id, "content": r.output, "is_error": r.is_error}
+                for r in message.results
+            ]
+            return [{"role": "user", "content": blocks}]
+        blocks = [{"type": "tool_use", "id": c.id, "name": c.name, "input": c.arguments or {}} for c in message.calls]
+        if message.opaque:
+            # The reply's blocks, in their order. A call has only its place there: the rest is on its own step.
+            calls = iter(blocks)
+            blocks = [next(calls) if block["type"] == "tool_use" else block for block in message.opaque]
+        elif message.text.strip():
+            blocks.insert(0, {"type": "text", "text": message.text})
+        return [{"role": "assistant", "content": blocks}] if blocks else []
+
+    def body(self, request: Request) -> Mapping[str, Any]:
+        typed: MessageCreateParamsNonStreaming = {
+            "model": request.model.name,
+            "max_tokens": request.max_output,
+            "messages": list(request.items),
+            "cache_control": {"type": "ephemeral"},  # caches up to the last block, for this run's next turn
+        }
+        if request.system.strip():  # and up to here, for the agent's other runs
+            typed["system"] = [{"type": "text", "text": request.system, "cache_control": {"type": "ephemeral"}}]
+        if request.tools:
+            typed["tools"] = [
+                {"name": tool.name, "description": tool.description, "input_schema": tool.parameters}
+                for tool in request.tools
+            ]
+        body = {**request.model.options, **typed}
+        _fit_thinking(body)
+        return body
+
+    def cap(self, body: Json, model: Model, max_output: int) -> None:
+        if body.get("max_tokens") != max_output:
+            body["max_tokens"] = max_output
+            _fit_thinking(body)
+
+    def parse(self, body: Any) -> Reply:
+        blocks = body["content"]
+
+        def all_of(kind: str) -> list[str]:
+            return [str(block[kind]) for block in blocks if block["type"] == kind and block.get(kind)]
+
+        stop = _STOPS.get(word(body, "stop_reason"), "end")
+        message = AssistantMessage("".join(all_of("text")), _calls(blocks), _opaque(blocks, stop))
+        return Reply(message, "\n\n".join(all_of("thinking")), stop, self.usage(body))
+
+    def usage(self, body: Any) -> Usage | None:
+        raw = body.get("usage")
+        if not isinstance(raw, dict):
+            return None
+        # A summary that the provider wrote first is billed, and is not in the top figures.
+        passes = [raw, *(each for each in parts(raw.get("iterations")) if word(each, "type") == "compaction")]
+        names = ("input_tokens", "cache_read_input_tokens", "cache_creation_input_tokens", "output_tokens")
+        fresh, cached, stored, written = (sum(tokens(each, name) for each in passes) for name in names)
+        long = min(stored, sum(tokens(each.get("cache_creation"), "ephemeral_1h_input_tokens") for each in passes))
+        usage = Usage(fresh, cached, stored - long, long, written, word(raw, "speed"), raw)
+        return usage if usage.input else None
+
+    def terms(self, body: Json) -> Terms:
+        refuse_keys(body, "mcp_servers", "container", "fallbacks")
+        if body.get("inference_geo") not in (None, "global"):
+            raise cannot_price("inference_geo")
+        if any(edit["type"].startswith("compact") for edit in (body.get("context_management") or {}).get("edits", ())):
+            raise cannot_price("compaction by the provider")
+        terms = Terms(whole(body, "max_tokens"), service_tier=word(body, "speed"))
+        terms.unbounded = word(body.get("thread"), "type") == "continue"
+        if tokens(body.get("thinking"), "budget_tokens"):
+            terms.min_output += MIN_THINKING
+        tools = body.get("tools") or ()
+        for kind in {tool.get("type") or "custom" for tool in tools} - {"custom"}:
+            if not kind.startswith(_TRAINED_TOOLS):
+                raise cannot_price(f"the provider-side tool {kind}")
+            terms.hidden_tokens += _TRAINED_TOOL_TOKENS
+        _note_blocks(terms, [{"cache_control": body.get("cache_control")}, *tools, *parts(body.get("system"))])
+        _note_blocks(terms, body["messages"])
+        return terms
+
+    def backwards(self, body: Json) -> Iterator[Message]:
+        for message in reversed(body["messages"]):
+            blocks = parts(message["content"])
+            if message["role"] == "assistant":
+                yield AssistantMessage(calls=_calls(blocks))
+            elif message["role"] == "user":
+                for block in reversed(blocks):
+                    if block.get("type") == "tool_result":
+                        text, failed = text_of(block.get("content")), bool(block.get("is_error"))
+                        yield ToolResults((ToolResult(str(block.get("tool_use_id")), "", text, failed),))
+                    else:
+                        yield UserMessage(text_of([block]))
+
+    def counting(self, body: Json) -> tuple[str, Json] | None:
+        counted = {name: body[name] for name in _COUNTED if name in body}
+        return None if body.get("thread") else ("/v1/messages/count_tokens", counted)
+
+    def stream(self, body: Json) -> Stream:
+        return _MessagesStream()
+
+
+def _fit_thinking(body: Json) -> None:
+    """A thinking budget must leave room for an answer under the cap."""
+    if tokens(body.get("thinking"), "budget_tokens") > (room := body["max_tokens"] - FLOOR_TOKENS):
+        thinking = body.pop("thinking")
+        if room >= MIN_THINKING:
+            body["thinking"] = {**thinking, "budget_tokens": room}
+
+
+def _calls(blocks: list[Json]) -> tuple[ToolCall, ...]:
+    uses = (block for block in blocks if block.get("type") == "tool_use")
+    return tuple(ToolCall.decode(use.get("id"), use.get("name"), use.get("input")) for use in uses)
+
+
+def _opaque(blocks: list[Json], stop: Stop) -> list[Json] | None:
+    """The reply's layout, if it has more than text and calls. Blank text and unsigned thinking would be refused."""
+    kept = [
+        {"type": "tool_use"} if block["type"] == "tool_use" else block
+        for block in blocks
+        if not (block["type"] == "text" and not block["text"].strip())
+        and not (block["type"] == "thinking" and not block.get("signature"))
+    ]
+    kinds = {block["type"] for block in kept}
+    only_thought = kinds <= {"thinking", "redacted_thinking"} and stop != "pause"
+    return None if only_thought or kinds <= {"text", "tool_use"} else kept
+
+
+def _note_blocks(terms: Terms, blocks: Sequence[Json]) -> None:
+    for block in blocks:
+        terms.long_cache |= word(block.get("cache_control"), "ttl") == "1h"
+        kind, source = block.get("type"), block.get("source")
+        if kind == "image":
+            terms.add_image(word(source, "data"))
+        elif kind == "document" and word(source, "type") != "text":
+            terms.unbounded = True
+        elif isinstance(block.get("content"), list):
+            _note_blocks(terms, block["content"])
+
+
+class _MessagesStream(Stream):
+    def __init__(self) -> None:
+        super().__init__()
+        self._message: Json = {"usage": {}}
+        self._blocks: dict[int, Json] = {}
+
+    def take(self, event: Json) -> None:
+        match event["type"]:
+            case "message_start":
+                self.started = True
+                self._message["usage"] = dict(event["message"]["usage"])
+            case "content_block_start":
+                self._blocks[event["index"]] = dict(event["content_block"])
+            case "content_block_delta":
+                for name in ("text", "thinking", "signature", "partial_json"):
+                    append(self._blocks[event["index"]], name, event["delta"].get(name))
+            case "message_delta":
+                self._message["stop_reason"] = event["delta"].get("stop_reason")
+                # Its counts are totals, and it may leave out those that the start gave.
+                self._message["usage"].update({k: v for k, v in event["usage"].items() if v is not None})
+                self.complete = True
+            case "message_stop":
+                self.ended = True
+
+    def body(self) -> Json:
+        blocks = [{**b, "input": b["partial_json"]} if b.get("partial_json") else b for b in self._blocks.values()]
+        return {**self._message, "content": blocks}

@@ -1,0 +1,110 @@
+"""The gateway's routes. It is plain ASGI, since it passes bytes on and refuses in the providers' own format."""
+
+import math
+import re
+
+import orjson
+
+from remit.domain.errors import Forbidden, LeaseLost, RemitError, TooLarge, Unauthenticated, Unavailable
+from remit.providers.dialects.base import Wire
+from remit.providers.dialects.chat import ChatCompletions
+from remit.providers.dialects.embeddings import Embeddings
+from remit.providers.dialects.messages import Messages
+from remit.providers.dialects.responses import Responses
+from remit.providers.types import ProviderError
+from remit.runtime.context import Runtime
+from remit.runtime.gateway import routing, sizing
+from remit.runtime.gateway.exchange import Exchange, Receive, Scope, Send, for_client
+from remit.runtime.gateway.relay import Exhausted, Relay
+from remit.runtime.gateway.session import Session, Sessions
+from remit.services import tokens
+
+_PATH = re.compile(r"(?:/gateway)?/(openai/v1|anthropic)(/.*)")
+_METERED: dict[tuple[str, str], tuple[str, Wire]] = {
+    ("openai/v1", ChatCompletions.path): ("openai-chat", ChatCompletions()),
+    ("openai/v1", Responses.path): ("openai", Responses()),
+    ("openai/v1", Embeddings.path): ("openai", Embeddings()),
+    ("anthropic", Messages.path): ("anthropic", Messages()),
+}
+_COUNTS = (("openai/v1", "/responses/input_tokens"), ("anthropic", "/v1/messages/count_tokens"))
+_MODELS = re.compile(r"(/v1)?/models(/\w[\w.:@-]*){0,2}")
+_STATUSES = (
+    (Exhausted, 402),
+    (Unauthenticated | LeaseLost, 401),
+    (Forbidden, 403),
+    (TooLarge, 413),
+    (Unavailable, 503),
+)
+
+
+class Gateway:
+    def __init__(self, runtime: Runtime) -> None:
+        self._runtime = runtime
+        self._sessions: Sessions | None = None
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        if scope["type"] != "http":
+            await send({"type": "websocket.close"})
+            return
+        exchange = Exchange(scope, receive, send)
+        try:
+            await self._route(scope["method"], scope["path"], exchange)
+        except RemitError as error:
+            status = next((status for kind, status in _STATUSES if isinstance(error, kind)), 400)
+            await exchange.refuse(status, error.code, error.message)
+        finally:
+            exchange.close()
+
+    async def _route(self, method: str, path: str, exchange: Exchange) -> None:
+        found = _PATH.fullmatch(path)
+        route = (found[1], found[2]) if found else ("", "")
+        is_get = method == "GET" and _MODELS.fullmatch(route[1])
+        if not (is_get or (method == "POST" and (route in _METERED or route in _COUNTS))):
+            message = f"Remit's gateway can't price {method} {path[:200]}, so it doesn't pass it on."
+            await exchange.refuse(404, "unknown_route", message)
+            return
+        self._sessions = self._sessions or await self._runtime.shared(Sessions.open)
+        session = await self._sessions.find(_token(exchange))
+        with session.request():
+            try:
+                await (self._meter if route in _METERED else self._pass)(session, exchange, route)
+            except ProviderError as error:
+                await _pass_failure(session, exchange, error)
+
+    async def _meter(self, session: Session, exchange: Exchange, route: tuple[str, str]) -> None:
+        runtime, (usual, wire), body = self._runtime, _METERED[route], await exchange.json()
+        chat = not isinstance(wire, Embeddings)
+        model = await runtime.clients.prepare(
+            routing.model_for(session, usual, body["model"], runtime.settings, chat=chat)
+        )
+        await Relay(runtime, session, exchange, wire, model, {**body, "model": model.name}).run()
+
+    async def _pass(self, session: Session, exchange: Exchange, route: tuple[str, str]) -> None:
+        """Model lists and token counts are free."""
+        runtime, body = self._runtime, await exchange.json() if route in _COUNTS else None
+        await runtime.storage.read(tokens.find, session.token)  # no hold will prove that the run still lives
+        usual = route[0].partition("/")[0]
+        model = await runtime.clients.prepare(
+            routing.model_for(session, usual, body and body["model"], runtime.settings)
+        )
+        if body:
+            sizing.mask(body, session.masker)
+        content = orjson.dumps({**body, "model": model.name}) if body else None
+        async with runtime.clients.open(
+            model, route[1], content, headers=exchange.forwarded, query=exchange.query
+        ) as response:
+            await exchange.answer(response.status, await response.read(), for_client(response.headers))
+
+
+def _token(exchange: Exchange) -> str:
+    bearer = exchange.headers.get("authorization", "").partition(" ")[2].strip()
+    return bearer if bearer.startswith(tokens.PREFIX) else exchange.headers.get("x-api-key", "")
+
+
+async def _pass_failure(session: Session, exchange: Exchange, error: ProviderError) -> None:
+    """The provider's own refusal, which the client knows how to take. It may quote the key."""
+    if error.status is None or error.status < 400 or exchange.begun:
+        await exchange.refuse(502, "api_error", session.masker.text(error.message))
+        return
+    headers = {} if error.retry_after is None else {"retry-after": str(math.ceil(error.retry_after))}
+    await exchange.answer(error.status, session.masker.text(error.body.decode(errors="replace")).encode(), headers)

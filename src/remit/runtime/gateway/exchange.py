@@ -1,0 +1,83 @@
+"""One HTTP request from a program, and the answer to it."""
+
+import asyncio
+from collections.abc import Awaitable, Callable, Mapping, MutableMapping
+from typing import Any
+
+import orjson
+
+from remit.domain.errors import Invalid, TooLarge
+from remit.providers.dialects.base import Json
+
+Scope = MutableMapping[str, Any]
+Receive = Callable[[], Awaitable[MutableMapping[str, Any]]]
+Send = Callable[[MutableMapping[str, Any]], Awaitable[None]]
+
+MAX_BODY_BYTES = 64 * 2**20
+# All else stays behind: the token, cookies, and whatever would pick another account.
+_TO_PROVIDER = (
+    *("anthropic-beta", "anthropic-version", "openai-beta", "user-agent", "session-id", "thread-id"),
+    *("x-claude-code-", "x-codex-", "x-openai-"),
+)
+_TO_CLIENT = ("content-type", "request-id", "x-request-id", "x-ratelimit-", "anthropic-ratelimit-", "x-codex-")
+_JSON = {"content-type": "application/json"}
+
+
+class Exchange:
+    def __init__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        self._receive, self._send = receive, send
+        self.headers = {name.decode("latin-1"): value.decode("latin-1") for name, value in scope["headers"]}
+        self.forwarded = {name: value for name, value in self.headers.items() if name.startswith(_TO_PROVIDER)}
+        self.query: str = scope["query_string"].decode("latin-1")
+        self.begun = self.ended = False
+        self._hang_up: asyncio.Future[Any] | None = None
+
+    async def json(self) -> Json:
+        body, more = bytearray(), True
+        while more:
+            message = await self._receive()
+            body += message.get("body", b"")
+            more = message.get("more_body", False)
+            if len(body) > MAX_BODY_BYTES:
+                raise TooLarge(f"The request is over {MAX_BODY_BYTES // 2**20} MB. Send less at a time.")
+        try:
+            value = orjson.loads(body)
+        except orjson.JSONDecodeError as error:
+            raise Invalid(f"The request is not JSON ({error}). Send it as JSON in UTF-8, uncompressed.") from None
+        if not (isinstance(value, dict) and isinstance(value.get("model"), str) and 0 < len(value["model"]) <= 200):
+            raise Invalid("The request names no model. Send a JSON object with `model`.")
+        self._hang_up = asyncio.ensure_future(self._receive())
+        return value
+
+    def is_gone(self) -> bool:
+        return self._hang_up is not None and self._hang_up.done()
+
+    def close(self) -> None:
+        if self._hang_up:
+            self._hang_up.cancel()
+
+    async def begin(self, status: int, headers: Mapping[str, str]) -> None:
+        self.begun = True
+        encoded = [(name.encode(), value.encode("latin-1", "replace")) for name, value in headers.items()]
+        await self._send({"type": "http.response.start", "status": status, "headers": encoded})
+
+    async def write(self, chunk: bytes, *, last: bool = False) -> None:
+        self.ended = last
+        await self._send({"type": "http.response.body", "body": chunk, "more_body": not last})
+
+    async def answer(self, status: int, body: bytes, headers: Mapping[str, str] = _JSON) -> None:
+        await self.begin(status, {**_JSON, **headers, "content-length": str(len(body))})
+        await self.write(body, last=True)
+
+    async def refuse(self, status: int, code: str, message: str) -> None:
+        """An error that every SDK can read, also in the middle of a stream."""
+        error = {"type": code, "code": code, "message": message}
+        body = orjson.dumps({**error, "type": "error", "error": error})
+        if not self.begun:
+            await self.answer(status, body, {} if status >= 500 else {"x-should-retry": "false"})
+        elif not self.ended:
+            await self.write(b"event: error\ndata: " + body + b"\n\n", last=True)
+
+
+def for_client(headers: Mapping[str, str]) -> dict[str, str]:
+    return {name.lower(): value for name, value in headers.items() if name.lower().startswith(_TO_CLIENT)}

@@ -1,0 +1,142 @@
+"""What the gateway keeps for one run: who it is, what it has sent, and why it was stopped."""
+
+import asyncio
+import contextlib
+from collections import deque
+from collections.abc import AsyncIterator, Iterator, Sequence
+
+from remit.domain.ledger import Ask
+from remit.runtime.context import RunContext, Runtime, Stop
+from remit.runtime.gateway.sizing import Measured
+from remit.runtime.gateway.traffic import Traffic
+from remit.runtime.transcript import Transcript
+from remit.services import access, budgets, programs, tokens
+from remit.services.holds import Hold
+from remit.services.lifecycle import Standing
+from remit.services.trace import Step
+from remit.services.turns import Write
+
+GRACE_SECONDS = 10  # for calls that outlive their program: an answer costs less than an estimate
+_REMEMBERED_REQUESTS = 32
+_VISITORS = 64
+
+
+class Session:
+    def __init__(self, token: str, standing: Standing, transcript: Transcript | None = None) -> None:
+        """`transcript` is the harness's, which must know every step that the run has."""
+        self.token, self.lease = token, access.lease_of(standing.run)
+        self.traffic = Traffic(standing.run.prompt)
+        self.measured: deque[Measured] = deque(maxlen=_REMEMBERED_REQUESTS)
+        self.calls = 0  # that the provider answered
+        self.unanswered = 0  # model calls on their way, which count towards max_steps
+        self.stopped = asyncio.Event()  # a call got a 402
+        self.reason = ""
+        self.ask: Ask | None = None  # the call that didn't fit, if it was a budget that stopped it
+        self.out_of_steps = False
+        self.tells = transcript is None  # whether it has yet to post `budget.exhausted`. A harness does so in `halt`.
+        self._transcript = transcript
+        self.known_steps = 0
+        self._requests: set[asyncio.Task[object]] = set()
+        self.take(standing)
+
+    @property
+    def last_text(self) -> str | None:
+        """The last reply that made no call. It is already stored, as a final answer."""
+        return self.traffic.last_text
+
+    @property
+    def in_flight(self) -> int:
+        return len(self._requests)
+
+    def write(self, steps: Sequence[Step], settle: Hold | None = None) -> Write:
+        if self._transcript:
+            for step in steps:
+                self._transcript.add(step)
+        return Write(self.lease, steps, settle)
+
+    def take(self, standing: Standing) -> None:
+        self.run, self.grant = standing.run, standing.grant
+        self.masker = standing.masker.also("RUN_TOKEN", self.token)
+        self.traffic.add(standing.steps)
+        if standing.steps:
+            self.known_steps = standing.steps[-1]["step_index"] + 1
+
+    def stop(self, reason: str) -> None:
+        self.reason = reason
+        self.stopped.set()
+
+    @contextlib.contextmanager
+    def request(self) -> Iterator[None]:
+        task = asyncio.current_task()
+        assert task
+        self._requests.add(task)
+        try:
+            yield
+        finally:
+            self._requests.discard(task)
+
+    async def close(self, grace: float) -> None:
+        try:
+            if self._requests and grace:
+                await asyncio.wait(self._requests, timeout=grace)
+        finally:
+            for task in self._requests:
+                task.cancel()
+        if self._requests:
+            await asyncio.wait(self._requests)
+
+
+class Sessions:
+    """Those of one runtime, by token."""
+
+    def __init__(self, runtime: Runtime) -> None:
+        self._runtime = runtime
+        self.attached: dict[str, Session] = {}
+        self._visitors: dict[str, Session] = {}
+
+    @staticmethod
+    @contextlib.asynccontextmanager
+    async def open(runtime: Runtime) -> AsyncIterator["Sessions"]:
+        yield Sessions(runtime)
+
+    async def find(self, token: str) -> Session:
+        """Raises `Unauthenticated`. A run that is carried elsewhere may use other gateways too, so it is read anew."""
+        if session := self.attached.get(token):
+            return session
+        session = self._visitors.get(token)
+        standing = await self._runtime.storage.read(programs.standing_for, token, session.known_steps if session else 0)
+        session = self._visitors.pop(token, session) or Session(token, standing)
+        session.take(standing)
+        self._visitors[token] = session
+        if len(self._visitors) > _VISITORS:
+            del self._visitors[next(iter(self._visitors))]
+        return session
+
+
+@contextlib.asynccontextmanager
+async def attached(context: RunContext) -> AsyncIterator[Session]:
+    """Let a run's process use the gateway. On the way out, its calls in flight are answered or booked as estimates."""
+    runtime, token = context.runtime, await context.call(tokens.issue)
+    sessions = await runtime.shared(Sessions.open)
+    standing = await runtime.storage.read(programs.standing_for, token, 0)
+    transcript = None if context.run.harness == programs.EXEC else context.transcript
+    session = sessions.attached[token] = Session(token, standing, transcript)
+    grace = 0
+    try:
+        yield session
+        grace = GRACE_SECONDS
+    finally:
+        del sessions.attached[token]
+        await session.close(grace)
+
+
+async def halt(context: RunContext, session: Session) -> None:
+    """Give a harness's run the fate of the loop's at the same point, once its process has ended.
+
+    Raises `Stop`, or returns if the way is clear again, so that the program can be started once more.
+    """
+    if session.out_of_steps:
+        await context.fail(session.reason)
+    if session.ask and await context.call(budgets.run_out, session.ask):
+        raise Stop
+    await context.check_in()

@@ -1,0 +1,71 @@
+"""What tests script, and what they see of a request, in no dialect's format."""
+
+from dataclasses import dataclass, field
+
+
+@dataclass
+class Reply:
+    """What the model says. `tokens` is how many it would write, if the request's cap allowed."""
+
+    text: str = ""
+    calls: list = field(default_factory=list)  # (name, arguments) or (name, arguments, more keys of the call)
+    tokens: int = 20
+    call_id: str | None = None  # the same for every call, as some providers do
+    usage: bool = True
+    reasoning: str = ""  # signed, so it is refused unless it comes back as it was
+    pause: bool = False  # the turn isn't over: Anthropic's pause_turn, or OpenAI's commentary
+    halfway: object = None  # awaited in the middle of a stream. If it returns `Drop` or `Refuse`, the stream breaks.
+
+
+@dataclass
+class Refuse:
+    status: int
+    message: str = "refused"
+    headers: dict = field(default_factory=dict)
+
+
+@dataclass
+class Drop:
+    """Bill the call, and close the connection without an answer."""
+
+    tokens: int = 20
+
+
+def say(text, **more):
+    return Reply(text, **more)
+
+
+def call(name, /, **arguments):
+    return Reply(calls=[(name, arguments)])
+
+
+def turns(*replies):
+    """A script that gives its nth reply to a history with n replies, and the last from then on."""
+    return lambda seen: replies[min(seen.turn, len(replies) - 1)]
+
+
+@dataclass
+class Seen:
+    """One request."""
+
+    body: dict
+    headers: dict
+    system: str
+    said: list  # the user's messages
+    results: list  # every tool result, in order
+    tools: list  # names
+    turn: int  # replies in its history
+    max_output: int | None
+    signed: int = 0  # reasoning blocks in its history
+    url: str = ""
+    input_tokens: int = 0
+    cost: int | None = None  # set once it is billed
+
+    @property
+    def prompt(self):
+        return self.said[0]
+
+    @property
+    def task(self):
+        """The first line of the task that it was given, in a goal."""
+        return self.prompt.partition("Your task:\n")[2].partition("\n")[0]

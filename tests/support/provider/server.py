@@ -1,0 +1,146 @@
+"""The provider's routes and its bill."""
+
+import asyncio
+import contextlib
+import inspect
+import json
+import threading
+from functools import partial
+
+from aiohttp import web
+
+from tests.support.provider import chat, messages, responses
+from tests.support.provider.script import Drop, Refuse, Seen, say, turns
+from tests.support.provider.wire import Malformed, named
+
+KEY = "sk-dummy-provider-key-0123456789"
+MODEL = "openai-chat:scripted"
+MODELS = (MODEL, "openai:scripted", "anthropic:scripted")  # one for each dialect
+INPUT_RATE, OUTPUT_RATE = 2, 10  # micro-dollars per token
+BYTES_PER_TOKEN = 4
+_TOO_LONG = {
+    chat: "This model's maximum context length is {} tokens.",
+    responses: "Your input exceeds the context window of this model.",
+    messages: "prompt is too long: more than {} tokens",
+}
+
+
+class Provider:
+    """Set `script` to a function, plain or async, from `Seen` to `Reply`, `Refuse` or `Drop`."""
+
+    def __init__(self, host="127.0.0.1"):
+        self.script = turns(say("Done."))
+        self.requests = []
+        self.counts = 0  # requests for a token count
+        self.violations = []  # requests that a real provider would have refused as malformed
+        self.bill = self.tokens = 0
+        self.window = None
+        self.loop = asyncio.new_event_loop()
+        threading.Thread(target=self.loop.run_forever, daemon=True).start()
+        self.url = self._wait(self._start(host))
+
+    def _wait(self, work):
+        return asyncio.run_coroutine_threadsafe(work, self.loop).result()
+
+    async def _start(self, host):
+        app = web.Application(client_max_size=2**28, middlewares=[_check_key])
+        for path, dialect in {"chat/completions": chat, "responses": responses, "messages": messages}.items():
+            app.router.add_post(f"/v1/{path}", partial(self._answer, dialect))
+        app.router.add_post("/v1/embeddings", self._embed)
+        app.router.add_post("/v1/messages/count_tokens", self._count)
+        app.router.add_post("/v1/responses/input_tokens", self._count)
+        app.router.add_get("/v1/models", _models)
+        self._runner = web.AppRunner(app, shutdown_timeout=0.01, access_log=None)
+        await self._runner.setup()
+        await web.TCPSite(self._runner, host, 0, backlog=4096).start()
+        return f"http://{host}:{self._runner.addresses[0][1]}"
+
+    def close(self):
+        self._wait(self._runner.cleanup())
+        self.loop.call_soon_threadsafe(self.loop.stop)
+
+    def _charge(self, seen, written):
+        seen.cost = seen.input_tokens * INPUT_RATE + written * OUTPUT_RATE
+        self.bill += seen.cost
+        self.tokens += seen.input_tokens + written
+
+    async def _answer(self, dialect, request):
+        raw = await request.read()
+        try:
+            seen = dialect.read(json.loads(raw), dict(request.headers))
+        except Malformed as problem:
+            self.violations.append(str(problem))
+            return _error(Refuse(400, str(problem)))
+        seen.input_tokens, seen.url = len(raw) // BYTES_PER_TOKEN, request.path_qs
+        self.requests.append(seen)
+        if self.window and seen.input_tokens > self.window:
+            return _error(Refuse(400, _TOO_LONG[dialect].format(self.window)))
+        reply = self.script(seen)
+        reply = await reply if inspect.isawaitable(reply) else reply
+        if isinstance(reply, Refuse):
+            return _error(reply)
+        written = min(reply.tokens, seen.max_output or reply.tokens)
+        self._charge(seen, written * (seen.body.get("n") or 1))
+        if isinstance(reply, Drop):
+            request.transport.abort()
+            return web.Response()
+        body = dialect.write(seen, reply, written)
+        if seen.body.get("stream"):
+            return await _stream(request, dialect.events(seen, body), reply.halfway)
+        return web.json_response(body)
+
+    async def _embed(self, request):
+        body = await request.json()
+        inputs = body["input"] if isinstance(body["input"], list) else [body["input"]]
+        seen = Seen(body, dict(request.headers), "", inputs, [], [], 0, None, url=request.path_qs)
+        seen.input_tokens = sum(len(each) // BYTES_PER_TOKEN + 1 for each in inputs)
+        self.requests.append(seen)
+        self._charge(seen, 0)
+        data = [{"object": "embedding", "index": index, "embedding": [0.5, 0.25]} for index in range(len(inputs))]
+        usage = {"prompt_tokens": seen.input_tokens, "total_tokens": seen.input_tokens}
+        return web.json_response({"object": "list", "model": body["model"], "data": data, "usage": usage})
+
+    async def _count(self, request):
+        if extra := {"max_tokens", "max_output_tokens", "stream", "store", "metadata"} & set(await request.json()):
+            self.violations.append(problem := f"Extra inputs are not permitted: {extra}")
+            return _error(Refuse(400, problem))
+        self.counts += 1
+        return web.json_response({"input_tokens": len(await request.read()) // BYTES_PER_TOKEN})
+
+
+@web.middleware
+async def _check_key(request, handler):
+    key = request.headers.get("Authorization", "").removeprefix("Bearer ")
+    if "/messages" in request.path or "anthropic-version" in request.headers:
+        key = request.headers.get("x-api-key")
+    return await handler(request) if key == KEY else _error(Refuse(401, "Incorrect API key provided."))
+
+
+async def _models(request):
+    model = {"id": "scripted", "object": "model", "type": "model", "created": 0, "owned_by": "tests"}
+    return web.json_response({"object": "list", "data": [model], "has_more": False})
+
+
+async def _stream(request, events, halfway):
+    response = web.StreamResponse(headers={"content-type": "text/event-stream"})
+    with contextlib.suppress(ConnectionError):
+        await response.prepare(request)
+        for index, event in enumerate(events):
+            trouble = await halfway() if halfway and index == len(events) // 2 else None
+            if isinstance(trouble, Refuse):
+                await response.write(named([_problem(trouble)])[0].encode())
+                break
+            if isinstance(trouble, Drop):
+                request.transport.close()
+                break
+            await response.write(event.encode())
+    return response
+
+
+def _problem(refusal):
+    kind = {401: "authentication_error", 429: "rate_limit_error", 529: "overloaded_error"}.get(refusal.status)
+    return {"type": "error", "error": {"type": kind or "invalid_request_error", "message": refusal.message}}
+
+
+def _error(refusal):
+    return web.json_response(_problem(refusal), status=refusal.status, headers=refusal.headers)
