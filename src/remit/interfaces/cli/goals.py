@@ -1,9 +1,11 @@
 """`remit goals`."""
 
+from pathlib import Path
 from typing import Annotated
 
 import typer
 
+from remit.domain.errors import Invalid
 from remit.domain.money import dollars
 from remit.domain.states import GoalStatus
 from remit.interfaces import launching
@@ -23,7 +25,7 @@ from remit.interfaces.cli.common import (
     write,
 )
 from remit.interfaces.cli.terminal import brief, listing, out, status, when
-from remit.services import goals, views
+from remit.services import goals, sharing, views
 
 app = typer.Typer()
 GoalId = Annotated[str, typer.Argument(metavar="ID", help="A goal's id or slug.")]
@@ -111,3 +113,47 @@ def cancel(goal_id: GoalId, as_json: Json = False) -> None:
 def say(goal_id: GoalId, text: str, as_json: Json = False) -> None:
     """Write to the coordinator, or to every unfinished task if the plan is your own."""
     show(write(goals.say, goal_id, text), as_json, lambda _: out.print("Sent."))
+
+
+class Written(views.View):
+    path: Path
+
+
+@app.command()
+def report(
+    goal_id: GoalId,
+    output: Annotated[
+        Path | None, typer.Option("--output", "-o", metavar="FILE", help="By default, goal-ID-SLUG.html here.")
+    ] = None,
+    as_json: Json = False,
+) -> None:
+    """Write the goal, with its tasks, verdicts and traces, as one HTML file that needs no server."""
+    from remit.interfaces.web.report import of_goal
+
+    made = read(of_goal, goal_id)
+    path = output or Path(made.name)
+    try:
+        path.write_text(made.html, encoding="utf-8")
+    except OSError as error:
+        raise Invalid(f"The report can't be written to {path}: {error.strerror}. Pass another --output.") from None
+    show(Written(path=path), as_json, lambda written: print(written.path))
+
+
+_shares = listing(("email", "role"), lambda share: (share.email, share.role), "It is shared with nobody.")
+
+
+@app.command()
+def share(
+    goal_id: GoalId,
+    email: str,
+    role: Annotated[sharing.ShareRole, typer.Option(help="An approver also decides its approvals.")] = "viewer",
+    as_json: Json = False,
+) -> None:
+    """Let another user see a goal and its traces. Sharing again changes the role."""
+    show(write(sharing.share, goal_id, email, role), as_json, _shares)
+
+
+@app.command()
+def unshare(goal_id: GoalId, email: str, as_json: Json = False) -> None:
+    """Stop sharing a goal with a user."""
+    show(write(sharing.unshare, goal_id, email), as_json, _shares)

@@ -1,0 +1,1 @@
+"""The dashboard and the goal report: Jinja templates, one stylesheet and one script."""

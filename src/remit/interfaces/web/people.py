@@ -1,0 +1,41 @@
+"""The pages of agents and of settings."""
+
+from fastapi import APIRouter, Response
+
+from remit.insight import boards, spawn_trees
+from remit.interfaces.http.caller import Who
+from remit.interfaces.web.responses import show
+from remit.services import agents, keys, secrets, users
+
+router = APIRouter()
+
+
+@router.get("/agents")
+async def agents_page(who: Who, cursor: str | None = None) -> Response:
+    return await show(who, "agents.html", found=await who.read(spawn_trees.page, cursor), cursor=cursor)
+
+
+@router.get("/agents/{name}")
+async def agent_page(who: Who, name: str) -> Response:
+    return await show(
+        who,
+        "agent.html",
+        agent=await who.read(agents.get, name),
+        children=await who.read(spawn_trees.children, name),
+        latest=await who.read(boards.run_list, agent=name, limit=8),
+    )
+
+
+@router.get("/settings")
+async def settings_page(
+    who: Who, keys_after: str | None = None, secrets_after: str | None = None, users_after: str | None = None
+) -> Response:
+    return await show(
+        who,
+        "settings.html",
+        me=await who.read(users.me),
+        keys=await who.read(keys.page, keys_after),
+        secrets=await who.read(secrets.page, secrets_after),
+        users=await who.read(users.page, users_after) if who.actor.is_admin else None,
+        after={"keys": keys_after, "secrets": secrets_after, "users": users_after},
+    )
