@@ -51,8 +51,11 @@ class PythonTool(Generic[P, R]):
     async def _run(self, context: RunContext, arguments: pydantic.BaseModel) -> str:
         function: Callable[..., Any] = self._function
         call = partial(function, **{name: getattr(arguments, f"p{i}") for i, name in enumerate(self._names)})
-        result: Any = call() if inspect.iscoroutinefunction(self._function) else await on_thread(context, call)
-        result = await result if inspect.isawaitable(result) else result
+        try:
+            result: Any = call() if inspect.iscoroutinefunction(self._function) else await on_thread(context, call)
+            result = await result if inspect.isawaitable(result) else result
+        except SystemExit as error:  # it would end the worker, with every other run
+            raise Invalid(f"The tool exited with {error.code}.") from None
         return result if isinstance(result, str) else pydantic_core.to_json(result, serialize_unknown=True).decode()
 
 

@@ -17,12 +17,13 @@ from remit.interfaces.cli.common import DONE, FAILED, WAITING, read_secret, show
 from remit.interfaces.cli.terminal import err, say, spend, status
 from remit.interfaces.cli.watching import GoalWatcher, RunWatcher, Watcher, watching
 from remit.interfaces.launching import scope_of
+from remit.providers import catalog
 from remit.runtime.context import Runtime
 from remit.runtime.definitions import load_app
 from remit.runtime.storage import Storage
 from remit.runtime.tools.base import Tool
 from remit.runtime.worker import Worker
-from remit.services import agents, approvals, goals, runs, views
+from remit.services import agents, approvals, following, goals, runs, views
 from remit.services.actors import Actor
 from remit.services.queue import Scope
 from remit.store.database import Database
@@ -81,6 +82,7 @@ def _carry(
         async with watching(watch(worker.runtime.storage)):
             await worker.follow(scope)
 
+    _fetch_models(db, scope)
     # No worker runs while a question is on the screen, so Ctrl-C there simply leaves it in the inbox.
     while work(db, tools, job):
         waiting = _waiting(db, actor, scope)
@@ -92,6 +94,16 @@ def _carry(
         except typer.Abort:
             break
     return False
+
+
+def _fetch_models(db: Database, scope: Scope) -> None:
+    """Before the live display, which would garble a progress bar, and while Ctrl-C can still stop a download."""
+    for spec in db.read(following.models_of, scope):
+        if spec.startswith("local:"):
+            from remit.providers import local
+
+            with contextlib.suppress(Invalid):  # the run meets the same error, and keeps it on record
+                local.fetch(catalog.resolve(spec, db.settings))
 
 
 def _waiting(db: Database, actor: Actor, scope: Scope) -> list[views.Approval]:
@@ -169,7 +181,12 @@ def finish_goal(
     finished = _carry(db, actor, tools or {}, scope, watch)
     goal = db.read(goals.get, actor, goal_id)
     show(goal, as_json, render.goal)
-    say(f"\nLook further:  remit goals messages {goal.id}  ·  remit runs list --goal {goal.id}  ·  remit tasks show ID")
+    further = {
+        f"remit goals report {goal.id}": "the whole story, as one HTML page",
+        f"remit runs list --goal {goal.id}": "each agent's run",
+        "remit runs show ID": "every step of one, with its cost",
+    }
+    say("\nLook further:", *(f"\n  {command:<28}  {shows}" for command, shows in further.items()))
     if goal.status == "stuck":
         say(
             f"Free it with:  remit tasks retry ID  or  remit goals say {goal.id} TEXT,  "

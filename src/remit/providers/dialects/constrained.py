@@ -18,9 +18,10 @@ from remit.providers.types import AssistantMessage, Message, Reply, ToolCall, To
 _ANSWER = ToolSchema(
     examples.ANSWER,
     "Give your answer, when you are done.",
-    {"type": "object", "properties": {"answer": {"type": "string"}}},
+    {"type": "object", "properties": {"answer": {"type": "string"}}, "required": ["answer"]},
 )
 _RULE = "Reply with one JSON object that calls one of these tools:"
+_MAX_ITEMS = 12  # a small model that starts to repeat itself in a list never stops
 _CHAT = ChatCompletions()
 
 
@@ -80,26 +81,29 @@ def _allowed(request: Request, listed: list[ToolSchema]) -> list[ToolSchema]:
 
 
 def _written(call: ToolCall) -> str:
-    arguments = _ordered(call.arguments or {}, examples.ARGUMENTS.get(call.name))
+    arguments = _ordered(call.arguments or {}, examples.arguments_for(call.name))
     return json.dumps({"name": call.name, "arguments": arguments}, ensure_ascii=False)
 
 
-def _keys(keys: Iterable[str], sample: Any) -> list[str]:
-    """In the example's order, which is the order to decide them in, however they were stored."""
-    order = list(sample) if isinstance(sample, dict) else []
+# Below, `samples` are the values that the worked examples have at one place in a tool's arguments.
+def _keys(keys: Iterable[str], samples: list[Any]) -> list[str]:
+    """In the examples' order, which is the order to decide them in, however they were stored."""
+    order = [key for sample in samples if isinstance(sample, dict) for key in sample]
     return sorted(keys, key=lambda key: (order.index(key) if key in order else len(order), key))
 
 
-def _below(sample: Any, key: str | None = None) -> Any:
-    if key is None:
-        return sample[0] if sample and isinstance(sample, list) else None
-    return sample.get(key) if isinstance(sample, dict) else None
+def _under(samples: list[Any], key: str) -> list[Any]:
+    return [sample[key] for sample in samples if isinstance(sample, dict) and key in sample]
 
 
-def _ordered(value: Any, sample: Any) -> Any:
+def _items(samples: list[Any]) -> list[Any]:
+    return [item for sample in samples if isinstance(sample, list) for item in sample]
+
+
+def _ordered(value: Any, samples: list[Any]) -> Any:
     if isinstance(value, dict):
-        return {key: _ordered(value[key], _below(sample, key)) for key in _keys(value, sample)}
-    return [_ordered(item, _below(sample)) for item in value] if isinstance(value, list) else value
+        return {key: _ordered(value[key], _under(samples, key)) for key in _keys(value, samples)}
+    return [_ordered(item, _items(samples)) for item in value] if isinstance(value, list) else value
 
 
 def _call_schema(tool: ToolSchema) -> dict[str, Any]:
@@ -108,28 +112,31 @@ def _call_schema(tool: ToolSchema) -> dict[str, Any]:
 
 
 def _shape(tool: ToolSchema) -> dict[str, Any]:
-    shape = _simplified(tool.parameters, examples.ARGUMENTS.get(tool.name), tool.parameters.get("$defs", {}))
+    shape = _simplified(tool.parameters, examples.arguments_for(tool.name), tool.parameters.get("$defs", {}))
     for name, pattern in examples.PATTERNS.get(tool.name, {}).items():
         shape["properties"][name]["pattern"] = pattern
     return shape
 
 
-def _simplified(schema: Any, sample: Any, definitions: dict[str, Any]) -> dict[str, Any]:
-    """Only what a grammar is sure to take. Where there is an example, exactly the keys that it shows."""
+def _simplified(schema: Any, samples: list[Any], definitions: dict[str, Any]) -> dict[str, Any]:
+    """Only what a grammar is sure to take. Where there are examples, only the keys that they use."""
     if not isinstance(schema, dict):
         return {}
     if isinstance(reference := schema.get("$ref"), str):
         others = dict(definitions)  # a definition that refers to itself ends in "anything"
-        return _simplified(others.pop(reference.rpartition("/")[2], None), sample, others)
+        return _simplified(others.pop(reference.rpartition("/")[2], None), samples, others)
     simple = {key: schema[key] for key in ("type", "enum", "const") if key in schema}
     if "anyOf" in schema:
-        simple["anyOf"] = [_simplified(option, sample, definitions) for option in schema["anyOf"]]
+        simple["anyOf"] = [_simplified(option, samples, definitions) for option in schema["anyOf"]]
     if "items" in schema:
-        simple["items"] = _simplified(schema["items"], _below(sample), definitions)
+        simple |= {"items": _simplified(schema["items"], _items(samples), definitions), "maxItems": _MAX_ITEMS}
+        # A first item can differ in kind: it has no earlier one to refer to.
+        first = _simplified(schema["items"], _items(samples)[:1], definitions)
+        simple |= {"prefixItems": [first]} if first != simple["items"] else {}
     if "properties" in schema:
-        known = schema["properties"]
-        keys = _keys(known.keys() & (sample or known), sample)
-        simple["properties"] = {key: _simplified(known[key], _below(sample, key), definitions) for key in keys}
-        simple["required"] = keys if sample else schema.get("required", [])
+        known, required = schema["properties"], schema.get("required", [])
+        keys = [key for key in _keys(known, samples) if not samples or key in required or _under(samples, key)]
+        simple["properties"] = {key: _simplified(known[key], _under(samples, key), definitions) for key in keys}
+        simple["required"] = [key for key in keys if key in required or 0 < len(samples) == len(_under(samples, key))]
         simple["additionalProperties"] = False
     return simple

@@ -17,22 +17,30 @@ class _Example(NamedTuple):
 _PLAN = {
     "agents": [
         {"name": "reader", "system_prompt": "You find facts in files.", "tools": ["read_file"]},
-        {"name": "calculator", "system_prompt": "You do arithmetic.", "tools": ["calculate"]},
-        {"name": "writer", "system_prompt": "You write files.", "tools": ["write_file"]},
+        {
+            "name": "writer",
+            "system_prompt": "You work things out and write files.",
+            "tools": ["calculate", "write_file"],
+        },
     ],
     "tasks": [
-        {"key": "route", "title": "Find the length of the walk in route.txt", "agent": "reader", "after": []},
-        {"key": "diary", "title": "Find the day of the walk in diary.txt", "agent": "reader", "after": []},
-        {"key": "km", "title": "Convert the length to kilometres", "agent": "calculator", "after": ["route"]},
-        {"key": "invite", "title": "Write the invitation to invite.txt", "agent": "writer", "after": ["diary", "km"]},
+        {"key": "route", "title": "Find the length of the walk in route.txt", "agent": "reader"},
+        {"key": "diary", "title": "Find the day of the walk in diary.txt", "agent": "reader"},
+        {
+            "key": "invite",
+            "title": "Convert the length to kilometres, and write the invitation to invite.txt",
+            "agent": "writer",
+            "after": ["route", "diary"],
+        },
     ],
 }
 
 _EXAMPLES = (
     _Example(
-        "The goal:\nInvite the club to the walk. Its length is in route.txt and its day is in diary.txt. "
+        "You may hand out:\ntools: calculate, edit_file, list_files, read_file, search_files, write_file\n\n"
+        "The goal:\nInvite the club to the walk\nIts length is in route.txt and its day is in diary.txt. "
         "Give the length in kilometres, and write the invitation to invite.txt.",
-        [("propose_plan", _PLAN, "All the work is done.\n- km: It is 8 km.\n- invite: I wrote invite.txt.")],
+        [("propose_plan", _PLAN, "All the work is done.\n- invite: I wrote invite.txt. The walk is 8 km.")],
         "The invitation to the 8 km walk is in invite.txt.",
     ),
     _Example(
@@ -49,6 +57,14 @@ _EXAMPLES = (
         "Which file mentions otters?",
         [("search_files", {"query": "otters"}, "river.md:3: Otters live here.")],
         "river.md mentions otters.",
+    ),
+    _Example(
+        "The hall is 12.5 m long and 8 m wide. Work out its area, and write it to hall.txt",
+        [
+            ("calculate", {"expression": "12.5 * 8"}, "100.0"),
+            ("write_file", {"path": "hall.txt", "content": "Area: 100.0 m2\n"}, "Wrote 15 bytes to hall.txt."),
+        ],
+        "The area is 100.0 m2. I wrote it to hall.txt.",
     ),
     _Example(
         "The hall is 12.5 m long and 8 m wide. Work out its area",
@@ -70,14 +86,19 @@ _EXAMPLES = (
     ),
 )
 
-ARGUMENTS = {ANSWER: {"answer": ""}} | {name: given for example in _EXAMPLES for name, given, _ in example.calls}
 PATTERNS = {"calculate": {"expression": "^[0-9(-][0-9.+*/() -]*$"}}  # or currency signs and units creep in
 
 
+def arguments_for(tool: str) -> list[Any]:
+    return [arguments for example in _EXAMPLES for name, arguments, _ in example.calls if name == tool]
+
+
 def showing(tools: Set[str]) -> Iterator[Message]:
-    """The examples that need no other tools than these, as turns of a conversation."""
+    """Examples of these tools and no others, as turns of a conversation. Each shows one that is new."""
+    unseen = set(tools)
     for prompt, calls, answer in _EXAMPLES:
-        if all(name in tools for name, _, _ in calls):
+        if (used := {name for name, _, _ in calls}) <= tools and used & unseen:
+            unseen -= used
             yield UserMessage(prompt)
             for name, arguments, result in calls:
                 yield AssistantMessage(calls=(ToolCall("", name, arguments),))

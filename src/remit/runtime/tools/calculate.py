@@ -18,11 +18,12 @@ from remit.runtime.tools.base import builtin
 MAX_CHARS = 2000
 _PRECISION = 50
 _CONTEXT = decimal.Context(prec=_PRECISION, Emax=999, Emin=-999, rounding=decimal.ROUND_HALF_UP)
-_HELP = "Write numbers without units or commas, with + - * / // % **, brackets, abs, min, max, round, sqrt or sum."
+_HELP = "Write numbers without units or commas, and a space after a comma between them. Use + - * / // % **, brackets, abs, min, max, round, sqrt or sum."
 
 
 def _floor_divide(left: Decimal, right: Decimal) -> Decimal:
-    return (left / right).to_integral_value(decimal.ROUND_FLOOR)
+    whole, rest = divmod(left, right)  # exact, or it raises; but it rounds towards zero
+    return whole - 1 if rest and (rest < 0) != (right < 0) else whole
 
 
 def _round(value: Decimal, places: Decimal = Decimal(0)) -> Decimal:
@@ -54,6 +55,9 @@ def evaluate(expression: str) -> str:
     if len(expression) > MAX_CHARS:
         raise Invalid(f"An expression can be at most {MAX_CHARS} characters. Work it out in parts.")
     source = " ".join(expression.split()).replace("^", "**").replace("×", "*").replace("÷", "/")
+    # Python would read 1,200 as two numbers, and drop all that follows a #.
+    if re.search(r"\d,\d{3}(?!\d)|#", source):
+        raise Invalid(f"That could be read in two ways. {_HELP}")
     source = re.sub(r"(?<![\w.])0+(?=\d)", "", source)  # Python refuses leading zeros
     try:
         with decimal.localcontext(_CONTEXT):
@@ -64,6 +68,8 @@ def evaluate(expression: str) -> str:
         raise Invalid("That has no result within range.") from None
     except (SyntaxError, ValueError, TypeError, LookupError, RecursionError, MemoryError):
         raise Invalid(f"That is not an expression that I can read. {_HELP}") from None
+    if not result.is_finite():
+        raise Invalid("That has no result within range.")
     return format(result, "f" if abs(result.adjusted()) < _PRECISION else "e")
 
 

@@ -53,6 +53,10 @@ def _text(data: bytes, name: str, errors: str = "strict") -> str:
     raise Invalid(f"{name} is not UTF-8 text. Save it as UTF-8 if it is text.")
 
 
+def _is_utf8(data: bytes) -> bool:
+    return data.decode(errors="replace").encode() == data
+
+
 def text_of(path: Path, name: str) -> str:
     return _text(_bytes(path, name), name, "replace").removeprefix("\ufeff")
 
@@ -75,6 +79,8 @@ def read_file(context: RunContext, wanted: Read) -> Output:
     text = context.masker.text(_text(data, wanted.path, "replace").removeprefix("\ufeff"))
     end = wanted.offset + _READ_CHARS
     more = f"\n[The file goes on: read it with offset={end}]" if end < len(text) else ""
+    if not _is_utf8(data):
+        more += "\n[The file is not UTF-8: each \ufffd stands for a character that could not be read.]"
     return Output(text[wanted.offset : end] + more, extra=_seen(workspace.name(path), data))
 
 
@@ -177,13 +183,14 @@ def write_file(context: RunContext, wanted: Write) -> Output:
     workspace.check_writable(path)
     with _writing:
         if path.exists() and _bytes(path, name) != data:
-            _keep_secrets(context, _current(context, path, name), name)
+            _check_seen_whole(context, _current(context, path, name), name)
         _replace(path, name, data)
     return Output(f"Wrote {len(data):,} bytes to {name}.", extra=_seen(name, data))
 
 
-def _keep_secrets(context: RunContext, data: bytes, name: str) -> None:
-    text = data.decode(errors="replace").replace("\x00", "")
+def _check_seen_whole(context: RunContext, data: bytes, name: str) -> None:
+    """A model can't write back what it wasn't shown: characters in another encoding, or a secret."""
+    text = _text(data, name).replace("\x00", "")
     if context.masker.text(text) != text:
         raise Conflict(
             f"{name} holds a secret that you can't see, and replacing the file would lose it. Use edit_file."

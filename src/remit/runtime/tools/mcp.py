@@ -67,7 +67,8 @@ class _Connection:
             if not (token := os.environ.get(config.bearer_token_env, "").strip()):
                 raise ValueError(f"{config.bearer_token_env} is not set")
             headers["Authorization"] = f"Bearer {token}"
-        http = await stack.enter_async_context(httpx2.AsyncClient(headers=headers, timeout=None))
+        http = httpx2.AsyncClient(headers=headers, timeout=None, event_hooks={"response": [_check_access]})
+        await stack.enter_async_context(http)
         return streamable_http_client(config.url, http_client=http)
 
 
@@ -144,6 +145,11 @@ class _Server:
         if self._connection:
             self._drop(self._connection)
         await asyncio.gather(*self._held, return_exceptions=True)
+
+
+async def _check_access(response: httpx2.Response) -> None:
+    if response.status_code in (401, 403):  # the SDK would report only "an error response"
+        raise PermissionError(f"it answered {response.status_code}, so check its bearer token")
 
 
 async def _listing(client: Client) -> list[types.Tool]:

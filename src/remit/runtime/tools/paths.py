@@ -1,5 +1,6 @@
 """Which files an agent may touch."""
 
+import sys
 from pathlib import Path
 
 from remit.domain.errors import Forbidden, Invalid
@@ -36,6 +37,9 @@ class Workspace:
         return resolved.is_relative_to(self._home) or any(map(is_private, resolved.relative_to(self.root).parts))
 
     def check_writable(self, resolved: Path) -> None:
+        # The worker goes on importing from there, so a write would be code that runs outside any sandbox.
+        if resolved.is_relative_to(Path(sys.prefix).resolve()):
+            raise Forbidden(f"{self.name(resolved)} is part of the Python that Remit runs on, and can't be changed.")
         if any(resolved.is_relative_to(each.resolve()) for each in protection.matches(str(self.root), self._protected)):
             raise Forbidden(f"{self.name(resolved)} is protected by a verifier, and can't be changed.")
 
@@ -44,5 +48,4 @@ class Workspace:
 
 
 def is_private(name: str) -> bool:
-    name = name.lower()  # some file systems ignore case
-    return name in (".git", ".env", ".envrc") or name.startswith(".env.") or name.endswith(".env")
+    return name.lower() == ".git" or protection.is_env_file(name)  # some file systems ignore case

@@ -1,0 +1,83 @@
+import json
+import os
+import shutil
+import subprocess
+from decimal import Decimal
+
+import pytest
+
+from benchmarks import bills
+from tests.support.provider import call, say, turns
+
+TOTAL = "175.62"
+
+
+def check(folder, report):
+    (folder / "report.txt").write_text(report)
+    return subprocess.run(["sh", "check.sh"], cwd=folder, capture_output=True, text=True)
+
+
+@pytest.mark.parametrize(
+    ("report", "passes"),
+    [
+        ("175.62", True),
+        ("Power $84.17, water $38.55 and phone $52.90.\r\nThe total of the 3 bills is $175.62.\r\n", True),
+        ("", False),
+        ("Total: $175.63", False),
+        ("Total: $1175.62", False),
+        ("Total: $175.625", False),
+        ("Total: -$175.62", False),
+        ("Total: $176", False),
+        ("84.17, 38.55, 52.90", False),
+        ("Power $91.30. Total $175.62", False),
+    ],
+)
+def test_the_verifier_takes_only_the_right_amounts_and_never_tells_them(folder, report, passes):
+    shutil.copytree(bills.EXAMPLE, folder, dirs_exist_ok=True)
+
+    checked = check(folder, report)
+
+    assert checked.returncode == (0 if passes else 1)
+    assert TOTAL in report or TOTAL not in checked.stdout + checked.stderr
+
+
+def test_the_verifier_agrees_with_the_made_up_bills(folder):
+    for seed in range(20):
+        total = bills.write_bills(folder, seed)
+        assert [check(folder, f"${each}").returncode for each in (total, total + Decimal("0.01"))] == [0, 1]
+
+
+@pytest.mark.parametrize(("total", "code"), [(TOTAL, 0), ("175.26", 1)])
+def test_the_demo_works_in_a_copy_on_the_model_that_is_named(provider, tmp_path, total, code):
+    plan = {"agents": [{"name": "w", "tools": ["write_file"]}], "tasks": [{"key": "a", "title": "Write the report"}]}
+    planner, writer = call("propose_plan", **plan), call("write_file", path="report.txt", content=total)
+    provider.script = lambda seen: turns(planner if "propose_plan" in seen.tools else writer, say("Done."))(seen)
+
+    demo = subprocess.run(
+        ["sh", bills.EXAMPLE / "demo.sh"],
+        env={**os.environ, "TMPDIR": str(tmp_path)},
+        stdin=subprocess.DEVNULL,
+        capture_output=True,
+        text=True,
+    )
+
+    assert demo.returncode == code, demo.stderr
+    assert ("matches the bills" if code == 0 else "neither an amount due nor their total") in demo.stdout
+    assert "Write the report" in demo.stdout and "remit goals report 1" in demo.stderr
+    assert not (bills.EXAMPLE / "report.txt").exists()
+
+
+@pytest.mark.real
+@pytest.mark.timeout(1500)
+def test_on_the_embedded_model_a_goal_is_right_and_verified_or_else_reported_as_failed(cli, folder):
+    total = bills.write_bills(folder, seed=7)
+
+    done = cli("delegate", "--file", "goal.yaml", "--yes", "--json", env={"REMIT_MODEL": ""}, code=None, timeout=1400)
+
+    goal = json.loads(done.stdout)
+    assert goal["tasks"], goal["reason"]  # a model that never ran would fail too
+    if done.returncode == 0:
+        assert (goal["status"], goal["verified"], bills.states(folder, total)) == ("completed", True, True)
+    else:
+        assert (done.returncode, goal["verified"]) == (1, False)
+        assert goal["reason"]

@@ -1,0 +1,161 @@
+import os
+import sys
+
+import pytest
+
+from remit.runtime.tools import files
+from tests.support.provider import KEY, call, say, turns
+from tests.support.tools import outputs, use
+
+pytestmark = pytest.mark.parametrize("database_url", ["sqlite"], indirect=True)
+
+
+@pytest.fixture
+def do(remit, provider):
+    async def do(*calls):
+        return outputs(await use(remit, provider, *calls, tools=[tool.name for tool in files.TOOLS]))
+
+    return do
+
+
+def read(path, **more):
+    return "read_file", {"path": path, **more}
+
+
+def write(path, content="new"):
+    return "write_file", {"path": path, "content": content}
+
+
+def edit(path, old, new):
+    return "edit_file", {"path": path, "old": old, "new": new}
+
+
+async def test_files_are_written_listed_searched_and_edited(do, folder):
+    results = await do(
+        write("docs/a.md", "One\nTwo é\n"),
+        write("b.txt", "two"),
+        ("list_files", {}),
+        ("list_files", {"glob": "**/*.md"}),
+        ("search_files", {"query": "TWO"}),
+        edit("docs/a.md", "Two", "Three"),
+    )
+
+    assert results[2:5] == ["b.txt\ndocs/a.md", "docs/a.md", "b.txt:1: two\ndocs/a.md:2: Two é"]
+    assert (folder / "docs/a.md").read_text() == "One\nThree é\n"
+
+
+async def test_nothing_outside_the_folder_or_private_is_reached(do, folder, tmp_path):
+    (tmp_path / "outside.txt").write_text("marker")
+    (folder / ".git").mkdir()
+    for name in (".env", ".env.local", ".git/config"):
+        (folder / name).write_text("marker")
+    (folder / "link.txt").symlink_to(tmp_path / "outside.txt")
+    (folder / "up").symlink_to(tmp_path)
+    (folder / "harmless.txt").symlink_to(folder / ".env")
+    (folder / "dangling.txt").symlink_to(tmp_path / "made.txt")
+    paths = ["../outside.txt", str(tmp_path / "outside.txt"), "link.txt", "up/outside.txt", "dangling.txt"]
+    paths += [".env", ".env.local", ".git/config", ".GIT/x", "harmless.txt"]
+
+    *results, listed, found = await do(
+        *map(read, paths), *map(write, paths), ("list_files", {}), ("search_files", {"query": "marker"})
+    )
+
+    assert all(result.startswith("!") and ("outside the" in result or "is private" in result) for result in results)
+    assert (listed, found) == ("No files.", "No matches.")
+    assert not (tmp_path / "made.txt").exists()
+
+
+async def test_remits_own_data_and_code_are_safe_inside_the_folder(do, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(sys, "prefix", str(tmp_path / "venv"))
+
+    config, planted = await do(read("home/config.toml"), write("venv/lib/planted.pth"))
+
+    assert "is private" in config
+    assert "Python that Remit runs on" in planted and not (tmp_path / "venv").exists()
+
+
+async def test_a_file_is_replaced_only_as_it_was_last_read(do, folder):
+    (path := folder / "a.sh").write_text("theirs")
+    path.chmod(0o755)
+
+    def after_someone_else_wrote():
+        path.write_text("theirs, changed")
+        return write("a.sh", "mine")
+
+    unread, _, stale, kept, _ = await do(
+        write("a.sh"), read("a.sh"), after_someone_else_wrote, read("a.sh"), write("a.sh", "merged")
+    )
+
+    assert "you haven't read it" in unread and "changed since you read it" in stale
+    assert kept == "theirs, changed"
+    assert (path.read_text(), path.stat().st_mode & 0o777) == ("merged", 0o755)
+
+
+async def test_an_edit_keeps_the_files_own_line_endings_and_mark(do, folder):
+    (folder / "a.txt").write_bytes(b"\xef\xbb\xbfone\r\ntwo\r\ntwo\r\n")
+
+    shown, twice, missing, _ = await do(
+        read("a.txt"), edit("a.txt", "two", "2"), edit("a.txt", "six", "6"), edit("a.txt", "one\ntwo", "1\n2")
+    )
+
+    assert shown.startswith("one")
+    assert "2 times" in twice and "0 times" in missing
+    assert (folder / "a.txt").read_bytes() == b"\xef\xbb\xbf1\r\n2\r\ntwo\r\n"
+
+
+async def test_what_cannot_be_read_as_text_says_why(do, folder):
+    (folder / "wide.txt").write_text("Amount due", encoding="utf-16")
+    (folder / "legacy.txt").write_text("Due: £5", encoding="cp1252")
+    os.mkfifo(folder / "pipe")
+    with (folder / "huge.txt").open("w") as file:
+        file.truncate(files.MAX_FILE_BYTES + 1)
+
+    wide, legacy, rewritten, pipe, huge, missing, nul = await do(
+        read("wide.txt"), read("legacy.txt"), write("legacy.txt"), *map(read, ["pipe", "huge.txt", "none.txt", "a\0b"])
+    )
+
+    assert "not UTF-8" in wide and "not UTF-8" in rewritten
+    assert legacy.startswith("Due: �5") and "not UTF-8" in legacy
+    assert (folder / "legacy.txt").read_text("cp1252") == "Due: £5"
+    assert "not a file" in pipe and "over 20 MB" in huge and "no file" in missing and nul.startswith("!")
+
+
+async def test_a_secret_in_a_file_is_neither_shown_nor_lost(do, folder):
+    (folder / "a.cfg").write_text(f"key={KEY}\nmode=slow\n")
+
+    shown, guessed, replaced, _ = await do(
+        read("a.cfg"), ("search_files", {"query": KEY[:12]}), write("a.cfg"), edit("a.cfg", "slow", "fast")
+    )
+
+    assert KEY not in shown and guessed == "No matches." and "holds a secret" in replaced
+    assert (folder / "a.cfg").read_text() == f"key={KEY}\nmode=fast\n"
+
+
+async def test_a_long_result_is_paged(remit, provider, folder):
+    text = "".join(f"line {n}\n" for n in range(8000))
+    (folder / "long.txt").write_text(text)
+
+    def next_page():
+        offset = int(provider.requests[-1].results[0].rpartition("offset=")[2].rstrip(")]"))
+        return "read_output", {"step": 1, "offset": offset}
+
+    await use(remit, provider, read("long.txt"), next_page, tools=["read_file"])
+
+    first, second = (page.rpartition("\n[")[0] or page for page in provider.requests[-1].results)
+    assert len(first) < len(first + second) and text.startswith(first + second)
+
+
+async def test_a_file_that_a_verifier_protects_cannot_be_written(remit, provider, folder):
+    (folder / "check.sh").write_text("exit 0")
+    provider.script = turns(
+        call("read_file", path="check.sh"), call("write_file", path="check.sh", content=""), say("Done.")
+    )
+    task = {"key": "a", "title": "Do", "verifier": {"kind": "command", "cmd": "sh check.sh", "protect": ["check.sh"]}}
+
+    await remit.delegate(
+        {"title": "T", "agents": [{"name": "w", "tools": ["read_file", "write_file"]}], "tasks": [task]}
+    )
+
+    assert "protected by a verifier" in provider.requests[-1].results[1]
+    assert (folder / "check.sh").read_text() == "exit 0"
