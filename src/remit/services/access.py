@@ -14,6 +14,12 @@ from remit.store.transaction import Row, Tx
 # `work` is for a goal's agents and its owner. `approve` and `own` are for people.
 Need = Literal["view", "work", "approve", "own"]
 _ALLOWED = {"viewer": ("view",), "approver": ("view", "approve"), "agent": ("view", "work")}
+_IS_MEMBER = sa.select(t.goal_agents.c.goal_id).where(
+    t.goal_agents.c.goal_id == sa.bindparam("goal"), t.goal_agents.c.agent_id == sa.bindparam("agent")
+)
+_NAMED = sa.select(t.agents).where(
+    t.agents.c.owner_user_id == sa.bindparam("owner"), t.agents.c.name == sa.bindparam("name")
+)
 
 
 def role_in(tx: Tx, actor: Actor, goal: Row) -> str | None:
@@ -22,8 +28,7 @@ def role_in(tx: Tx, actor: Actor, goal: Row) -> str | None:
             return None
         if actor.run_id:
             return "agent" if tx.exists(t.runs.c.id == actor.run_id, t.runs.c.goal_id == goal.id) else None
-        member = tx.exists(t.goal_agents.c.goal_id == goal.id, t.goal_agents.c.agent_id == actor.agent_id)
-        return "agent" if member else None
+        return "agent" if tx.first(_IS_MEMBER, {"goal": goal.id, "agent": actor.agent_id}) else None
     if goal.owner_user_id == actor.user_id:
         return "owner"
     shares = t.goal_shares.c
@@ -44,7 +49,9 @@ def goal(tx: Tx, actor: Actor, ref: int | str, need: Need = "view", *, lock: boo
     """By id, or by slug among the actor's own."""
     key = as_serial(ref)
     if key is None:
-        key = tx.scalar(sa.select(t.goals.c.id).where(t.goals.c.owner_user_id == actor.user_id, t.goals.c.slug == ref))
+        key = tx.scalar(
+            sa.select(t.goals.c.id).where(t.goals.c.owner_user_id == actor.user_id, t.goals.c.slug == str(ref))
+        )
     found = tx.find(t.goals, key)
     _check(tx, actor, found, need, "goal", ref)
     assert found is not None
@@ -87,7 +94,7 @@ def agent(tx: Tx, actor: Actor, name: str, *, lock: bool = False) -> Row:
 
 
 def agent_named(tx: Tx, owner_id: str, name: str) -> Row | None:
-    return tx.first(sa.select(t.agents).where(t.agents.c.owner_user_id == owner_id, t.agents.c.name == name))
+    return tx.first(_NAMED, {"owner": owner_id, "name": name})
 
 
 def approval(tx: Tx, actor: Actor, ref: int | str, need: Need = "view") -> Row:

@@ -1,7 +1,7 @@
 """Agents that Remit doesn't run. A claim is a run with the harness `external`, held under a lease."""
 
 from datetime import UTC, datetime
-from typing import Annotated
+from typing import Annotated, Any
 
 import sqlalchemy as sa
 from pydantic import Field
@@ -117,7 +117,7 @@ def claim(tx: Tx, actor: Actor, ref: int | str, terms: Terms | None = None) -> C
     return _view(run, TaskStatus.CLAIMED, has_messages=run.attention)
 
 
-def _lease(tx: Tx, agent: Row, seconds: float | None = None) -> dict[str, object]:
+def _lease(tx: Tx, agent: Row, seconds: float | None = None) -> dict[str, Any]:
     return queue.leased_to(tx, f"external:{agent.name}", seconds) | {"waiting_for": None, "wake_at": None}
 
 

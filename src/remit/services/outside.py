@@ -116,5 +116,5 @@ def take_mail(tx: Tx, actor: Actor, ref: int | str) -> views.Page[views.Message]
     """What was written to the task and not yet read. Reading puts it in the trace."""
     run = claims.at_work(tx, actor, ref)
     mail = channel.unread(tx, channel.address(run))
-    lifecycle._deliver(tx, run)
+    lifecycle.deliver_mail(tx, run)
     return views.Page(items=[views.Message.of(row) for row in mail])

@@ -99,7 +99,7 @@ def edit(
     if renamed and tx.exists(_U.email == renamed, _U.id != user.id):
         raise _taken(renamed)
     given = {"email": renamed, "display_name": display_name, "is_admin": admin}
-    values = {name: value for name, value in given.items() if value is not None}
+    values: dict[str, object] = {name: value for name, value in given.items() if value is not None}
     if disabled is not None:
         values["disabled_at"] = (user.disabled_at or tx.now) if disabled else None
     if values:

@@ -13,6 +13,7 @@ from remit.interfaces.http import events, login, observing, people, problems, ta
 from remit.interfaces.http.description import describe
 from remit.interfaces.http.guard import MAX_BODY_BYTES, Guard
 from remit.interfaces.mcp.endpoint import Endpoint
+from remit.runtime import gateway
 from remit.runtime.context import Runtime
 
 API = (
@@ -61,11 +62,7 @@ def create_app(runtime: Runtime, host: str = "localhost") -> FastAPI:
 
         app.include_router(pages.router)
         app.state.error_page = pages.error_page
-    if find_spec("remit.runtime.gateway"):
-        from remit.runtime import gateway
-
-        if hasattr(gateway, "app"):
-            app.mount("/gateway", gateway.app(runtime))
+    app.mount("/gateway", gateway.app(runtime), name="gateway")
     app.include_router(observing.router)
     app.router.routes.append(Route("/mcp", mcp, methods=["POST"], name="mcp"))
 

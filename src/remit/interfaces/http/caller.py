@@ -1,6 +1,6 @@
 """What routes share: who is calling, and how an operation is run for them."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from typing import Annotated, Concatenate, ParamSpec, TypeVar
 
 from fastapi import Depends, Query, Request
@@ -21,6 +21,11 @@ class Caller:
         self.request, self._idempotency_key = request, idempotency_key
         self.actor: Actor = request.state.actor
         self.storage: Storage = request.state.storage
+
+    @property
+    def python_tools(self) -> Collection[str]:
+        """The tools of `--app` run inside the server, unsandboxed, so only an admin hands them out."""
+        return list(self.request.app.state.tools) if self.actor.is_admin else []
 
     async def read(self, operation: Callable[Concatenate[Tx, Actor, P], R], /, *args: P.args, **kwargs: P.kwargs) -> R:
         return await self.storage.read(operation, self.actor, *args, **kwargs)

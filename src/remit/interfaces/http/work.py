@@ -27,7 +27,7 @@ class NewShare(Spec):
 @run_routes.post("", status_code=201)
 async def create_run(who: Who, spec: RunSpec) -> views.Run:
     """Queue one agent on one prompt."""
-    return await who.write(runs.create, spec, who.request.app.state.tools)
+    return await who.write(runs.create, spec, who.python_tools)
 
 
 @run_routes.get("")
@@ -75,7 +75,7 @@ async def create_goal(
     spec: GoalSpec,
     coordinate: Annotated[bool, Query(description="If off, a goal without tasks waits for your plan.")] = True,
 ) -> views.Goal:
-    return await who.write(outside.create_goal, spec, who.request.app.state.tools, coordinate)
+    return await who.write(outside.create_goal, spec, who.python_tools, coordinate)
 
 
 @goal_routes.get("")

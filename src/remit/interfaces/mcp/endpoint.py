@@ -84,7 +84,7 @@ class Endpoint:
         given, storage = parse(tool.arguments, arguments, name), self._runtime.storage
 
         def operation(tx: Tx) -> views.View:
-            call = Call(tx, actor, self._runtime.tools)
+            call = Call(tx, actor, list(self._runtime.tools) if actor.is_admin else [])
             if key := getattr(given, "idempotency_key", None):
                 asked = json.dumps([name, arguments], sort_keys=True).encode()
                 return idempotency.once(tx, actor, key, asked, lambda: tool.run(call, given))
