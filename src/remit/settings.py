@@ -125,4 +125,7 @@ class Settings(BaseSettings):
 
 
 def _read_config(path: Path) -> dict[str, Any]:
-    return tomllib.loads(path.read_text(encoding="utf-8-sig")) if path.exists() else {}
+    config = tomllib.loads(path.read_text(encoding="utf-8-sig")) if path.exists() else {}
+    if "home" in config:
+        raise Invalid(f"{path} can't move the home that it lives in. Remove `home`, and set REMIT_HOME.")
+    return config

@@ -171,6 +171,3 @@ def operate(tx: Tx, lease: Lease, operation: Operation, call: trace.Step, argume
     result = trace.result_of(call, output, latency_ms=0)
     trace.append(tx, run.id, [result])
     return result
-
-
-_deliver = deliver_mail

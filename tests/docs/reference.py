@@ -1,0 +1,67 @@
+"""Writes docs/cli.md from the commands themselves: `python -m tests.docs.reference`."""
+
+import inspect
+from pathlib import Path
+
+import typer
+
+from remit.interfaces.cli.main import build
+
+PAGE = Path(__file__).parents[2] / "docs/cli.md"
+HEAD = """\
+# Command line
+
+`remit COMMAND --help` prints the same. `remit --install-completion` adds tab completion to your shell.
+
+Results go to standard output, and progress to standard error. The command line acts as the first user, an admin.
+
+| Exit code | Meaning |
+|---|---|
+| 0 | Done. |
+| 1 | Failed, stuck or cancelled. |
+| 2 | Bad usage or input. |
+| 3 | Waiting for a person or a budget. The command that goes on is printed. |
+| 130 | Interrupted. `resume` goes on. |
+
+Every command that reports takes `--json`, and prints what the HTTP API would. Lists are paged, with `--limit` and
+`--cursor`. A duration is written like `90s`, `15m`, `2h` or `30d`.
+"""
+COMMON = {"--json", "--limit", "--cursor"}
+
+
+def commands(command=None, path="remit"):
+    """Every command that does something, by its full name."""
+    command = command or typer.main.get_command(build())
+    for name, below in getattr(command, "commands", {}).items():
+        if hasattr(below, "commands"):
+            yield from commands(below, f"{path} {name}")
+        else:
+            yield f"{path} {name}", below
+
+
+def _argument(param):
+    name = (param.metavar or param.name).upper()
+    name += "..." if param.nargs == -1 and not name.endswith("...") else ""
+    return name if param.required else f"[{name}]"
+
+
+def _option(param):
+    value = param.metavar or "|".join(getattr(param.type, "choices", ())) or param.name.upper()
+    usage = " / ".join(param.opts + param.secondary_opts) + ("" if param.is_flag else f" {value}")
+    default = "" if param.is_flag or param.default in (None, "", (), []) else f" Default: `{param.default}`."
+    return f"- `{usage}`: {param.help or ''}{default}".replace(":  ", ": ").removesuffix(": ")
+
+
+def _section(name, command):
+    arguments = [_argument(each) for each in command.params if each.param_type_name == "argument"]
+    options = [each for each in command.params if each.param_type_name == "option" and each.opts[0] not in COMMON]
+    parts = [f"## `{' '.join([name, *arguments])}`", inspect.cleandoc(command.help or "")]
+    return "\n\n".join(filter(None, [*parts, "\n".join(map(_option, options))]))
+
+
+def page():
+    return "\n".join([HEAD, *(f"{_section(*each)}\n" for each in commands())]).rstrip() + "\n"
+
+
+if __name__ == "__main__":
+    PAGE.write_text(page())
