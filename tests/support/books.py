@@ -1,6 +1,7 @@
 """Reading Remit's books in tests, and agents that spend."""
 
 import asyncio
+import inspect
 
 import sqlalchemy as sa
 
@@ -42,7 +43,8 @@ class Gate:
             self.waiting += 1
             while not self.is_open:
                 await asyncio.sleep(0.02)
-        return self.script(seen)
+        reply = self.script(seen)
+        return await reply if inspect.isawaitable(reply) else reply
 
     def open(self):
         self.is_open = True
