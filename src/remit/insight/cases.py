@@ -15,6 +15,7 @@ from remit.domain.text import one_line
 
 MAX_RUNS = 100_000
 MAX_TRIALS = 100
+_MAX_CHARS, _MAX_FILES = 500_000_000, 500_000
 _NAME_CHARS = 60
 
 
@@ -96,4 +97,9 @@ class EvalSpec(Budgeted):
     def _within_the_limit(self) -> Self:
         if len(self.cases) * self.trials > MAX_RUNS:
             raise ValueError(f"An eval has at most {MAX_RUNS:,} runs. Use fewer cases or trials.")
+        size = sum(len(text) for case in self.cases for text in (case.prompt, *case.files.values()))
+        files = sum(len(case.files) for case in self.cases)
+        if size * self.trials > _MAX_CHARS or files * self.trials > _MAX_FILES:
+            most = f"{_MAX_CHARS // 10**6} MB of prompts and files, in {_MAX_FILES:,} files"
+            raise ValueError(f"An eval's trials hold at most {most}. Use fewer cases or trials.")
         return self

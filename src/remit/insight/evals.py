@@ -37,23 +37,23 @@ def scores(tx: Tx, eval_id: int) -> list[Scored]:
     return [Scored(*row) for row in tx.all(sa.select(_T.case_name, _T.passed, _T.score).where(_T.eval_id == eval_id))]
 
 
-def _waits_for(tx: Tx, row: Row) -> str | None:
+def _waits_for(tx: Tx, row: Row) -> Row | None:
     """Why nothing of an unfinished eval can move, if that is so."""
-    unscored = sa.select(_R.reason).join(t.eval_trials).where(_T.eval_id == row.id, _T.score.is_(None))
+    unscored = sa.select(_R.waiting_for, _R.reason).join(t.eval_trials).where(_T.eval_id == row.id, _T.score.is_(None))
     waiting = _R.status == RunStatus.WAITING.value
     if row.finished_at or tx.first(unscored.where(~waiting).limit(1)):
         return None
-    reason: str | None = tx.scalar(unscored.where(waiting).limit(1))
-    return reason
+    return tx.first(unscored.where(waiting).order_by(_T.id).limit(1))
 
 
 def _view(tx: Tx, row: Row) -> Eval:
-    reason = _waits_for(tx, row)
+    wait = _waits_for(tx, row)
     return Eval.of(
         row,
         **(row.metrics or metrics.summarise(scores(tx, row.id)).model_dump()),
-        status="finished" if row.finished_at else "waiting" if reason else "running",
-        reason=reason,
+        status="finished" if row.finished_at else "waiting" if wait else "running",
+        waiting_for=wait and wait.waiting_for,
+        reason=wait and wait.reason,
         limit=limits.view(tx, limit_key(row.id)),
     )
 

@@ -25,7 +25,7 @@ from remit.services.queue import Scope
 from remit.settings import Settings
 
 VERIFY_SECONDS = 300
-_POLL_SECONDS = 0.2
+_POLL_SECONDS, _SLOWEST_POLL_SECONDS = 0.1, 2
 _REASON_CHARS = 1000
 Progress = Callable[[int], object]  # is told how many trials are left
 
@@ -96,13 +96,15 @@ async def score(
             return None
         return await storage.write(trials.record, actor, eval_id, await asyncio.gather(*map(verified, batch)))
 
+    idle = 0
     while True:
         last, left = until.done(), await through_outages(next_batch)
+        idle = idle + 1 if left is None else 0
         if left is not None and progress:
             progress(left)
         if left == 0 or (left is None and (last or not await storage.read(trials.is_open, eval_id))):
             return
-        await asyncio.wait([until], timeout=_POLL_SECONDS)
+        await asyncio.wait([until], timeout=min(idle * _POLL_SECONDS, _SLOWEST_POLL_SECONDS))
 
 
 async def _verify(settings: Settings, actor: Actor, masker: Masker, trial: Ended, command: str) -> str | None:

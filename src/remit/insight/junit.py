@@ -1,11 +1,12 @@
 """An eval as JUnit XML, for CI."""
 
 import re
-from collections.abc import Sequence
 from xml.etree import ElementTree
 
 from remit.domain.text import printable
-from remit.insight.views import EvalSummary, Trial
+from remit.insight import evals
+from remit.services.actors import Actor
+from remit.store.transaction import Tx
 
 _NOT_XML = re.compile("[\ufffe\uffff]")
 
@@ -14,8 +15,9 @@ def _clean(text: str) -> str:
     return _NOT_XML.sub("\ufffd", printable(text))
 
 
-def report(summary: EvalSummary, trials: Sequence[Trial]) -> bytes:
+def report(tx: Tx, actor: Actor, ref: int | str) -> bytes:
     """A test for each trial. One without a verdict is skipped."""
+    summary, trials = evals.get(tx, actor, ref), evals.all_trials(tx, actor, ref)
     root, name = ElementTree.Element("testsuites"), _clean(summary.name)
     counts = {
         "tests": len(trials),

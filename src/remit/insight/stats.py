@@ -6,12 +6,13 @@ The database groups and sums. It hands each group's values over as one text, whi
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from datetime import datetime, timedelta
-from typing import Any
+from typing import Any, get_args
 
 import orjson
 import sqlalchemy as sa
 
 from remit.domain import clock
+from remit.domain.errors import Invalid
 from remit.domain.states import StepType
 from remit.insight.distributions import histogram, percentiles, share
 from remit.insight.recordings import RECORDED
@@ -40,6 +41,8 @@ def stats(tx: Tx, actor: Actor, by: By = "model", since: str | None = None, goal
     """Over the actor's runs and those of goals shared with them. `since` is a duration, such as 7d."""
     tx.snapshot()
     actor.require_person("read statistics")
+    if by not in get_args(By):
+        raise Invalid(f"Statistics can't be grouped by {by!r}. Choose from {', '.join(get_args(By))}.")
     start = None if since is None else tx.now - timedelta(seconds=clock.parse_duration(since))
     runs = [access.visible(tx, actor, _R.user_id, _R.goal_id)]
     runs += [] if goal is None else [_R.goal_id == access.goal(tx, actor, goal).id]

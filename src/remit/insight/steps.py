@@ -37,7 +37,7 @@ def page(
     # As a subquery of each step, so that the search starts from the steps and not from all of the actor's runs.
     visible = sa.select(access.visible(tx, actor, _R.user_id, _R.goal_id)).where(_R.id == _S.run_id).scalar_subquery()
     query = sa.select(*(_S[name] for name in views.Step.model_fields)).where(
-        *paging.matching(t.steps, step_type=StepType.TOOL_CALL.value, tool_name=tool),
+        *paging.matching(t.steps, step_type=StepType.TOOL_CALL.value, tool_name=tool and storable(tool)),
         *(_has_input(tx, each) for each in inputs),
         visible,
     )

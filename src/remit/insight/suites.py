@@ -14,7 +14,7 @@ from pydantic import BaseModel, ValidationError
 from remit.domain.errors import Invalid
 from remit.domain.parsing import describe, refuse
 from remit.domain.specs import MAX_TEXT
-from remit.insight.cases import Case
+from remit.insight.cases import MAX_RUNS, Case
 from remit.insight.recordings import Recording
 from remit.insight.tabular import as_text
 
@@ -46,7 +46,10 @@ def read_cases(text: str, file: str) -> list[Case]:
 
 
 def read_recordings(text: str, file: str) -> list[Recording]:
-    return _validated(Recording, _json_entries(text), file, "conversations")
+    found = _validated(Recording, _json_entries(text), file, "conversations")
+    if len(found) > MAX_RUNS:
+        raise Invalid(f"{file} holds over {MAX_RUNS:,} conversations, the most for one eval. Split it.")
+    return found
 
 
 def _reader(file: str) -> Callable[[str], Iterator[_Entry]]:

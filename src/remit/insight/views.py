@@ -173,8 +173,9 @@ class EvalSummary(Metrics):
 
 
 class Eval(EvalSummary):
-    """`reason` says what a waiting eval waits for."""
+    """`waiting_for` and `reason` are those of a waiting eval's first trial."""
 
+    waiting_for: str | None
     reason: str | None
     limit: Limit | None
 

@@ -1,10 +1,11 @@
 """Sending spans over OTLP/HTTP: on request, or live as runs end."""
 
+import contextlib
 import importlib.util
 import logging
 import queue
 import threading
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import TYPE_CHECKING
 from urllib.parse import urlsplit
 
@@ -73,7 +74,17 @@ def _readable(span: Span) -> "ReadableSpan":
     )
 
 
-class Live:
+@contextlib.contextmanager
+def exporting(db: Database) -> Iterator[Callable[[str], None]]:
+    """A function to call with each run that a worker puts down. Nothing is sent unless an endpoint is set."""
+    if not db.settings.otlp_endpoint:
+        yield lambda _: None
+        return
+    with contextlib.closing(_Live(db, db.settings.otlp_endpoint)) as live:
+        yield live.add
+
+
+class _Live:
     """Exports runs that have ended, on a thread of its own: a slow collector never holds up the work.
 
     The steps are the record. What can't be sent is logged and dropped, and can be exported later.

@@ -1,10 +1,13 @@
 """`remit runs`."""
 
+import json
+import sys
 from typing import Annotated
 
 import typer
 
 from remit.domain.money import dollars
+from remit.domain.parsing import parse
 from remit.domain.states import RunStatus
 from remit.interfaces import launching
 from remit.interfaces.cli import render
@@ -16,6 +19,7 @@ from remit.interfaces.cli.common import (
     Detach,
     Json,
     Limit,
+    MaxSteps,
     budgeted,
     opened,
     read,
@@ -23,10 +27,12 @@ from remit.interfaces.cli.common import (
     write,
 )
 from remit.interfaces.cli.terminal import brief, listing, out, status
+from remit.interfaces.cli.terminal import say as tell
 from remit.services import runs, views
 
 app = typer.Typer()
 RunId = Annotated[str, typer.Argument(metavar="ID")]
+Full = Annotated[bool, typer.Option("--full", help="Don't cut long texts.")]
 
 
 def _row(run: views.RunSummary) -> tuple[object, ...]:
@@ -55,7 +61,7 @@ def list_runs(
 @app.command("show")
 def show_run(
     run_id: RunId,
-    full: Annotated[bool, typer.Option("--full", help="Don't cut long texts.")] = False,
+    full: Full = False,
     as_json: Json = False,
 ) -> None:
     """Show a run, step by step."""
@@ -94,3 +100,88 @@ def resume(
 def say(run_id: RunId, text: str, as_json: Json = False) -> None:
     """Write to a run. It reads the message before its next model call."""
     show(write(runs.say, run_id, text), as_json, lambda _: out.print("Sent."))
+
+
+@app.command()
+def why(
+    run_id: Annotated[str, typer.Argument(metavar="ID", help="A run's or a step's.")],
+    step: Annotated[int | None, typer.Option(metavar="N", help="By default, the run's last decision.")] = None,
+    full: Full = False,
+    as_json: Json = False,
+) -> None:
+    """Explain a step: what the model saw and thought, what it was for, and who allowed it."""
+    from remit.insight.why import why as explain
+    from remit.interfaces.cli import explaining
+
+    show(read(explain, run_id, step), as_json, lambda found: explaining.why(found, full=full))
+
+
+@app.command()
+def fork(
+    run_id: RunId,
+    at: Annotated[int, typer.Option(metavar="STEP", help="The first step to redo. Those before it are reused.")],
+    model: Annotated[str | None, typer.Option(metavar="PROVIDER:NAME", help="By default, the source's.")] = None,
+    system_prompt: Annotated[str | None, typer.Option(metavar="TEXT", help="Instead of the source's.")] = None,
+    message: Annotated[str | None, typer.Option(metavar="TEXT", help="Said after the reused steps.")] = None,
+    budget: Budget = None,
+    budget_tokens: BudgetTokens = None,
+    max_steps: MaxSteps = None,
+    workdir: Annotated[str | None, typer.Option(metavar="DIR", help="By default, the source's.")] = None,
+    yes: Annotated[bool, typer.Option("--yes", "-y", help="Approve in advance what stays within the grant.")] = False,
+    detach: Detach = False,
+    app: App = None,
+    as_json: Json = False,
+) -> None:
+    """Go on from an earlier step, in a new run. Reused steps aren't paid for or executed again."""
+    from remit.interfaces import evaluating
+    from remit.interfaces.cli import foreground
+    from remit.services import forks
+
+    changes = {"model": model, "system_prompt": system_prompt, "message": message, "workdir": workdir}
+    limits = {"budget": budget, "budget_tokens": budget_tokens, "max_steps": max_steps}
+    spec = parse(forks.ForkSpec, {"at": at, "auto_approve": yes, **changes, **limits})
+    if detach:
+        show(write(forks.create, run_id, spec), as_json, lambda run: print(run.id))
+        return
+    with opened() as (db, actor):
+        tools = foreground.register_app(db, actor, app)
+        fork_id = db.write(evaluating.start_fork, actor, run_id, spec)
+        tell(f"Forked. Compare it with its source with:  remit runs compare {fork_id}")
+        foreground.finish_run(db, actor, fork_id, as_json, tools)
+
+
+@app.command()
+def compare(
+    run_id: RunId,
+    other: Annotated[
+        str | None, typer.Argument(metavar="[ID]", help="A later run, unless the first is a fork.")
+    ] = None,
+    as_json: Json = False,
+) -> None:
+    """Show a fork beside its source, or any two runs, step by step."""
+    from remit.insight import diffs
+    from remit.interfaces.cli import explaining
+
+    found = read(diffs.compare, other, run_id) if other else read(diffs.compare, run_id)
+    show(found, as_json, explaining.comparison)
+
+
+@app.command()
+def export(
+    run_id: RunId,
+    endpoint: Annotated[str | None, typer.Option(metavar="URL", help="Send it there, over OTLP/HTTP.")] = None,
+    content: Annotated[bool, typer.Option("--content", help="Include prompts, replies and tools' data.")] = False,
+    as_json: Annotated[bool, typer.Option("--json", help="Print it, even if REMIT_OTLP_ENDPOINT is set.")] = False,
+) -> None:
+    """Send a run's OpenTelemetry trace to --endpoint or REMIT_OTLP_ENDPOINT. With neither, print it as OTLP JSON."""
+    from remit.runtime import otlp
+    from remit.services import spans
+
+    with opened() as (db, actor):
+        endpoint = endpoint or (None if as_json else db.settings.otlp_endpoint)
+        found = db.read(spans.of, actor, run_id, content or db.settings.otlp_content)
+    if endpoint:
+        (exporter := otlp.Exporter(endpoint)).send(found)
+        tell(f"Sent trace {found[0].trace_id} to {exporter.host}: {len(found):,} spans.")
+    if as_json or not endpoint:
+        print(json.dumps(spans.as_otlp(found), indent=2 if sys.stdout.isatty() else None))

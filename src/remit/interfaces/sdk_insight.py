@@ -1,0 +1,158 @@
+"""The Python API's explanations, statistics, forks, traces and evals."""
+
+import asyncio
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import AbstractAsyncContextManager
+from os import PathLike, fspath
+from pathlib import Path
+from typing import Any, Concatenate, ParamSpec, TypeVar
+
+from remit.domain.money import Amount
+from remit.domain.parsing import parse
+from remit.domain.specs import Budgeted
+from remit.insight import diffs, evals, grading, stats, steps, trials, why
+from remit.insight.cases import Case, EvalSpec
+from remit.insight.recordings import ImportSpec
+from remit.insight.views import By, Eval, EvalComparison, RunComparison, Stats, Trial, Why
+from remit.interfaces import evaluating
+from remit.runtime import otlp
+from remit.runtime.definitions import Agent
+from remit.runtime.worker import Worker
+from remit.services import forks, runs, spans, views
+from remit.services.actors import Actor
+from remit.services.queue import Scope
+from remit.store.transaction import Tx
+
+P = ParamSpec("P")
+R = TypeVar("R")
+File = str | PathLike[str]
+
+
+def _id(given: Any) -> Any:
+    return getattr(given, "id", given)
+
+
+class Insight(ABC):
+    """Wherever a method takes a run, a step or an eval, its id will do."""
+
+    @abstractmethod
+    def _working(self, agents: Sequence[Agent] = ()) -> AbstractAsyncContextManager[tuple[Actor, Worker]]:
+        """The user, and a worker that has the tools of `agents`, which are stored."""
+
+    @abstractmethod
+    async def read(self, operation: Callable[Concatenate[Tx, Actor, P], R], /, *args: P.args, **kwargs: P.kwargs) -> R:
+        """Call a reading operation."""
+
+    @abstractmethod
+    async def write(self, operation: Callable[Concatenate[Tx, Actor, P], R], /, *args: P.args, **kwargs: P.kwargs) -> R:
+        """Call an operation that changes something."""
+
+    async def why(self, run: views.RunSummary | views.Step | str, step: int | None = None) -> Why:
+        """Explain a step, or else the run's last decision, from rows alone."""
+        return await self.read(why.why, _id(run), step)
+
+    async def stats(self, by: By = "model", *, since: str | None = None, goal: int | str | None = None) -> Stats:
+        """Cost, tokens, latency and errors. `since` is a duration, such as "7d"."""
+        return await self.read(stats.stats, by, since, goal)
+
+    async def find_steps(
+        self, tool: str | None = None, inputs: Sequence[str] = (), *, cursor: str | None = None, limit: int = 50
+    ) -> views.Page[views.Step]:
+        """Tool calls, newest first. Each of `inputs` is "KEY=VALUE"."""
+        listed = [inputs] if isinstance(inputs, str) else inputs
+        return await self.read(steps.page, tool=tool, inputs=listed, cursor=cursor, limit=limit)
+
+    async def fork(
+        self,
+        run: views.RunSummary | str,
+        at: int,
+        *,
+        agents: Sequence[Agent] = (),
+        workdir: File | None = None,
+        **changes: Any,
+    ) -> views.Run:
+        """Reuse the steps before `at`, and go on from there until the fork ends or waits.
+
+        `changes` are `model`, `system_prompt`, `message`, `max_steps`, `budget`, `budget_tokens` and `auto_approve`.
+        In a new process, pass the `agents` whose Python tools it needs.
+        """
+        spec = parse(forks.ForkSpec, {"at": at, "workdir": workdir and fspath(workdir), **changes})
+        async with self._working(agents) as (actor, worker):
+            storage = worker.runtime.storage
+            fork_id = await storage.write(evaluating.start_fork, actor, _id(run), spec)
+            await worker.follow(Scope(run_ids={fork_id}))
+            return await storage.read(runs.get, actor, fork_id)
+
+    async def compare_runs(
+        self, run: views.RunSummary | str, source: views.RunSummary | str | None = None
+    ) -> RunComparison:
+        """A fork with its source, or any run with another, step by step."""
+        return await self.read(diffs.compare, _id(run), _id(source))
+
+    async def export(
+        self, run: views.RunSummary | str, *, endpoint: str | None = None, content: bool = False
+    ) -> dict[str, Any]:
+        """The run's trace as OTLP JSON. It is also sent to `endpoint`, if you give one."""
+        found = await self.read(spans.of, _id(run), content)
+        if endpoint:
+            await asyncio.to_thread(otlp.Exporter(endpoint).send, found)
+        return spans.as_otlp(found)
+
+    async def evaluate(
+        self,
+        suite: File | Sequence[Case | Mapping[str, Any]],
+        agent: Agent | str | None = None,
+        *,
+        trials: int = 1,
+        **options: Any,
+    ) -> Eval:
+        """Run every case of a file or a list `trials` times, and score them, until all have ended or wait.
+
+        `options` are `name`, `model`, `tools`, `max_steps`, `budget`, `budget_tokens` and `auto_approve`.
+        """
+        given: dict[str, Any] = {"cases": suite}
+        if isinstance(suite, str | PathLike):
+            given = {"cases": await asyncio.to_thread(evaluating.read_suite, Path(suite)), "name": Path(suite).stem}
+        name = agent.name if isinstance(agent, Agent) else agent
+        spec = parse(EvalSpec, {**given, "agent": name, "trials": trials, **options})
+        async with self._working([agent] if isinstance(agent, Agent) else []) as (actor, worker):
+            runtime = worker.runtime
+            async with grading.Folders(runtime.settings, spec) as run_ids:
+                started = await runtime.storage.write(evaluating.start_eval, actor, spec, run_ids, list(runtime.tools))
+            return await grading.carry(worker, actor, started.id)
+
+    async def resume_eval(
+        self,
+        evaluation: Eval | int,
+        *,
+        agents: Sequence[Agent] = (),
+        budget: Amount | None = None,
+        budget_tokens: int | str | None = None,
+    ) -> Eval:
+        """Go on with the trials that have no score. A budget is the new total."""
+        change = parse(Budgeted, {"budget": budget, "budget_tokens": budget_tokens})
+        async with self._working(agents) as (actor, worker):
+            resumed = await worker.runtime.storage.write(trials.resume, actor, _id(evaluation), change)
+            return await grading.carry(worker, actor, resumed.id)
+
+    async def import_recordings(self, recordings: File | Sequence[Mapping[str, Any]]) -> Eval:
+        """Store and score conversations that were recorded elsewhere, from a file or a list."""
+        if isinstance(recordings, str | PathLike):
+            spec = await asyncio.to_thread(evaluating.read_import, Path(recordings))
+        else:
+            spec = parse(ImportSpec, {"recordings": recordings})
+        return await self.write(trials.import_recordings, spec)
+
+    async def get_eval(self, eval_id: int) -> Eval:
+        return await self.read(evals.get, eval_id)
+
+    async def eval_trials(self, evaluation: Eval | int) -> list[Trial]:
+        return await self.read(evals.all_trials, _id(evaluation))
+
+    async def compare_evals(self, before: Eval | int, after: Eval | int) -> EvalComparison:
+        return await self.read(evals.compare, _id(before), _id(after))
+
+    async def case_from(self, run: views.RunSummary | str, *, arguments: bool = False) -> Case:
+        """A case that expects what the run did, with the tools' `arguments` if you ask."""
+        return await self.read(trials.case_from, _id(run), arguments=arguments)
