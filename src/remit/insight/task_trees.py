@@ -1,4 +1,4 @@
-"""As much of a task tree as a page can show. What doesn't fit is paged or folded, so a huge goal reads like a small one."""
+"""As much of a task tree as a page can show. The rest is paged or folded, so a huge goal reads like a small one."""
 
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Sequence
@@ -83,7 +83,7 @@ def _children(parent_ids: Collection[int]) -> sa.Select[*tuple[object, ...]]:
 
 def _child_counts(tx: Tx, parents: Sequence[Row]) -> dict[int, int]:
     query = sa.select(_T.parent_task_id, sa.func.count()).where(_T.parent_task_id.in_([row.id for row in parents]))
-    return {key: count for key, count in tx.all(query.group_by(_T.parent_task_id).order_by(_T.parent_task_id))}
+    return {row[0]: row[1] for row in tx.all(query.group_by(_T.parent_task_id).order_by(_T.parent_task_id))}
 
 
 def _spent_below(tx: Tx, task_ids: Collection[int]) -> dict[int, tuple[int, int]]:

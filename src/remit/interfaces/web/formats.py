@@ -2,6 +2,7 @@
 
 from datetime import datetime
 from functools import lru_cache
+from itertools import pairwise
 from typing import Any
 from urllib.parse import quote
 
@@ -67,9 +68,7 @@ def duration(seconds: float | None) -> str:
         return f"{max(seconds, 0) * 1000:.0f} ms"
     if seconds < 60:
         return f"{seconds:.1f} s"
-    (size, unit), (smaller, subunit) = next(
-        pair for pair in zip(_UNITS, _UNITS[1:], strict=False) if seconds >= pair[0][0]
-    )
+    (size, unit), (smaller, subunit) = next(pair for pair in pairwise(_UNITS) if seconds >= pair[0][0])
     return f"{seconds // size:.0f}{unit} {seconds % size // smaller:.0f}{subunit}"
 
 

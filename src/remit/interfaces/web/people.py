@@ -15,14 +15,14 @@ async def agents_page(who: Who, cursor: str | None = None) -> Response:
     return await show(who, "agents.html", found=await who.read(spawn_trees.page, cursor), cursor=cursor)
 
 
-@router.get("/agents/{name}")
-async def agent_page(who: Who, name: str) -> Response:
+@router.get("/agents/{agent_name}")
+async def agent_page(who: Who, agent_name: str) -> Response:
     return await show(
         who,
         "agent.html",
-        agent=await who.read(agents.get, name),
-        children=await who.read(spawn_trees.children, name),
-        latest=await who.read(boards.run_list, agent=name, limit=8),
+        agent=await who.read(agents.get, agent_name),
+        children=await who.read(spawn_trees.children, agent_name),
+        latest=await who.read(boards.run_list, agent=agent_name, limit=8),
     )
 
 

@@ -44,12 +44,12 @@ def _changed(request: Request, **changes: object) -> str:
     return f"?{urlencode(query)}"
 
 
-def respond(request: Request, template: str, status: int = 200, **values: Any) -> Response:
+def respond(request: Request, template: str, status: int = 200, /, **values: Any) -> Response:
     html = render(template, url=partial(_changed, request), version=_VERSION, **values)
     return HTMLResponse(html, status, _HEADERS)
 
 
-async def show(who: Caller, template: str, **values: Any) -> Response:
+async def show(who: Caller, template: str, /, **values: Any) -> Response:
     # Off the event loop, which the worker shares.
     return await asyncio.to_thread(respond, who.request, template, frame=await who.read(_frame), **values)
 

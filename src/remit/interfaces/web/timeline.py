@@ -4,6 +4,7 @@ from bisect import bisect_right
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from datetime import datetime, timedelta
+from itertools import pairwise
 
 from remit.domain import clock
 from remit.domain.states import Role
@@ -28,7 +29,7 @@ class Axis:
         work = sum(end - start for start, end in busy) or 0.001
         self._times = [moment for span in busy for moment in span] or [0.0]
         self._places, folded = [0.0], []
-        for index, (start, end) in enumerate(zip(self._times, self._times[1:], strict=False)):
+        for index, (start, end) in enumerate(pairwise(self._times)):
             is_wait = index % 2 and end - start > max(_LONG_WAIT_SECONDS, work / 4)
             folded += [index] if is_wait else []
             self._places.append(self._places[-1] + (work * _FOLDED_SHARE if is_wait else end - start))

@@ -83,9 +83,11 @@ async def run_page(who: Who, run_id: str, page: PageNumber = 1) -> Response:
     return await show(who, "run.html", board=board, run=board.run, why=await who.read(why, run_id))
 
 
-@router.get("/runs/{run_id}/steps/{index}")
-async def step_page(who: Who, run_id: str, index: int) -> Response:
-    return await show(who, "step.html", why=await who.read(why, run_id, index), page=index // boards.STEPS + 1)
+@router.get("/runs/{run_id}/steps/{step_index}")
+async def step_page(who: Who, run_id: str, step_index: int) -> Response:
+    return await show(
+        who, "step.html", why=await who.read(why, run_id, step_index), page=step_index // boards.STEPS + 1
+    )
 
 
 @router.get("/runs/{run_id}/compare")
