@@ -35,10 +35,10 @@ def install_peers():
         (PEER_VENV / "installed").touch()
 
 
-def run(peer, options, url):
+def run(peer, options, url, model=None):
     name, *variant = peer.split()
     python = sys.executable if name == "remit" else PEER_VENV / "bin/python"
-    where = ["--db", url, "--base-url", os.environ["OPENAI_BASE_URL"]]
+    where = ["--db", url, "--base-url", model or os.environ["OPENAI_BASE_URL"]]
     command = [python, PEERS / f"peer_{name}.py", *variant, *options.split(), *where]
     result = json.loads(subprocess.run(command, check=True, stdout=subprocess.PIPE).stdout.splitlines()[-1])
     assert result["complete"], result

@@ -14,6 +14,7 @@ from remit.settings import Settings
 from remit.store.database import Database
 from tests.support import postgres
 from tests.support.command import Command
+from tests.support.fleet import fleet  # noqa: F401
 from tests.support.provider import INPUT_RATE, KEY, MODEL, OUTPUT_RATE, Provider
 from tests.support.server import api, server  # noqa: F401
 

@@ -14,6 +14,7 @@ from remit.domain.parsing import parse
 from remit.domain.specs import AgentSpec, Budgeted, GoalSpec, RunSpec
 from remit.domain.states import LIVE_RUN
 from remit.interfaces import launching
+from remit.interfaces.sdk_insight import Insight
 from remit.runtime.context import Runtime
 from remit.runtime.definitions import Agent, tools_of
 from remit.runtime.worker import Worker
@@ -55,7 +56,7 @@ def _blocking(
     return blocking
 
 
-class Remit:
+class Remit(Insight):
     """Runs agents in this process, as the first user, on the same database as the CLI.
 
     `async with Remit()` keeps connections open across calls. Leaving it hands unfinished work back to the queue.
@@ -90,6 +91,12 @@ class Remit:
             async with contextlib.aclosing(Runtime(db)) as runtime, Worker(runtime) as worker:
                 starts = Batches(partial(runtime.storage.write, _start_leased, actor, worker.name))
                 yield _Open(actor, worker, starts, {})
+
+    @contextlib.asynccontextmanager
+    async def _working(self, agents: Sequence[Agent] = ()) -> AsyncIterator[tuple[Actor, Worker]]:
+        async with self._opened() as opened:
+            await _define(opened, agents)
+            yield opened.actor, opened.worker
 
     async def read(self, operation: Callable[Concatenate[Tx, Actor, P], R], /, *args: P.args, **kwargs: P.kwargs) -> R:
         """Call any reading operation of `remit.services` or `remit.insight` as the first user."""
@@ -209,6 +216,12 @@ class Remit:
     approve_sync = _blocking(approve)
     reject_sync = _blocking(reject)
     approvals_sync = _blocking(approvals)
+    why_sync = _blocking(Insight.why)
+    stats_sync = _blocking(Insight.stats)
+    fork_sync = _blocking(Insight.fork)
+    evaluate_sync = _blocking(Insight.evaluate)
+    import_recordings_sync = _blocking(Insight.import_recordings)
+    compare_evals_sync = _blocking(Insight.compare_evals)
 
 
 async def _define(opened: _Open, agents: Sequence[Agent]) -> None:

@@ -11,7 +11,7 @@ from typing import Self
 
 from remit.domain.errors import LeaseLost, RemitError, Unavailable
 from remit.domain.ids import new_id
-from remit.runtime import harnesses, webhook
+from remit.runtime import harnesses, otlp, webhook
 from remit.runtime.context import RunContext, Runtime, Stop
 from remit.runtime.keeper import Keeper
 from remit.runtime.storage import through_outages
@@ -55,6 +55,7 @@ class Worker:
                 loop.call_soon_threadsafe(callback, *args)
 
         db = self.runtime.db
+        self._export = self._exits.enter_context(otlp.exporting(db))
         self._exits.enter_context(webhook.sending(db))
         keeper = Keeper(db, self.name, lambda: self._tasks.copy(), lambda lease: from_thread(self._abandon, lease))
         keeper.start()
@@ -174,6 +175,7 @@ class Worker:
         was_full = self.room <= 0
         del self._tasks[lease]
         self._freed.set()
+        self._export(lease.run_id)
         if was_full:
             self._announce()
 

@@ -66,7 +66,8 @@ def add(
         "system_prompt": masker.text(spec.system_prompt),
         "prompt": masker.text(prompt),
     }
-    tx.announce()
+    if "worker" not in values:  # one that starts out claimed is no news to other workers
+        tx.announce()
     return tx.insert(t.runs, **columns | values)
 
 

@@ -82,8 +82,6 @@ class _Batch:
         self.steps: list[trace.Step] = []
         self.settled: list[str] = []
         self.held: list[dict[str, Any]] = []
-        self.frozen: list[dict[str, Any]] = []
-        self.ended: list[dict[str, Any]] = []
 
     def not_yet_done(self, write: Write) -> Write:
         if write.repeated and write.steps and self.tx.find(t.steps, write.steps[0]["id"]):
@@ -106,13 +104,16 @@ class _Batch:
         if write.settle:
             self._settle(write, write.settle, outcome)
         if write.tool_schemas is not None:
-            self.frozen.append({"_id": run_id, "tool_schemas": write.tool_schemas})
+            self._change(run_id, tool_schemas=write.tool_schemas)
         if write.started and not outcome.attention:
-            run["started_step_id"] = write.started
-            self.changed.add(run_id)
+            self._change(run_id, started_step_id=write.started)
         if write.answer is not None and not outcome.attention:
             ending = {"status": RunStatus.SUCCEEDED.value, "final_answer": write.answer, "finished_at": self.tx.now}
-            self.ended.append({"_id": run_id, "lease_expires_at": None, "worker": None, "deadline_at": None, **ending})
+            self._change(run_id, lease_expires_at=None, worker=None, deadline_at=None, **ending)
+
+    def _change(self, run_id: str, **values: Any) -> None:
+        self.runs[run_id].update(values)
+        self.changed.add(run_id)
 
     def _settle(self, write: Write, hold: Hold, outcome: Outcome) -> None:
         micros, read, written = trace.spend_of(write.steps)
@@ -153,5 +154,3 @@ class _Batch:
             tx.execute(_DELETE_HOLDS, {"ids": self.settled})
         tx.update_many(t.tasks, list(self.tasks.values()))
         tx.update_many(t.runs, [self.runs[run_id] for run_id in self.changed])
-        tx.update_many(t.runs, self.frozen)
-        tx.update_many(t.runs, self.ended)

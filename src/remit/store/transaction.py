@@ -92,7 +92,7 @@ class Tx:
         return self.execute(_insert_returning(table), self._stamped(table, values)).one()
 
     def insert_many(self, table: sa.Table, rows: Sequence[Values]) -> None:
-        """Every row has the same keys. Values are those of JSON, or moments in UTC: not bytes."""
+        """Values are those of JSON, or moments in UTC: not bytes."""
         self._for_all(bulk.insert, table, rows)
 
     def insert_new(self, table: sa.Table, /, **values: Any) -> Row | None:
@@ -108,9 +108,11 @@ class Tx:
         self._for_all(bulk.update, table, rows)
 
     def _for_all(self, build: Callable[..., str], table: sa.Table, rows: Sequence[Values]) -> None:
-        if rows:
-            statement = build(self.connection.dialect, table, tuple(rows[0]))
-            self.connection.exec_driver_sql(statement, (dump_json(rows),))
+        alike: defaultdict[tuple[str, ...], list[Values]] = defaultdict(list)
+        for row in rows:
+            alike[tuple(row)].append(row)
+        for names, group in alike.items():
+            self.connection.exec_driver_sql(build(self.connection.dialect, table, names), (dump_json(group),))
 
     def _stamped(self, table: sa.Table, values: Values) -> Values:
         return {"created_at": self.now, **values} if "created_at" in table.c else values
