@@ -4,10 +4,11 @@
 [ -f report.txt ] || { echo "There is no report.txt."; exit 1; }
 
 LC_ALL=C awk '
-  function cents(amount) { gsub(/[$,]/, "", amount); return sprintf("%.0f", amount * 100) }
+  function cents(amount) { gsub(/[$,]/, "", amount); return sprintf("%.2f", amount * 100) }
   FILENAME != "report.txt" {
-    if (tolower($0) ~ /amount due/ && match($0, /[0-9][0-9,]*\.[0-9][0-9]/)) {
-      amount = cents(substr($0, RSTART, RLENGTH)); due[amount]; total += amount
+    line = tolower($0)
+    if (sub(/.*amount due/, "", line) && match(line, /[0-9][0-9,]*\.[0-9][0-9]/)) {
+      amount = cents(substr(line, RSTART, RLENGTH)); due[amount]; total += amount
     }
     next
   }

@@ -8,11 +8,16 @@ folder=$(mktemp -d "${TMPDIR:-/tmp}/remit-bills.XXXXXX")
 cd "$folder"
 
 echo "In $folder:  remit delegate --file goal.yaml --yes"
-echo "On the embedded model this takes about two minutes, after a download the first time."
+[ -n "${REMIT_MODEL:-}" ] || echo "On the embedded model this takes a minute or two, after a download the first time."
 echo
 status=0
 remit delegate --file goal.yaml --yes || status=$?
+[ "$status" -le 1 ] || exit "$status"  # it never started, or it waits for you
 
-if [ -f report.txt ]; then printf '\n%s/report.txt says:\n%s\n' "$folder" "$(cat report.txt)"; fi
-printf '\nTo use those commands in this shell:  export PATH="%s:$PATH"\n' "$(dirname "$(command -v remit)")"
+newest=$(remit goals list --limit 1 2>/dev/null | awk 'NR == 2 { print $1 }')
+page=$(remit goals report "$newest" --output "$folder/goal.html")
+
+if [ -f report.txt ]; then printf '\nThe agents wrote report.txt:  %s' "$(cat report.txt)"; fi
+printf '\nThe whole story, for a browser:  file://%s\n' "$page"
+printf 'To use remit in this shell:  export PATH="%s:$PATH"\n' "$(dirname "$(command -v remit)")"
 exit "$status"

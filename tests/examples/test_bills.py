@@ -64,6 +64,7 @@ def test_the_demo_works_in_a_copy_on_the_model_that_is_named(provider, tmp_path,
     assert demo.returncode == code, demo.stderr
     assert ("matches the bills" if code == 0 else "neither an amount due nor their total") in demo.stdout
     assert "Write the report" in demo.stdout and "remit goals report 1" in demo.stderr
+    assert "Write the report" in next(tmp_path.glob("remit-bills.*/goal.html")).read_text()
     assert not (bills.EXAMPLE / "report.txt").exists()
 
 

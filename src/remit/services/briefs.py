@@ -14,6 +14,12 @@ from remit.store.transaction import Row, Tx
 
 _RESULTS_CHARS = 48_000  # shared among the results in one brief
 _MAX_LISTED = 200
+_WAITED_FOR = (
+    sa.select(t.tasks)
+    .join(t.task_deps, t.task_deps.c.after_id == t.tasks.c.id)
+    .where(t.task_deps.c.task_id == sa.bindparam("task"))
+    .order_by(t.tasks.c.id)
+)
 
 SOLO = "Use your tools to find out what you need. Then answer plainly, and say so if you could not do it."
 
@@ -59,9 +65,7 @@ def _outcome(task: Row, limit: int) -> str:
 
 
 def waited_for(tx: Tx, task: Row) -> Sequence[Row]:
-    edges = t.task_deps.c
-    query = sa.select(t.tasks).join(t.task_deps, edges.after_id == t.tasks.c.id).where(edges.task_id == task.id)
-    return tx.all(query.order_by(t.tasks.c.id))
+    return tx.all(_WAITED_FOR, {"task": task.id})
 
 
 def _context(goal: Row, task: Row) -> list[tuple[str, str | None]]:

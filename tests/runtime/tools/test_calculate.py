@@ -68,11 +68,11 @@ def test_random_expressions_agree_with_fractions():
         assert Fraction(evaluate(expression)) == value, expression
 
 
-def test_random_text_gives_a_number_or_a_refusal():
+def test_random_text_gives_a_number_or_a_refusal(recwarn):
     chance, answered = random.Random(2), 0
     pieces = [*"0011299..+-*/%^()[],e_j'\\\0é ", "**", "//", "round(", "sqrt(", "sum(", "min(", "1e999", "0x1", "if"]
     for _ in range(10_000):
         with contextlib.suppress(Invalid):
             Fraction(evaluate("".join(chance.choices(pieces, k=chance.randint(0, 7)))))
             answered += 1
-    assert answered > 200
+    assert answered > 200 and not recwarn

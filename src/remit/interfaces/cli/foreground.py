@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import signal
 import sys
+import termios
 from collections.abc import Awaitable, Callable, Mapping
 from typing import NoReturn
 
@@ -29,6 +30,7 @@ from remit.services.queue import Scope
 from remit.store.database import Database
 
 INTERRUPTED = 130
+_CHOICES = {spelling: word[0] for word in ("yes", "no", "later") for spelling in (word, word[0])}
 
 
 def register_app(db: Database, actor: Actor, module: str | None) -> dict[str, Tool]:
@@ -82,7 +84,7 @@ def _carry(
         async with watching(watch(worker.runtime.storage)):
             await worker.follow(scope)
 
-    _fetch_models(db, scope)
+    fetch_models(db, scope)
     # No worker runs while a question is on the screen, so Ctrl-C there simply leaves it in the inbox.
     while work(db, tools, job):
         waiting = _waiting(db, actor, scope)
@@ -96,7 +98,7 @@ def _carry(
     return False
 
 
-def _fetch_models(db: Database, scope: Scope) -> None:
+def fetch_models(db: Database, scope: Scope) -> None:
     """Before the live display, which would garble a progress bar, and while Ctrl-C can still stop a download."""
     for spec in db.read(following.models_of, scope):
         if spec.startswith("local:"):
@@ -114,15 +116,12 @@ def _waiting(db: Database, actor: Actor, scope: Scope) -> list[views.Approval]:
 def _ask(db: Database, actor: Actor, approval: views.Approval) -> bool:
     """Returns whether it was decided."""
     err.print("", render.approval(approval), "")
-    while (choice := typer.prompt("Approve? [y]es, [n]o, [l]ater", err=True).strip().lower()[:1]) not in (
-        "y",
-        "n",
-        "l",
-    ):
+    termios.tcflush(sys.stdin, termios.TCIFLUSH)  # what was typed before the question appeared doesn't answer it
+    while not (choice := _CHOICES.get(typer.prompt("Approve? [y]es, [n]o, [l]ater", err=True).strip().lower())):
         pass
     try:
         if choice == "y":
-            value = read_secret(approval.payload["name"]) if approval.kind == "resource" else None
+            value = (read_secret(approval.payload["name"]) or None) if approval.kind == "resource" else None
             db.write(approvals.approve, actor, approval.id, value)
         elif choice == "n":
             reason = typer.prompt("Why? The agent is told", default="", show_default=False, err=True)
@@ -162,6 +161,8 @@ def finish_run(
     show(run, as_json, lambda run: run.final_answer is not None and print(printable(run.final_answer)))
     tokens = run.input_tokens + run.output_tokens
     say("Run ", status(run.status), f": {spend(run.cost_micros, tokens)}. See how with:  remit runs show {run.id}")
+    if run.status not in LIVE_RUN and (why := run.error or run.reason):
+        say(why)
     if run.status not in LIVE_RUN:
         raise typer.Exit(DONE if run.status == "succeeded" else FAILED)
     if finished and run.status == "pending":

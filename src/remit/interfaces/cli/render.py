@@ -10,13 +10,19 @@ from rich.padding import Padding
 from rich.text import Text
 from rich.tree import Tree
 
-from remit.domain.money import Caps, dollars, parse_dollars
+from remit.domain.money import Caps, dollars
 from remit.domain.states import LIVE_TASK
 from remit.domain.text import clip, one_line
-from remit.interfaces.cli.terminal import brief, fields, out, spend, status, text, when
+from remit.interfaces.cli.terminal import brief, fields, heading, labelled, out, spend, status, text, when
 from remit.services import views
 
 _MARKS = {"done": "✓", "failed": "✗", "cancelled": "–", "approved": "○", "proposed": "?"}
+_TIERS = {
+    "supervised": "asks before anything but reading",
+    "assisted": "asks only before shell, network and tools that need approval",
+    "autonomous": "never asks",
+}
+_SHARED = "a share of the goal's"
 _STEP_STYLES = {"thought": "dim", "tool_call": "cyan", "final_answer": "green", "error": "red", "message": "yellow"}
 
 
@@ -88,7 +94,7 @@ def task_line(task: views.Task, *, checked_above: bool = False) -> Text:
 
 def goal_tree(goal: views.Goal, most: int | None = None) -> Tree:
     """With `most`, a large tree shows the tasks at work first."""
-    tree = Tree(Text.assemble(text(goal.title, "bold"), "  ", status(goal.status)), guide_style="dim")
+    tree = Tree(Text.assemble(heading(goal.title, "bold"), "  ", status(goal.status)), guide_style="dim")
     shown = goal.tasks
     if most is not None and len(shown) > most:
         shown = sorted(sorted(shown, key=lambda task: task.status in _MARKS)[:most], key=lambda task: task.id)
@@ -141,22 +147,13 @@ def goal(goal: views.Goal) -> None:
 def approval(approval: views.Approval) -> RenderableType:
     """All that approving would grant. Nothing here is cut short."""
     payload = approval.payload
-    parts: list[RenderableType] = [text(f"Approval {approval.id}: {approval.title}", "bold")]
+    parts: list[RenderableType] = [heading(f"Approval {approval.id}: {approval.title}", "bold")]
     if approval.kind in ("plan", "agent"):
-        budget = Caps(payload["budget_micros"], payload["budget_tokens"])
-        parts.append(
-            fields(
-                why=payload.get("reason"),
-                budget=f"{budget}, shared",
-                folder=payload["workdir"],
-                drops=payload.get("drops"),
-            )
-        )
-        parts += [_agent(agent, agent["name"] in payload["existing"]) for agent in payload["agents"]]
-        parts += _tasks(payload["tasks"], 0)
+        parts += _proposal(payload)
     elif approval.kind == "tool":
-        arguments = [fields(**{f"{name}:": _argument(value)}) for name, value in payload["arguments"].items()]
-        parts += [fields(tool=payload["tool"], folder=payload["workdir"], warning=payload["warning"]), *arguments]
+        arguments = labelled((name, _argument(value)) for name, value in payload["arguments"].items())
+        about = fields(tool=payload["tool"], folder=payload["workdir"], warning=payload["warning"])
+        parts += [about, *_section("Arguments", arguments)]
     else:
         parts.append(fields(**payload))
     return Group(*parts)
@@ -166,35 +163,63 @@ def _argument(value: object) -> str:
     return value if isinstance(value, str) and value else json.dumps(value, ensure_ascii=False)
 
 
-def _agent(agent: dict[str, Any], existing: bool) -> RenderableType:
-    details = fields(
-        model=agent["model"],
-        tier=agent["autonomy_tier"],
-        tools=agent["tools"] or "none",
-        **{name: agent[name] for name in ("secrets", "mcp_servers", "skills", "subagents", "max_steps")},
-        harness=(agent["harness"] != "builtin" and f"{agent['harness']} {shlex.join(agent['command'])}") or None,
-        prompt=agent["system_prompt"],
-    )
-    return Group(
-        text(f"\n{'Existing' if existing else 'New'} agent {agent['name']}", "cyan"), Padding(details, (0, 0, 0, 2))
-    )
+def _section(title: str, details: RenderableType, indent: int = 0) -> Iterator[RenderableType]:
+    yield ""
+    yield Padding.indent(heading(title, "cyan"), indent)
+    yield Padding.indent(details, indent + 2)
+
+
+def _proposal(payload: dict[str, Any]) -> Iterator[RenderableType]:
+    budget = Caps(payload["budget_micros"], payload["budget_tokens"])
+    yield fields(why=payload.get("reason"), budget=budget, folder=payload["workdir"], drops=payload.get("drops"))
+    for agent in payload["agents"]:
+        details = fields(
+            model=agent["model"],
+            tools=agent["tools"] or "none",
+            tier=f"{agent['autonomy_tier']}: {_TIERS[agent['autonomy_tier']]}",
+            budget=_budget_of(agent["name"], payload["tasks"]),
+            **{name: agent[name] for name in ("secrets", "mcp_servers", "skills", "subagents", "max_steps")},
+            harness=(agent["harness"] != "builtin" and f"{agent['harness']} {shlex.join(agent['command'])}") or None,
+            prompt=agent["system_prompt"],
+        )
+        yield from _section(
+            f"{'Existing' if agent['name'] in payload['existing'] else 'New'} agent {agent['name']}", details
+        )
+    yield from _tasks(payload["tasks"], 0)
+
+
+def _own_budget(task: dict[str, Any]) -> Caps | None:
+    caps = Caps.parse(task.get("budget"), task.get("budget_tokens"))
+    return caps if caps.limited else None
+
+
+def _budget_of(agent: str, tasks: list[dict[str, Any]]) -> str:
+    """An agent spends from the budgets of its tasks."""
+
+    def sources(tasks: list[dict[str, Any]], above: str) -> Iterator[str]:
+        for task in tasks:
+            source = f"{caps} for {task['key']}" if (caps := _own_budget(task)) else above
+            if task.get("tasks"):
+                yield from sources(task["tasks"], source)
+            elif task.get("agent", agent) == agent:
+                yield source
+
+    return "; ".join(dict.fromkeys(sources(tasks, _SHARED))) or _SHARED
 
 
 def _tasks(tasks: list[dict[str, Any]], indent: int) -> Iterator[RenderableType]:
     for task in tasks:
-        budget = task.get("budget") and parse_dollars(task["budget"])
         details = fields(
             what=task.get("description"),
             agent=task.get("agent", None if task.get("tasks") else "any"),
             after=task.get("after"),
             accepted_if=task.get("acceptance_criteria"),
-            budget=None if budget is None else dollars(budget),
-            **{name: task.get(name) for name in ("budget_tokens", "max_attempts", "billing_code")},
+            budget=_own_budget(task),
+            **{name: task.get(name) for name in ("max_attempts", "billing_code")},
             **{
-                name: ", ".join(f"{k}: {v}" for k, v in task.get(name, {}).items())
+                name: "\n".join(f"{key}: {_argument(value)}" for key, value in task.get(name, {}).items())
                 for name in ("verifier", "heartbeat")
             },
         )
-        yield Padding(text(f"Task {task['key']}: {task['title']}", "cyan"), (1, 0, 0, indent))
-        yield Padding(details, (0, 0, 0, indent + 2))
+        yield from _section(f"Task {task['key']}: {task['title']}", details, indent)
         yield from _tasks(task.get("tasks", []), indent + 4)

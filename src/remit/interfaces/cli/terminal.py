@@ -15,6 +15,7 @@ from remit.services import views
 
 T = TypeVar("T")
 _PIPED_WIDTH = 400  # so that a pipe gets whole lines
+_LABEL_WIDTH = 24
 out = Console(highlight=False, markup=False, emoji=False, width=None if sys.stdout.isatty() else _PIPED_WIDTH)
 err = Console(
     highlight=False, markup=False, emoji=False, stderr=True, width=None if sys.stderr.isatty() else _PIPED_WIDTH
@@ -30,6 +31,11 @@ _STYLES = {
 
 def text(value: object, style: str = "") -> Text:
     return Text(printable("" if value is None else str(value)), style)
+
+
+def heading(value: str, style: str = "") -> Text:
+    """Whole, but on one line, so that it can't pass for the lines below it."""
+    return text(" ".join(value.split()), style)
 
 
 def brief(value: str | None, limit: int = 60) -> Text:
@@ -61,9 +67,9 @@ def table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> Table:
     """The first column is an id to copy, so it is never cut."""
     cells = [[_cell(value) for value in row] for row in rows]
     grid = Table(box=None, pad_edge=False, header_style="dim")
-    for index, heading in enumerate(headings):
+    for index, name in enumerate(headings):
         widest = max((len(str(row[0])) for row in cells), default=0) if index == 0 else None
-        grid.add_column(heading.upper(), no_wrap=index < len(headings) - 1, min_width=widest, overflow="ellipsis")
+        grid.add_column(name.upper(), no_wrap=index < len(headings) - 1, min_width=widest, overflow="ellipsis")
     for row in cells:
         grid.add_row(*row)
     return grid
@@ -71,12 +77,19 @@ def table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> Table:
 
 def fields(**values: object) -> Table:
     """Labelled values. Empty ones are left out."""
+    return labelled(
+        (label.replace("_", " "), ", ".join(value) if isinstance(value, list) else value)
+        for label, value in values.items()
+        if value not in (None, "", [])
+    )
+
+
+def labelled(rows: Iterable[tuple[str, object]]) -> Table:
     grid = Table.grid(padding=(0, 2))
-    grid.add_column(style="dim", no_wrap=True)
+    grid.add_column(style="dim", max_width=_LABEL_WIDTH, overflow="fold")
     grid.add_column(overflow="fold")
-    for label, value in values.items():
-        if value not in (None, "", []):
-            grid.add_row(label.replace("_", " "), _cell(", ".join(value) if isinstance(value, list) else value))
+    for label, value in rows:
+        grid.add_row(heading(label), _cell(value))
     return grid
 
 

@@ -18,7 +18,11 @@ from remit.runtime.tools.base import builtin
 MAX_CHARS = 2000
 _PRECISION = 50
 _CONTEXT = decimal.Context(prec=_PRECISION, Emax=999, Emin=-999, rounding=decimal.ROUND_HALF_UP)
-_HELP = "Write numbers without units or commas, and a space after a comma between them. Use + - * / // % **, brackets, abs, min, max, round, sqrt or sum."
+_HELP = (
+    "Write numbers without units or commas, and a space after a comma between them. "
+    "Use + - * / // % **, brackets, abs, min, max, round, sqrt or sum."
+)
+_UNREADABLE = f"That is not an expression that I can read. {_HELP}"
 
 
 def _floor_divide(left: Decimal, right: Decimal) -> Decimal:
@@ -58,6 +62,8 @@ def evaluate(expression: str) -> str:
     # Python would read 1,200 as two numbers, and drop all that follows a #.
     if re.search(r"\d,\d{3}(?!\d)|#", source):
         raise Invalid(f"That could be read in two ways. {_HELP}")
+    if re.search(r"""['"]|[\d.](?![eE][-+]?\d)[A-Za-z]""", source):  # the parser would warn of these on standard error
+        raise Invalid(_UNREADABLE)
     source = re.sub(r"(?<![\w.])0+(?=\d)", "", source)  # Python refuses leading zeros
     try:
         with decimal.localcontext(_CONTEXT):
@@ -67,7 +73,7 @@ def evaluate(expression: str) -> str:
     except decimal.DecimalException:
         raise Invalid("That has no result within range.") from None
     except (SyntaxError, ValueError, TypeError, LookupError, RecursionError, MemoryError):
-        raise Invalid(f"That is not an expression that I can read. {_HELP}") from None
+        raise Invalid(_UNREADABLE) from None
     if not result.is_finite():
         raise Invalid("That has no result within range.")
     return format(result, "f" if abs(result.adjusted()) < _PRECISION else "e")

@@ -40,6 +40,8 @@ class Address(Spec):
 @builtin(idempotent=True, requires_approval=True)
 async def fetch_url(context: RunContext, wanted: Address) -> Output:
     """Read a public web page, or other text, by its http or https URL."""
+    if not context.owner_is_admin:
+        raise Forbidden("Only an admin's agents may use the network. Do without it, or say that you can't.")
     status, kind, text = await _get(wanted.url.strip(), context.settings.fetch_allow)
     if "html" in kind:
         text = await on_thread(context, lambda: _Words.of(text))
