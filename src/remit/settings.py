@@ -1,20 +1,21 @@
 """Settings, from the environment and from `config.toml` in Remit's home."""
 
+import re
 import tomllib
 from decimal import Decimal
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
 import platformdirs
-from pydantic import Field, SecretStr, ValidationError
+from pydantic import BeforeValidator, Field, SecretStr, ValidationError
 from pydantic_settings import BaseSettings, PydanticBaseSettingsSource, SettingsConfigDict
 
 from remit.domain.errors import Invalid
-from remit.domain.parsing import describe, refuse
+from remit.domain.parsing import describe, refuse, slip_in
 from remit.domain.specs import Spec
 
 DialectName = Literal["openai-chat", "openai-responses", "anthropic"]
-Rate = Annotated[Decimal, Field(ge=0)]
+Rate = Annotated[Decimal, Field(ge=0), BeforeValidator(lambda rate: str(rate).strip().removeprefix("$"))]
 Count = Annotated[int, Field(ge=1)]
 
 
@@ -125,7 +126,13 @@ class Settings(BaseSettings):
 
 
 def _read_config(path: Path) -> dict[str, Any]:
-    config = tomllib.loads(path.read_text(encoding="utf-8-sig")) if path.exists() else {}
+    text = (path.read_text(encoding="utf-8-sig") if path.exists() else "") + "\n"  # so the last line has a number
+    try:
+        config = tomllib.loads(text)
+    except tomllib.TOMLDecodeError as error:
+        line = re.search(r"line (\d+)", str(error))
+        remedy = line and slip_in(text.split("\n")[int(line[1]) - 1])
+        raise Invalid(f"{path} is not valid TOML: {error}. {remedy or 'Text, such as $2.50, needs quotes.'}") from None
     if "home" in config:
         raise Invalid(f"{path} can't move the home that it lives in. Remove `home`, and set REMIT_HOME.")
     return config

@@ -8,11 +8,13 @@ import sqlalchemy as sa
 from remit.domain.states import TaskStatus
 from remit.services import views
 from remit.store import tables as t
+from remit.store.bulk import among
 from remit.store.transaction import Row, Tx
 
 _T, _D = t.tasks.c, t.task_deps.c
 _DEPENDANTS = sa.select(_D.task_id).where(_D.after_id == sa.bindparam("done"))
 _UNBLOCK = t.tasks.update().where(_T.id.in_(_DEPENDANTS)).values(blockers=_T.blockers - 1)
+_VERIFIERS = sa.select(_T.verifier_config_json).where(among(_T.id, "ids"))
 _BLOCK = t.tasks.update().where(_T.id == sa.bindparam("task")).values(blockers=_T.blockers + sa.bindparam("more"))
 
 
@@ -41,8 +43,8 @@ def dependants(tx: Tx, task_id: int) -> Sequence[Row]:
 
 def reviewers_over(tx: Tx, task: Row) -> set[int]:
     """The agents that are named to verify the task, or anything that it is part of."""
-    above = sa.select(_T.verifier_config_json).where(_T.id.in_([node["id"] for node in task.ancestry_json]))
-    verifiers = [task.verifier_config_json, *tx.column(above)]
+    above = [node["id"] for node in task.ancestry_json]
+    verifiers = [task.verifier_config_json, *(tx.column(_VERIFIERS, {"ids": above}) if above else ())]
     return {verifier["agent_id"] for verifier in verifiers if verifier and verifier["agent_id"]}
 
 

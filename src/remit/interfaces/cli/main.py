@@ -1,5 +1,6 @@
 """The entry point. Only the command that was asked for is imported, so that the others cost nothing."""
 
+import io
 import os
 import sys
 from importlib import import_module
@@ -67,6 +68,8 @@ def build(wanted: str | None = None) -> typer.Typer:
 
 
 def main() -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # a result is never lost to the terminal's encoding
     completing = "_REMIT_COMPLETE" in os.environ
     try:
         build(None if completing else next(iter(sys.argv[1:]), ""))(prog_name="remit")
