@@ -178,6 +178,7 @@ def _steps(sql):
     place = f"{index} % 3"  # a thought (which carries the bill), its call, the result
     failed = f"({index} = 9 AND {run} % 25 = 1)"
     read, written = _tokens("n")
+    tool = _pick(f"{run} + {index} / 3", TOOLS)
 
     def billed(value):
         return f"CASE WHEN {place} = 0 THEN {value} END"
@@ -192,7 +193,7 @@ def _steps(sql):
         step_index=index,
         step_type=f"CASE WHEN {failed} THEN 'error' WHEN {index} = 9 THEN 'final_answer' ELSE {kinds} END",
         turn=f"CASE WHEN {place} < 2 AND NOT {failed} THEN {index} / 3 + 1 END",
-        tool_name=f"CASE WHEN {place} > 0 THEN {_pick(f'{run} + {index} / 3', TOOLS)} END",
+        tool_name=f"CASE WHEN {place} > 0 THEN {tool} END",
         call_step_id=f"CASE WHEN {place} = 2 THEN {sql.uuid('n - 1', 1)} END",
         is_error=f"{failed} OR ({place} = 2 AND n % 31 = 0)",
         model=billed(_pick(run, MODELS)),
@@ -200,6 +201,7 @@ def _steps(sql):
         output_tokens=billed(written),
         cost_micros=billed(f"2 * {read} + 10 * {written}"),
         metering=billed("'measured'"),
+        first_tool=f"CASE WHEN {place} = 0 AND {index} < 9 THEN {tool} END",
         latency_ms=f"CASE {place} WHEN 0 THEN 200 + {_noise('n', 611953, 150)} * {_noise('n', 7907, 90)} "
         f"WHEN 2 THEN {_noise('n', 611953, 400)} END",
         started_at=f"CASE WHEN {place} <> 1 THEN {sql.moment(run, index)} END",

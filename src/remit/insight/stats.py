@@ -16,6 +16,7 @@ from remit.domain.errors import Invalid
 from remit.domain.states import StepType
 from remit.insight.distributions import histogram, percentiles, share
 from remit.insight.recordings import RECORDED
+from remit.insight.steps import of_type
 from remit.insight.views import By, Group, RunStats, Stats, ToolUse, Usage
 from remit.services import access
 from remit.services.actors import Actor
@@ -23,16 +24,6 @@ from remit.store import tables as t
 from remit.store.transaction import Row, Tx
 
 _S, _R = t.steps.c, t.runs.c
-_NEXT = t.steps.alias("next").c
-# A reply is at most its reasoning, its text and then its calls, and the first of those steps carries the bill.
-_FIRST_CALL = (
-    sa.select(_NEXT.tool_name)
-    .where(_NEXT.run_id == _S.run_id, _NEXT.step_index.between(_S.step_index + 1, _S.step_index + 2))
-    .where(_NEXT.turn == _S.turn, _NEXT.step_type == StepType.TOOL_CALL.value)
-    .order_by(_NEXT.step_index)
-    .limit(1)
-    .scalar_subquery()
-)
 _SUMS = ("calls", "errors", "input_tokens", "output_tokens", "cost_micros", "unpriced_calls")
 _Filters = Sequence[sa.ColumnElement[bool]]
 
@@ -107,7 +98,7 @@ def _model_calls(tx: Tx, by: By, runs: _Filters, start: datetime | None) -> Sequ
     key = {
         "model": _S.model,
         "agent": t.agents.c.name,
-        "tool": sa.func.coalesce(_S.tool_name, sa.case((_S.step_type == StepType.THOUGHT.value, _FIRST_CALL))),
+        "tool": _S.first_tool,
         "billing_code": t.tasks.c.billing_code,
         "day": sa.cast(_S.started_at, sa.Date) if tx.postgres else sa.func.substr(_S.started_at, 1, 10),
     }[by].label("key")
@@ -130,7 +121,7 @@ def _tool_calls(tx: Tx, runs: _Filters, start: datetime | None) -> dict[str, Too
     query = (
         sa.select(_S.tool_name, sa.func.count(), sa.func.count().filter(_S.is_error), _listed(tx, _S.latency_ms))
         .join_from(t.steps, t.runs)
-        .where(_S.step_type == StepType.TOOL_RESULT.value, *executed, *runs, *_since(_S.created_at, start))
+        .where(of_type(StepType.TOOL_RESULT), *executed, *runs, *_since(_S.created_at, start))
         .group_by(_S.tool_name)
     )
     return {

@@ -34,15 +34,23 @@ def page(
     actor.require_person("search steps")
     if len(inputs) > _MAX_CONDITIONS:
         raise Invalid(f"A search takes at most {_MAX_CONDITIONS} inputs. Leave some out.")
+    if tx.postgres:  # which index is right depends on how rare the values are, so no plan suits all
+        tx.execute(sa.text("SET LOCAL plan_cache_mode = force_custom_plan"))
     # As a subquery of each step, so that the search starts from the steps and not from all of the actor's runs.
     visible = sa.select(access.visible(tx, actor, _R.user_id, _R.goal_id)).where(_R.id == _S.run_id).scalar_subquery()
     query = sa.select(*(_S[name] for name in views.Step.model_fields)).where(
-        *paging.matching(t.steps, step_type=StepType.TOOL_CALL.value, tool_name=tool and storable(tool)),
+        of_type(StepType.TOOL_CALL),
+        *paging.matching(t.steps, tool_name=tool),
         *(_has_input(tx, each) for each in inputs),
         visible,
     )
     rows, after = paging.fetch(tx, query, _S.id, cursor, limit)
     return views.Page(items=[views.Step.of(row) for row in rows], next=after)
+
+
+def of_type(step_type: StepType) -> sa.ColumnElement[bool]:
+    """Spelled out in the statement, so that the planner sees that a partial index applies."""
+    return _S.step_type == sa.literal(step_type.value, literal_execute=True)
 
 
 def _has_input(tx: Tx, condition: str) -> sa.ColumnElement[bool]:

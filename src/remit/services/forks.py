@@ -19,8 +19,8 @@ from remit.store.transaction import Row, Tx
 
 # The source paid for these and spent the time. On a copy they would be counted twice.
 _UNBILLED = dict.fromkeys(
-    ("model", "input_tokens", "output_tokens", "cost_micros", "metering", "usage", "latency_ms", "started_at")
-)
+    ("model", "input_tokens", "output_tokens", "cost_micros", "metering", "usage")
+) | dict.fromkeys(("first_tool", "latency_ms", "started_at"))
 
 
 class ForkSpec(Budgeted):

@@ -78,6 +78,12 @@ runs = uuid_table(
     sparse_index("deadline_at"),
 )
 
+
+def _covering(name: str, where: str, *columns: str) -> sa.Index:
+    """Holds all that statistics read of those steps, so that they never touch the long texts."""
+    return index("run_id", *columns, where=where, name=name)
+
+
 steps = uuid_table(
     "steps",
     ref("run_id", "runs"),
@@ -93,6 +99,7 @@ steps = uuid_table(
     column("output_tokens", sa.Integer, null=True),
     column("cost_micros", sa.BigInteger, null=True),
     column("metering", null=True),
+    column("first_tool", null=True),  # the first that the reply called
     column("latency_ms", sa.Integer, null=True),
     moment("started_at"),
     created_at(),
@@ -104,6 +111,18 @@ steps = uuid_table(
     one_of("step_type", StepType),
     one_of("metering", ["measured", "estimated", "self_reported"]),
     sa.UniqueConstraint("run_id", "step_index"),
+    _covering(
+        "ix_steps_model_calls",
+        "metering IS NOT NULL",
+        *("started_at", "model", "first_tool", "metering", "is_error"),
+        *("input_tokens", "output_tokens", "cost_micros", "latency_ms"),
+    ),
+    _covering(
+        "ix_steps_tool_results",
+        "step_type = 'tool_result'",
+        *("created_at", "step_index", "step_type", "tool_name", "is_error", "latency_ms"),
+    ),
+    index("tool_name", "id", where="step_type = 'tool_call'", name="ix_steps_tool_calls"),
     sa.Index(
         "ix_steps_tool_input",
         "tool_input",

@@ -805,6 +805,7 @@ def create_tables() -> None:
         sa.Column("output_tokens", sa.Integer()),
         sa.Column("cost_micros", sa.BigInteger()),
         sa.Column("metering", sa.Text()),
+        sa.Column("first_tool", sa.Text()),
         sa.Column("latency_ms", sa.Integer()),
         sa.Column("started_at", TIME),
         sa.Column("created_at", TIME, nullable=False),
@@ -821,4 +822,36 @@ def create_tables() -> None:
         sa.ForeignKeyConstraint(["run_id"], ["runs.id"], name="fk_steps_run_id", ondelete="CASCADE"),
         sa.PrimaryKeyConstraint("id", name="pk_steps"),
         sa.UniqueConstraint("run_id", "step_index", name="uq_steps_run_id_step_index"),
+    )
+    op.create_index(
+        "ix_steps_model_calls",
+        "steps",
+        [
+            "run_id",
+            "started_at",
+            "model",
+            "first_tool",
+            "metering",
+            "is_error",
+            "input_tokens",
+            "output_tokens",
+            "cost_micros",
+            "latency_ms",
+        ],
+        sqlite_where=sa.text("metering IS NOT NULL"),
+        postgresql_where=sa.text("metering IS NOT NULL"),
+    )
+    op.create_index(
+        "ix_steps_tool_calls",
+        "steps",
+        ["tool_name", "id"],
+        sqlite_where=sa.text("step_type = 'tool_call'"),
+        postgresql_where=sa.text("step_type = 'tool_call'"),
+    )
+    op.create_index(
+        "ix_steps_tool_results",
+        "steps",
+        ["run_id", "created_at", "step_index", "step_type", "tool_name", "is_error", "latency_ms"],
+        sqlite_where=sa.text("step_type = 'tool_result'"),
+        postgresql_where=sa.text("step_type = 'tool_result'"),
     )
