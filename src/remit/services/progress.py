@@ -1,6 +1,7 @@
 """Moving a goal on: dispatching what is ready, and noticing when it is done or stuck. Code does this, not a model."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import cache, partial
 from typing import Any
 
 import sqlalchemy as sa
@@ -66,6 +67,7 @@ def _dispatch(tx: Tx, goal: Row) -> bool:
     """Start ready tasks, up to the goal's cap, and say whether any run is under way."""
     team = [a for a in roster.members(tx, goal.id) if a.harness != "external" and not roster.unavailable(a)]
     wanted = {"goal": goal.id, "agents": [agent.id for agent in team], "anyone": bool(team)}
+    score = cache(partial(reputation.score, tx, goal.owner_user_id))
     after = 0
     while True:
         under_way, places = tx.execute(_UNDER_WAY, wanted).one()
@@ -77,7 +79,7 @@ def _dispatch(tx: Tx, goal: Row) -> bool:
             if task.is_group and not task.failures:
                 verification.submit(tx, goal, task, _children(tx, task), attempts=task.attempts + 1)
                 after = 0  # it may be done already, and have freed an earlier task
-            elif agent := _best(tx, goal, task, team):
+            elif agent := _best(eligible(tx, goal, task, team), task, score):
                 start_attempt(tx, goal, task, agent)
 
 
@@ -93,11 +95,10 @@ def eligible(tx: Tx, goal: Row, task: Row, team: Sequence[Row]) -> list[Row]:
     return [agent for agent in team if agent.id not in reviewers]
 
 
-def _best(tx: Tx, goal: Row, task: Row, team: Sequence[Row]) -> Row | None:
-    able = eligible(tx, goal, task, team)
+def _best(able: Sequence[Row], task: Row, score: Callable[[str, str | None], float]) -> Row | None:
     if len(able) < 2:
         return able[0] if able else None
-    return max(able, key=lambda agent: reputation.score(tx, goal.owner_user_id, agent.config_hash, task.billing_code))
+    return max(able, key=lambda agent: score(agent.config_hash, task.billing_code))
 
 
 def start_attempt(tx: Tx, goal: Row, task: Row, agent: Row, **values: Any) -> Row:

@@ -1,5 +1,9 @@
 """The reputation ledger: scores, the evidence behind them, and quarantine."""
 
+import heapq
+from collections.abc import Iterator
+from datetime import datetime
+
 import sqlalchemy as sa
 
 from remit.domain import reputation as rules
@@ -8,23 +12,35 @@ from remit.store import tables as t
 from remit.store.transaction import Row, Tx
 
 _E = t.reputation_evidence.c
-_OF_CONFIG = (_E.owner_user_id == sa.bindparam("owner"), _E.config_hash == sa.bindparam("hash"))
-_IN_DOMAIN = sa.select(t.reputation_evidence).where(*_OF_CONFIG, _E.task_domain == sa.bindparam("domain"))
-_LATEST = _IN_DOMAIN.order_by(_E.id.desc()).limit(1)
+_OF_CONFIG = sa.select(t.reputation_evidence).where(
+    _E.owner_user_id == sa.bindparam("owner"), _E.config_hash == sa.bindparam("hash")
+)
+_IN_DOMAIN = _OF_CONFIG.where(_E.task_domain == sa.bindparam("domain"))
+_NEWEST = _IN_DOMAIN.order_by(_E.id.desc()).limit(sa.bindparam("rows"))
+_AMOUNTS = _IN_DOMAIN.with_only_columns(_E.score_delta * _E.weight, _E.created_at)
+_NEXT_DOMAIN = _OF_CONFIG.with_only_columns(sa.func.min(_E.task_domain)).where(_E.task_domain > sa.bindparam("domain"))
 _SHOWN = 200
 
 
-def _worth(tx: Tx, amount: float, row: Row) -> float:
-    return amount * rules.fade((tx.now - row.created_at).total_seconds(), tx.settings.reputation_half_life_days)
+def _worth(tx: Tx, amount: float, earned_at: datetime) -> float:
+    return amount * rules.fade((tx.now - earned_at).total_seconds(), tx.settings.reputation_half_life_days)
 
 
 def _sum(tx: Tx, owner_id: str, config_hash: str, domain: str) -> float:
     subject = {"owner": owner_id, "hash": config_hash, "domain": domain}
-    if (latest := tx.first(_LATEST, subject)) is None:
+    if (latest := tx.first(_NEWEST, {**subject, "rows": 1})) is None:
         return 0.0
     if latest.half_life_days == tx.settings.reputation_half_life_days:
-        return _worth(tx, latest.running_sum, latest)
-    return sum(_worth(tx, row.score_delta * row.weight, row) for row in tx.all(_IN_DOMAIN, subject))
+        return _worth(tx, latest.running_sum, latest.created_at)
+    # The half-life has changed, so the ledger is added up afresh until its next row.
+    return sum(_worth(tx, amount, earned_at) for amount, earned_at in tx.all(_AMOUNTS, subject))
+
+
+def _domains(tx: Tx, owner_id: str, config_hash: str) -> Iterator[str]:
+    """One index seek for each, where DISTINCT would read every row."""
+    domain = ""
+    while domain := tx.scalar(_NEXT_DOMAIN, {"owner": owner_id, "hash": config_hash, "domain": domain}):
+        yield domain
 
 
 def score(tx: Tx, owner_id: str, config_hash: str, domain: str | None = None) -> float:
@@ -33,21 +49,21 @@ def score(tx: Tx, owner_id: str, config_hash: str, domain: str | None = None) ->
 
 def scores(tx: Tx, owner_id: str, config_hash: str) -> dict[str, float]:
     """The score in each domain that has evidence."""
-    query = sa.select(_E.task_domain).where(*_OF_CONFIG).distinct()
-    domains = tx.column(query, {"owner": owner_id, "hash": config_hash})
-    return {domain: score(tx, owner_id, config_hash, domain) for domain in sorted(domains)}
+    return {domain: score(tx, owner_id, config_hash, domain) for domain in sorted(_domains(tx, owner_id, config_hash))}
 
 
 def evidence(tx: Tx, agent: Row) -> list[views.Evidence]:
     """The latest rows, newest first."""
-    query = sa.select(t.reputation_evidence).where(*_OF_CONFIG).order_by(_E.id.desc()).limit(_SHOWN)
+    subject = {"owner": agent.owner_user_id, "hash": agent.config_hash, "rows": _SHOWN}
+    domains = _domains(tx, agent.owner_user_id, agent.config_hash)
+    rows = (row for domain in domains for row in tx.all(_NEWEST, {**subject, "domain": domain}))
     return [
         views.Evidence.of(
             row,
-            worth_now=round(_worth(tx, row.score_delta * row.weight, row), 4),
+            worth_now=round(_worth(tx, row.score_delta * row.weight, row.created_at), 4),
             score_after=None if row.running_sum is None else rules.score(row.running_sum),
         )
-        for row in tx.all(query, {"owner": agent.owner_user_id, "hash": agent.config_hash})
+        for row in heapq.nlargest(_SHOWN, rows, key=lambda row: row.id)
     ]
 
 

@@ -60,6 +60,20 @@ async def test_each_task_gives_one_row_and_the_rows_explain_the_score(remit, jud
     assert await score(remit, "judge") == 0.5
 
 
+async def test_the_latest_evidence_is_shown_across_domains(remit):
+    ann = await remit.write(agents.add, AgentSpec(name="ann"))
+    row = {"config_hash": ann.config_hash, "score_delta": 0.001, "created_at": ann.created_at}
+    made = [{**row, "evidence_ref": str(n), "task_domain": ("zoo", "Art", "été")[n % 3]} for n in range(750)]
+    await remit.write(
+        lambda tx, me: tx.insert_many(t.reputation_evidence, [{**each, "owner_user_id": me.user_id} for each in made])
+    )
+
+    ann = await remit.read(agents.get, "ann")
+
+    assert ann.scores == {"Art": 0.75, "zoo": 0.75, "été": 0.75}
+    assert [int(each.evidence_ref) for each in ann.evidence] == list(range(749, 549, -1))
+
+
 async def test_evidence_fades_by_the_configured_half_life(remit, judge, monkeypatch):
     await judge("ann", True, 4)
     later = clock.now() + timedelta(days=30)
