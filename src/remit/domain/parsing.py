@@ -1,6 +1,7 @@
 """Checking outside data against a schema, with errors that name the place and a likely fix."""
 
 import difflib
+import re
 from collections.abc import Iterable, Sequence
 from typing import Any, TypeVar, get_args
 
@@ -16,8 +17,20 @@ _PLAIN_WORDS = {
     "list_type": "Expected a list here, such as [a, b].",
     "string_type": "Expected text here. Put it in quotes if it starts with [ or {, or holds a colon.",
     "string_pattern_mismatch": "Start with a letter or digit, and use only those, spaces, dots, dashes and _.",
-    "recursion_loop": "This nests too deep. Flatten it.",
+    # Pydantic's name for this depends on its version.
+    **dict.fromkeys(("recursion_loop", "recursion_depth_exceeded"), "This nests too deep. Flatten it."),
 }
+
+_SLIPS = {
+    r"^\s*```": "That line is a Markdown fence. Remove it, and the one that closes it.",
+    r"\xa0": "That line holds a no-break space, as text copied from a web page can. Type it again.",
+    r"[“”]": "That line holds curly quotes. Use straight ones.",
+}
+
+
+def slip_in(line: str) -> str | None:
+    """What pasting may have left in a line that a parser refused."""
+    return next((cause for pattern, cause in _SLIPS.items() if re.search(pattern, line)), None)
 
 
 def suggest(word: str, choices: Iterable[str]) -> str:

@@ -40,8 +40,12 @@ def _clean(value: Any) -> Any:
     return storable(value) if isinstance(value, str) else value
 
 
-def _one_or_more(value: Any) -> Any:
-    return [value] if isinstance(value, str) else value
+def _comma_separated(value: Any) -> Any:
+    return [each.strip() for each in value.split(",")] if isinstance(value, str) else value
+
+
+def _trimmed(value: Any) -> Any:
+    return value.strip() if isinstance(value, str) else value
 
 
 def _not_blank(text: str) -> str:
@@ -64,10 +68,11 @@ Duration = Annotated[
 Prose = Annotated[str, Field(max_length=MAX_TEXT), BeforeValidator(_clean)]
 Words = Annotated[Prose, AfterValidator(_not_blank)]
 Label = Annotated[str, Field(max_length=500), BeforeValidator(_clean), AfterValidator(_not_blank)]
-Name = Annotated[str, Field(max_length=64, pattern=r"^\w[\w .-]*$")]
+Name = Annotated[str, Field(max_length=64, pattern=r"^\w[\w .-]*$"), BeforeValidator(_trimmed)]
 SecretName = Annotated[str, AfterValidator(_as_value_error(secret_name))]
-Labels = Annotated[list[Label], BeforeValidator(_one_or_more)]
-Names = Annotated[list[Name], BeforeValidator(_one_or_more)]
+Labels = Annotated[list[Label], BeforeValidator(_comma_separated)]
+Names = Annotated[list[Name], BeforeValidator(_comma_separated)]
+SecretNames = Annotated[list[SecretName], BeforeValidator(_comma_separated)]
 Steps = Annotated[int, Field(ge=1, le=1_000_000)]
 
 
@@ -117,9 +122,9 @@ class AgentSpec(PlanPart):
     model: Label | None = None
     autonomy_tier: Tier | None = None
     max_steps: Steps | None = None
-    secrets: list[SecretName] = []
+    secrets: SecretNames = []
     skills: Labels = []
-    mcp_servers: list[Label] = []
+    mcp_servers: Labels = []
     subagents: Names = []
     harness: Harness = "builtin"
     command: list[Prose] = []
@@ -208,10 +213,10 @@ class GoalSpec(PlanSpec, Budgeted):
     verifier: VerifierSpec | None = None
     # What the goal may hand out, beside what its agents list.
     tools: Labels | None = None
-    models: list[Label] = []
-    mcp_servers: list[Label] = []
-    secrets: list[SecretName] = []
-    harnesses: list[Harness] = []
+    models: Labels = []
+    mcp_servers: Labels = []
+    secrets: SecretNames = []
+    harnesses: Annotated[list[Harness], BeforeValidator(_comma_separated)] = []
     autonomy_tier: Tier | None = None
     max_steps: Steps | None = None
     max_parallel: Annotated[int, Field(ge=1, le=100_000)] | None = None

@@ -10,6 +10,7 @@ from typing import Any
 import yaml
 
 from remit.domain.errors import Invalid, TooLarge
+from remit.domain.parsing import slip_in
 
 MAX_FILE_BYTES = 32_000_000
 MAX_VALUES = 500_000
@@ -17,6 +18,7 @@ MAX_DEPTH = 120
 _TOO_DEEP = f"it nests more than {MAX_DEPTH} deep. Flatten it."
 _TOO_MANY = f"it holds more than {MAX_VALUES:,} values, the most that Remit reads. Split it."
 _BLANK = ("", "~", "null", "Null", "NULL")
+_PASTED_SPACE = re.compile(r"^-?\xa0|^\w+:\xa0")  # as indentation, or after a key
 _NUMBER_SIGN = re.compile(r"[ \t]+#\d")
 
 
@@ -34,7 +36,9 @@ def read_text(path: Path) -> str:
 
 
 def read_document(path: Path) -> Any:
-    return (parse_json if path.suffix.lower() == ".json" else parse_yaml)(read_text(path), path)
+    if not (text := read_text(path)).strip():
+        raise Invalid(f"{path} is empty. Check that it was saved.")
+    return (parse_json if path.suffix.lower() == ".json" else parse_yaml)(text, path)
 
 
 def parse_json(text: str, source: object) -> Any:
@@ -50,8 +54,12 @@ def parse_json(text: str, source: object) -> Any:
         return json.loads(text, object_pairs_hook=mapping)
     except RecursionError:
         raise TooLarge(f"{source}: {_TOO_DEEP}") from None
-    except ValueError as error:
-        raise Invalid(f"{source} is not valid JSON: {error}. Correct it.") from None
+    except json.JSONDecodeError as error:
+        near = text[error.pos : error.pos + 200].partition("\n")[0]
+        remedy = slip_in(near) or "JSON allows no comments, single quotes, or comma before a } or ]."
+        raise Invalid(f"{source} is not valid JSON: {error}. {remedy}") from None
+    except ValueError:
+        raise Invalid(f"{source} holds a number with thousands of digits. Put quotes around it.") from None
 
 
 def parse_yaml(text: str, source: object) -> Any:
@@ -59,20 +67,30 @@ def parse_yaml(text: str, source: object) -> Any:
 
     So `no`, `1.10`, `010` and `2027-01-04` mean what they say, which under YAML's own typing they wouldn't.
     """
+    if text.count("\n") > 4 * MAX_VALUES:
+        raise TooLarge(f"{source} has more than {4 * MAX_VALUES:,} lines, the most that Remit reads. Split it.")
     builder = _Builder(text, source)
     try:
         documents = [each for each in builder.documents() if each is not None]
     except yaml.MarkedYAMLError as error:
-        line = error.problem_mark.line if error.problem_mark else 0
-        if "\t" in re.split(r"[^\s-]", builder.line(line), maxsplit=1)[0]:
-            raise Invalid(f"{source}, line {line + 1}: YAML can't be indented with tabs. Use spaces.") from None
-        remedy = "Check the indentation, and put quotes around text that holds a colon or starts with a symbol."
-        raise Invalid(f"{source}, line {line + 1}: {error.problem}. {remedy}") from None
+        # A key without its colon is noticed only on the next line.
+        mark = error.context_mark if "simple key" in str(error.context) else error.problem_mark
+        index = mark.line if mark else 0
+        raise Invalid(f"{source}, line {index + 1}: {_explained(str(error.problem), builder.line(index))}") from None
     except yaml.YAMLError:
         raise Invalid(f"{source} holds control characters. Save it as plain UTF-8 text.") from None
     if len(documents) > 1:
         raise Invalid(f"{source} holds {len(documents)} documents, separated by ---. Put each in a file of its own.")
     return documents[0] if documents else None
+
+
+def _explained(problem: str, line: str) -> str:
+    if "nesting depth" in problem:  # libyaml's look-ahead met its own limit first
+        return _TOO_DEEP
+    if re.match(r"[ -]*\t", line):
+        return "YAML can't be indented with tabs. Use spaces."
+    remedy = "Check the indentation, and put quotes around text that holds a colon or starts with a symbol."
+    return f"{problem}. {slip_in(line) or remedy}"
 
 
 class _Builder:
@@ -129,6 +147,10 @@ class _Builder:
     def _scalar(self, event: Any) -> str | None:
         if event.style:
             return str(event.value)
+        if _PASTED_SPACE.search(event.value):
+            raise self._refuse(
+                event, "a no-break space stands for a space here, as in text from a web page. Retype it."
+            )
         if _NUMBER_SIGN.match(self.line(event.end_mark.line), event.end_mark.column):
             raise self._refuse(event, "# would cut this text short. Put quotes around it, or a space after the #.")
         return None if event.value in _BLANK else str(event.value)

@@ -36,7 +36,7 @@ def test_a_damaged_goal_file_is_created_or_refused_with_a_message(db, owner):
     check = {**PASSES, "protect": ["tests/*.py"], "cwd": "src"}
     group = task("group", None, after=["a"], budget="1", tasks=[task("b", verifier={"kind": "peer", "agent": "bob"})])
     whole = plan(task("a", verifier=check, heartbeat={"interval_sec": 5}), group, agents=TEAM[:2], budget="2.50")
-    for _ in range(600):
+    for _ in range(800):
         text = yaml.safe_dump(whole, default_flow_style=pick.choice([None, False]))
         for _ in range(pick.randint(1, 3)):
             at = pick.randrange(len(text))

@@ -55,7 +55,7 @@ def _render(agent: views.AgentDetail) -> None:
             agent=agent.name,
             status=status(_state(agent)),
             reason=agent.quarantine_reason,
-            spawned=f"by {agent.parent_agent_id}, at depth {agent.spawn_depth}" if agent.spawn_depth else None,
+            spawned=f"by {agent.parent}, at depth {agent.spawn_depth}" if agent.spawn_depth else None,
             model=agent.model,
             tier=agent.autonomy_tier,
             tools=agent.tools or "none",
