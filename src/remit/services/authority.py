@@ -103,9 +103,14 @@ def _existing_folder(path: Path) -> Path:
 
 
 def name_problems(
-    tx: Tx, owner_id: str, tools: Iterable[str], mcp_servers: Iterable[str], python_tools: Collection[str] = ()
+    tx: Tx, owner_id: str, tools: Collection[str], mcp_servers: Iterable[str], python_tools: Collection[str] = ()
 ) -> Iterator[str]:
-    """Tools and MCP servers that nothing could provide. A Python tool is known once an agent has it."""
+    """Tools and MCP servers that nothing provides, or the owner may not grant.
+
+    A Python tool is known once an agent has it.
+    """
+    if (online := sorted({"fetch_url", "network"}.intersection(tools))) and not tx.get(t.users, owner_id).is_admin:
+        yield f"Only an admin can grant {' or '.join(online)}, which reaches out from the server. Leave it out."
     if unknown := set(tools).difference(BUILTIN_TOOLS, python_tools):
         scopes = tx.column(sa.select(t.agents.c.tool_scope_json).where(t.agents.c.owner_user_id == owner_id))
         for name in sorted(unknown.difference(*scopes)):

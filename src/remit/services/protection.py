@@ -2,11 +2,13 @@
 
 import hashlib
 from collections.abc import Iterable, Iterator
+from itertools import islice
 from pathlib import Path, PurePath
 
+from remit.domain.errors import TooLarge
 from remit.domain.specs import VerifierSpec
 
-_MAX_FILES = 20_000
+MAX_FILES = 20_000
 
 
 def is_env_file(name: str) -> bool:
@@ -27,19 +29,27 @@ def matches(workdir: str, patterns: Iterable[str]) -> Iterator[Path]:
     """The files and folders that the patterns name. A plain name counts even if nothing has it yet."""
     root = Path(workdir)
     for pattern in patterns:
-        yield from sorted(root.glob(pattern)) if "*" in pattern else [root / pattern]
+        if "*" not in pattern:
+            yield root / pattern
+        if not set(pattern).isdisjoint("*?["):
+            yield from sorted(root.glob(pattern))
 
 
 def fingerprint(workdir: str, patterns: Iterable[str]) -> dict[str, str]:
     """The SHA-256 of each protected file."""
     root = Path(workdir).resolve()
-    digests: dict[str, str] = {}
+    paths = list(islice(_files(root, patterns), MAX_FILES + 1))
+    if len(paths) > MAX_FILES:
+        raise TooLarge(f"A verifier protects more than {MAX_FILES:,} files, the most that it can. Name fewer.")
+    return {str(path.relative_to(root)): _digest(path, root) for path in paths}
+
+
+def _files(root: Path, patterns: Iterable[str]) -> Iterator[Path]:
     for match in matches(str(root), patterns):
         for path in match.rglob("*") if match.is_dir() and match.resolve().is_relative_to(root) else [match]:
             # Running a protected test suite writes its bytecode beside it.
-            if "__pycache__" not in path.parts and path.is_file() and len(digests) < _MAX_FILES:
-                digests[str(path.relative_to(root))] = _digest(path, root)
-    return digests
+            if path.is_file() and "__pycache__" not in path.relative_to(root).parts:
+                yield path
 
 
 def _digest(path: Path, root: Path) -> str:
@@ -57,5 +67,8 @@ def tampering(workdir: str, verifier: dict[str, object]) -> str | None:
     patterns, frozen = verifier.get("protect"), verifier.get("frozen")
     if not isinstance(patterns, list) or not isinstance(frozen, dict):
         return None
-    changed = sorted({name for name, _ in frozen.items() ^ fingerprint(workdir, patterns).items()})
+    try:
+        changed = sorted({name for name, _ in frozen.items() ^ fingerprint(workdir, patterns).items()})
+    except TooLarge:
+        changed = ["many were added"]
     return f"Protected files differ from when the task was approved: {', '.join(changed[:10])}." if changed else None

@@ -3,7 +3,7 @@
 import pytest
 
 from remit.domain.errors import Invalid
-from remit.services import agents, tasks
+from remit.services import agents, protection, tasks
 from remit.store import tables as t
 from tests.support.provider import call, say
 from tests.support.teams import (
@@ -176,3 +176,23 @@ async def test_protected_files_cannot_be_written_and_a_change_by_other_means_is_
     assert "protect" in provider.requests[2].results[1].lower()
     assert find(goal, "a").status == "failed"
     assert "Protected files differ" in find(goal, "a").failure_reason
+
+
+@pytest.mark.parametrize("pattern", ["test_?.py", "test_[ab].py", "**/*.py", "."])
+def test_each_kind_of_pattern_protects(folder, pattern):
+    (folder / "test_a.py").write_text("assert False")
+    verifier = {"protect": [pattern], "frozen": protection.fingerprint(str(folder), [pattern])}
+    assert protection.tampering(str(folder), verifier) is None
+
+    (folder / "test_a.py").write_text("")
+
+    assert "test_a.py" in protection.tampering(str(folder), verifier)
+
+
+async def test_protecting_too_many_files_is_refused_and_not_done_in_part(remit, folder, monkeypatch):
+    monkeypatch.setattr(protection, "MAX_FILES", 2)
+    for name in "abc":
+        (folder / f"{name}.py").touch()
+
+    with pytest.raises(Invalid, match="protects more than 2 files"):
+        await remit.delegate(plan(task("a", verifier={**FAILS, "protect": ["*.py"]})))
