@@ -22,13 +22,17 @@ _NAMED = sa.select(t.agents).where(
 )
 
 
+def _is_member(tx: Tx, goal_id: int, agent_id: int | None) -> bool:
+    return tx.first(_IS_MEMBER, {"goal": goal_id, "agent": agent_id}) is not None
+
+
 def role_in(tx: Tx, actor: Actor, goal: Row) -> str | None:
     if not actor.is_person:
         if goal.owner_user_id != actor.user_id:
             return None
         if actor.run_id:
             return "agent" if tx.exists(t.runs.c.id == actor.run_id, t.runs.c.goal_id == goal.id) else None
-        return "agent" if tx.first(_IS_MEMBER, {"goal": goal.id, "agent": actor.agent_id}) else None
+        return "agent" if tx.once(_is_member, goal.id, actor.agent_id) else None
     if goal.owner_user_id == actor.user_id:
         return "owner"
     shares = t.goal_shares.c
@@ -38,7 +42,8 @@ def role_in(tx: Tx, actor: Actor, goal: Row) -> str | None:
     return role
 
 
-def _check(tx: Tx, actor: Actor, goal: Row | None, need: Need, noun: str, name: object) -> None:
+def check(tx: Tx, actor: Actor, goal: Row | None, need: Need, noun: str, name: object) -> None:
+    """Refuse an actor who lacks `need` in the goal that `noun` `name` belongs to."""
     if goal is None or (role := role_in(tx, actor, goal)) is None:
         raise NotFound(noun, name)
     if role != "owner" and need not in _ALLOWED[role]:
@@ -53,7 +58,7 @@ def goal(tx: Tx, actor: Actor, ref: int | str, need: Need = "view", *, lock: boo
             sa.select(t.goals.c.id).where(t.goals.c.owner_user_id == actor.user_id, t.goals.c.slug == str(ref))
         )
     found = tx.find(t.goals, key)
-    _check(tx, actor, found, need, "goal", ref)
+    check(tx, actor, found, need, "goal", ref)
     assert found is not None
     return tx.get(t.goals, key, lock=True) if lock else found
 
@@ -62,9 +67,9 @@ def task(tx: Tx, actor: Actor, ref: int | str, need: Need = "view", *, lock: boo
     """The task's goal, and the task."""
     found = tx.find(t.tasks, as_serial(ref))
     parent = found and tx.get(t.goals, found.goal_id)
-    _check(tx, actor, parent, need, "task", ref)
+    check(tx, actor, parent, need, "task", ref)
     assert found is not None and parent is not None
-    if lock:
+    if lock and tx.postgres:  # on SQLite they were read under the write lock
         return tx.get(t.goals, parent.id, lock=True), tx.get(t.tasks, found.id, lock=True)
     return parent, found
 
@@ -74,7 +79,7 @@ def run(tx: Tx, actor: Actor, run_id: str, need: Need = "view", *, lock: bool = 
     if found is None or not (actor.is_person or actor.run_id == run_id or _is_own_run(actor, found)):
         raise NotFound("run", run_id)
     if found.goal_id:
-        _check(tx, actor, tx.get(t.goals, found.goal_id), need, "run", run_id)
+        check(tx, actor, tx.get(t.goals, found.goal_id), need, "run", run_id)
     elif found.user_id != actor.user_id:
         raise NotFound("run", run_id)
     elif need != "view":
@@ -101,7 +106,7 @@ def approval(tx: Tx, actor: Actor, ref: int | str, need: Need = "view") -> Row:
     actor.require_person("see or decide approvals")
     found = tx.find(t.approvals, as_serial(ref))
     if found is not None and found.goal_id:
-        _check(tx, actor, tx.get(t.goals, found.goal_id), need, "approval", ref)
+        check(tx, actor, tx.get(t.goals, found.goal_id), need, "approval", ref)
     elif found is None or found.owner_user_id != actor.user_id:
         raise NotFound("approval", ref)
     return found

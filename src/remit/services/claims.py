@@ -1,13 +1,15 @@
 """Agents that Remit doesn't run. A claim is a run with the harness `external`, held under a lease."""
 
+from collections.abc import Sequence
 from datetime import UTC, datetime
-from typing import Annotated, Any
+from typing import Annotated, Any, NamedTuple
 
 import sqlalchemy as sa
 from pydantic import Field
 
 from remit.domain import clock
-from remit.domain.errors import Conflict, Forbidden
+from remit.domain.errors import Conflict, Forbidden, NotFound, RemitError
+from remit.domain.ids import as_serial
 from remit.domain.money import parse_dollars
 from remit.domain.specs import Dollars, Label, Prose, Spec, Words
 from remit.domain.states import GoalStatus, Role, StepType, TaskStatus
@@ -32,6 +34,7 @@ from remit.services import (
 from remit.services.actors import Actor
 from remit.services.transitions import move_task
 from remit.store import tables as t
+from remit.store.bulk import among
 from remit.store.transaction import Row, Tx
 
 # An assistant renews between its own steps and not on a timer, so it gets this many of a worker's leases.
@@ -39,9 +42,15 @@ LEASE_MULTIPLE = 20
 _TAKEN = (TaskStatus.CLAIMED, TaskStatus.IN_PROGRESS, TaskStatus.AWAITING_VERIFICATION)
 _R, _L = t.runs.c, t.limits.c
 _USED_UP = sa.select(_L.id).where(
-    _L.id.in_(sa.bindparam("keys", expanding=True)),
+    among(_L.id, "keys"),
     ((_L.spent_micros > 0) & (_L.spent_micros >= _L.cap_micros))
     | ((_L.spent_tokens > 0) & (_L.spent_tokens >= _L.cap_tokens)),
+)
+_GOALS_OF = (
+    sa.select(t.goals)
+    .where(t.goals.c.id.in_(sa.select(t.tasks.c.goal_id).where(among(t.tasks.c.id, "ids"))))
+    .order_by(t.goals.c.id)
+    .with_for_update(key_share=True)
 )
 
 Attempt = Annotated[int, Field(ge=1, le=10**9, description="The `attempt` of your claim.")]
@@ -103,26 +112,62 @@ class Claim(views.View):
     workdir: str
 
 
+class Bid(NamedTuple):
+    actor: Actor
+    task: int | str
+    terms: Terms | None
+
+
 def claim(tx: Tx, actor: Actor, ref: int | str, terms: Terms | None = None) -> Claim:
     """Of any number of agents that claim a task at once, one gets it."""
-    goal, task = access.task(tx, actor, ref, "work", lock=True)
+    [outcome] = claim_all(tx, [Bid(actor, ref, terms)])
+    if isinstance(outcome, RemitError):
+        raise outcome
+    return outcome
+
+
+def claim_all(tx: Tx, bids: Sequence[Bid]) -> list[Claim | RemitError]:
+    """A goal's claims queue on its lock, so those that come together share a commit. A refusal writes nothing."""
+    ids = [as_serial(bid.task) for bid in bids]
+    goals = {row.id: row for row in tx.all(_GOALS_OF, {"ids": ids})}
+    untouched = {row.id: row for row in tx.lock_all(t.tasks, ids)}
+    outcomes: list[Claim | RemitError] = []
+    for task_id, bid in zip(ids, bids, strict=True):
+        task = untouched.pop(task_id, None) or tx.find(t.tasks, task_id)
+        goal = task and goals.get(task.goal_id)
+        try:
+            access.check(tx, bid.actor, goal, "work", "task", bid.task)
+            assert goal and task
+            agent = _admit(tx, bid.actor, goal, task)
+        except (NotFound, Forbidden, Conflict) as refusal:
+            outcomes.append(refusal)
+        else:
+            outcomes.append(_start(tx, goal, task, agent, bid.terms))
+    return outcomes
+
+
+def _admit(tx: Tx, actor: Actor, goal: Row, task: Row) -> Row:
     agent = _external_agent(tx, actor, "claim a task")
     _require_ready(goal, task)
     if not progress.eligible(tx, goal, task, [agent]):
         why = "names another agent" if task.required_agent_id else f"is {agent.name}'s to review"
         raise Forbidden(f"Task {task.id} {why}. List the tasks that are ready for you.", code="not_eligible")
     _require_room(tx, goal, task, agent)
+    return agent
+
+
+def _start(tx: Tx, goal: Row, task: Row, agent: Row, terms: Terms | None) -> Claim:
     seconds = (terms and terms.lease_seconds) or LEASE_MULTIPLE * tx.settings.lease_seconds
     run = progress.start_attempt(tx, goal, task, agent, config={"lease_seconds": seconds}, **_lease(tx, agent, seconds))
     return _view(run, TaskStatus.CLAIMED, has_messages=run.attention)
 
 
 def _lease(tx: Tx, agent: Row, seconds: float | None = None) -> dict[str, Any]:
-    return queue.leased_to(tx, f"external:{agent.name}", seconds) | {"waiting_for": None, "wake_at": None}
+    return tx.once(queue.leased_to, f"external:{agent.name}", seconds) | {"waiting_for": None, "wake_at": None}
 
 
 def _external_agent(tx: Tx, actor: Actor, action: str) -> Row:
-    agent = tx.find(t.agents, actor.agent_id) if actor.agent_id and not actor.run_id else None
+    agent = tx.once(Tx.get, t.agents, actor.agent_id) if actor.agent_id and not actor.run_id else None
     if agent is None or agent.harness != "external":
         raise Forbidden(
             f"Only an agent with `harness: external` can {action}. Use its key, from `remit keys create --agent NAME`.",
@@ -146,9 +191,13 @@ def _require_ready(goal: Row, task: Row) -> None:
         raise Conflict(f"Goal {goal.id} is {goal.status}. Wait until its owner resumes it.", code="not_ready")
 
 
+def _used_up(tx: Tx, *keys: str) -> str | None:
+    key: str | None = tx.scalar(_USED_UP, {"keys": limits.for_month(keys, clock.month_of(tx.now))})
+    return key
+
+
 def _require_room(tx: Tx, goal: Row, task: Row, agent: Row) -> None:
-    keys = [*task.limit_keys, f"agent:{agent.id}", f"user:{goal.owner_user_id}"]
-    if key := tx.scalar(_USED_UP, {"keys": limits.for_month(keys, clock.month_of(tx.now))}):
+    if key := tx.once(_used_up, *task.limit_keys, f"agent:{agent.id}", f"user:{goal.owner_user_id}"):
         raise Conflict(
             f"The budget of {limits.describe(key)} is used up. Ask to have it raised.", code="budget_exceeded"
         )

@@ -2,6 +2,7 @@
 
 import hashlib
 import secrets
+from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 from typing import Any, Literal
@@ -80,6 +81,11 @@ def authenticate(tx: Tx, kind: Kind, token: str) -> Credential | None:
         return None
     actor = Actor(row.user_id, is_admin=row.is_admin and row.agent_id is None, agent_id=row.agent_id)
     return Credential(row.id, actor, row.last_used_at is None or tx.now - row.last_used_at > _USE_PRECISION)
+
+
+def authenticate_all(tx: Tx, tokens: Sequence[tuple[Kind, str]]) -> list[Credential | None]:
+    """For requests that arrived together."""
+    return [tx.once(authenticate, kind, token) for kind, token in tokens]
 
 
 def record_use(tx: Tx, credential: Credential) -> None:

@@ -42,9 +42,7 @@ def take(tx: Tx) -> Notification | None:
 
 
 def _page(payload: dict[str, Any]) -> str:
-    if payload.get("approval_id"):
-        return "approvals"
-    return next((f"{noun}s/{key}" for noun in ("goal", "run") if (key := payload.get(f"{noun}_id"))), "")
+    return next((f"{noun}s/{key}" for noun in ("approval", "goal", "run") if (key := payload.get(f"{noun}_id"))), "")
 
 
 def settle(tx: Tx, notification: Notification, problem: str | None) -> bool:

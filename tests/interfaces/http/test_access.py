@@ -11,6 +11,9 @@ import sqlalchemy as sa
 from fastapi.routing import iter_route_contexts
 
 from remit.interfaces.mcp.tools import TOOLS
+from remit.runtime.gateway import asgi as gateway
+from remit.services import access, tokens
+from remit.store import tables as t
 from remit.store.tables.base import metadata
 from tests.support.api import V1, external, get, ok, post, rpc
 
@@ -18,7 +21,7 @@ MARK = "private-words"
 VICTIM = f"{MARK}@example.com"
 OPEN = re.compile(r"/healthz|/openapi.json|/login(/.*)?|/static/.*")
 UNKNOWN = {"run_id": "01900000-0000-7000-8000-000000000000", "email": "nobody@example.com"}
-VALUES = {"role": "viewer", "email": "new@example.com", "name": "NEWCOMER", "value": "a secret", "attempt": 1, "at": 0}
+VALUES = {"email": "new@example.com", "name": "NEWCOMER", "value": "a secret", "attempt": 1, "at": 0}
 # All that an agent's key may do, in a goal that it belongs to.
 FOR_AGENTS = {
     *("list_goals", "get_goal", "list_messages", "goal_events", "propose_plan"),
@@ -35,8 +38,10 @@ def example(schema, definitions, name=None):
         return example(schema["anyOf"][0], definitions, name)
     if "properties" in schema:
         return {key: example(schema["properties"][key], definitions, key) for key in schema.get("required", ())}
-    plain = {"string": "words", "integer": 1, "number": 1, "boolean": True, "array": [], "object": {}}
-    return VALUES[name] if name in VALUES else schema["enum"][0] if "enum" in schema else plain[schema["type"]]
+    if schema.get("type") == "array":
+        return [example(schema["items"], definitions)] * schema.get("minItems", 0)
+    plain = {"string": "words", "integer": 1, "number": 1, "boolean": True, "object": {}}
+    return schema["enum"][0] if "enum" in schema else VALUES.get(name, plain[schema["type"]])
 
 
 @dataclass
@@ -50,15 +55,16 @@ class Route:
     name: str
     method: str
     path: str
-    query: dict
+    query: list  # its required parameters, which are all ids
     body: object
 
     @property
     def ids(self):
-        return re.findall(r"{(\w+)}", self.path)
+        return re.findall(r"{(\w+)}", self.path) + self.query
 
     def send(self, client, ids):
-        with client.stream(self.method, self.path.format(**ids), params=self.query, json=self.body) as response:
+        query = {name: ids[name] for name in self.query}
+        with client.stream(self.method, self.path.format(**ids), params=query, json=self.body) as response:
             endless = "event-stream" in response.headers.get("content-type", "")
             return Answer(response.status_code, "" if endless else response.read().decode())
 
@@ -84,14 +90,11 @@ def routes(app):
     document = app.openapi()
     definitions = document["components"]["schemas"]
     for route in iter_route_contexts(app.routes):
-        if OPEN.fullmatch(route.path) or route.path == "/gateway":
+        if OPEN.fullmatch(route.path) or route.path in ("/gateway", "/mcp"):  # each has its own list
             continue
         for method in sorted((route.methods or {"GET"}) - {"HEAD"}):
             described = document["paths"].get(route.path_format, {}).get(method.lower(), {})
-            needed = [
-                each for each in described.get("parameters", ()) if each.get("required") and each["in"] == "query"
-            ]
-            query = {each["name"]: example(each["schema"], definitions, each["name"]) for each in needed}
+            query = [each.alias for each in route.dependant.query_params if each.field_info.is_required()]
             content = described.get("requestBody", {}).get("content", {}).get("application/json")
             yield Route(
                 route.name, method, route.path_format, query, content and example(content["schema"], definitions)
@@ -122,7 +125,12 @@ class World:
         ok(post(worker, f"/tasks/{task}/resources", name="WANTED", reason=MARK))
         ok(post(victim, "/secrets", name="HELD", value="the value"))
         ok(post(victim, "/runs", prompt=MARK))
+        recording = {"case": MARK, "messages": [{"role": "user", "content": MARK}], "passed": True}
+        evaluation = ok(post(victim, "/evals/import", name=MARK, recordings=[recording]))["id"]
+        ok(post(worker, f"/tasks/{task}/renew", usage={"model": MARK, "cost": 0.01}))
         self.ids = {
+            **dict.fromkeys(("eval_id", "after_id", "before", "after"), evaluation),
+            "step_index": 0,
             "goal_id": goal,
             "task_id": task,
             "run_id": run,
@@ -132,8 +140,8 @@ class World:
             "secret_name": "HELD",
             "email": VICTIM,
         }
-        self.unknown = {name: UNKNOWN.get(name, 987654) for name in self.ids}
-        self.calls = [call for call in (*routes(api.app), *tools()) if call.name != "mcp"]
+        self.unknown = {name: UNKNOWN.get(name, 987654) for name in self.ids} | {"step_index": 0}
+        self.calls = [*routes(api.app), *tools()]
 
     def rows(self):
         """Everything stored, except when keys were last used."""
@@ -163,6 +171,16 @@ def test_nothing_opens_without_a_working_key(api, world):
     assert world.rows() == before
 
 
+def test_no_key_or_session_opens_the_gateway(provider, api, world):
+    browser = api.client("")
+    browser.get(api.login_link())
+    for client in (api.client(""), browser, api.client(), api.agent("bystander", VICTIM)):
+        assert client.get("/gateway/openai/v1/models").status_code == 401
+        for prefix, path in (*gateway._METERED, *gateway._COUNTS):
+            assert client.post(f"/gateway/{prefix}{path}", json={"model": "scripted"}).status_code == 401, path
+    assert provider.requests == []
+
+
 @pytest.mark.parametrize("outsider", ["member", "admin", "members_agent", "own_agent"])
 def test_to_an_outsider_anothers_objects_look_like_ones_that_do_not_exist(api, world, outsider):
     client = api.user("outsider@example.com", admin=outsider == "admin")
@@ -190,8 +208,18 @@ def test_to_an_outsider_anothers_objects_look_like_ones_that_do_not_exist(api, w
 def test_an_agents_key_does_only_an_agents_work(api, world):
     agent, before = api.agent("bystander", VICTIM), world.rows()
     for call in world.calls:
-        if call.name not in FOR_AGENTS and getattr(call, "path", V1).startswith((V1, "/metrics")):
+        if call.name not in FOR_AGENTS:
             assert call.send(agent, world.ids).status in (403, 404), call
+    assert world.rows() == before
+
+
+def test_a_runs_token_reaches_only_its_own_run_and_an_agents_work(api, world):
+    token = api.db.write(lambda tx: tokens.issue(tx, access.lease_of(tx.get(t.runs, world.ids["run_id"]))))
+    program, before = api.client(token), world.rows()
+    for call in world.calls:
+        own_run = call.method == "GET" and "run_id" in call.ids
+        if call.name not in FOR_AGENTS and not own_run:
+            assert call.send(program, world.ids).status in (403, 404), call
     assert world.rows() == before
 
 

@@ -22,24 +22,33 @@ def test_no_field_names_a_path_on_the_server(api, folder):
         post(member, "/goals", title="G", models=[f"local:{path}/model.gguf"]),
         post(member, "/goals", title="G", agents=[{"name": "a", "skills": [path]}]),
         post(member, "/agents", name="a", skills=[path]),
+        post(member, "/agents/import", name="plain", skills=[path]),
         member.patch(f"{V1}/agents/plain", json={"skills": [path]}),
+        post(member, "/evals", cases=[{"prompt": "P"}], model=f"local:{path}/model.gguf"),
     ):
         refused(response, 403, "admin_only")
     assert "admin_only" in rpc(member, "create_goal", title="G", workdir=path).text
+    refused(post(member, "/evals", cases=[{"prompt": "P", "files": {f"{path}/new": ""}}]), 422, "invalid_input")
+    unplanned = ok(member.post(f"{V1}/goals?coordinate=false", json={"title": "G"}))["id"]
+    for reach in ({"skills": [path]}, {"model": f"local:{path}/model.gguf"}):
+        plan = {"agents": [{"name": "b", **reach}], "tasks": [{"key": "t", "title": "T"}]}
+        refused(post(member, f"/goals/{unplanned}/propose-plan", **plan), 422, "invalid_plan")
     for escape in ({"cwd": path}, {"cwd": "../.."}, {"protect": [f"{path}/*"]}, {"protect": ["../*"]}):
         task = {"key": "t", "title": "T", "verifier": {"kind": "command", "cmd": "true", **escape}}
         refused(post(member, "/goals", **outside_plan(task)), 422, "invalid_plan")
 
 
-def test_no_field_names_a_url(api):
+@pytest.mark.parametrize("tool", ["fetch_url", "network"])
+def test_no_field_names_a_url(api, tool):
     member = api.user(MEMBER)
     for response in (
-        post(member, "/runs", prompt="P", tools=["fetch_url"]),
-        post(member, "/goals", title="G", tools=["fetch_url"]),
-        post(member, "/goals", title="G", agents=[{"name": "a", "tools": ["fetch_url"]}]),
-        post(member, "/agents", name="a", tools=["fetch_url"]),
+        post(member, "/runs", prompt="P", tools=[tool]),
+        post(member, "/goals", title="G", tools=[tool]),
+        post(member, "/goals", title="G", agents=[{"name": "a", "tools": [tool]}]),
+        post(member, "/agents", name="a", tools=[tool]),
+        post(member, "/evals", cases=[{"prompt": "P"}], tools=[tool]),
     ):
-        assert response.status_code == 422 and "admin" in response.text and "fetch_url" in response.text
+        assert response.status_code == 422 and "admin" in response.text and tool in response.text
     refused(post(member, "/runs", prompt="P", model=api.url), 422, "unknown_model")
     assert "Unknown MCP server" in refused(
         post(member, "/agents", name="a", mcp_servers=[api.url]), 422, "invalid_input"

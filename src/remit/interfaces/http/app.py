@@ -2,19 +2,21 @@
 
 import warnings
 from functools import cache, partial
-from importlib.util import find_spec
 
-from fastapi import FastAPI, Response
+from fastapi import FastAPI
 from pydantic.warnings import UnsupportedFieldAttributeWarning
 from starlette.routing import Route
 
 from remit import __version__
-from remit.interfaces.http import events, login, observing, people, problems, tasks, team, work
+from remit.interfaces.http import events, insight, login, observing, people, problems, tasks, team, work
 from remit.interfaces.http.description import describe
 from remit.interfaces.http.guard import MAX_BODY_BYTES, Guard
 from remit.interfaces.mcp.endpoint import Endpoint
+from remit.interfaces.web import pages
 from remit.runtime import gateway
 from remit.runtime.context import Runtime
+from remit.runtime.writer import Batches
+from remit.services import claims, keys
 
 API = (
     tasks.router,
@@ -26,6 +28,7 @@ API = (
     team.secret_routes,
     people.user_routes,
     people.key_routes,
+    insight.router,
 )
 
 
@@ -46,22 +49,17 @@ def create_app(runtime: Runtime, host: str = "localhost") -> FastAPI:
     )
     app.openapi = cache(partial(describe, app))  # type: ignore[method-assign]
     app.state.tools, app.state.closing, app.state.login_failures = runtime.tools, False, login.Failures()
+    # Requests that arrive together share these transactions. Nothing is cached, so a revoked key stops at once.
+    app.state.credentials = Batches(partial(runtime.storage.read, keys.authenticate_all))
+    app.state.claims = Batches(partial(runtime.storage.write, claims.claim_all))
     problems.install(app)
     app.add_middleware(Guard, storage=runtime.storage, host=host)
     app.add_middleware(observing.Observer)
     for router in API:
         app.include_router(router, prefix="/api/v1")
     app.include_router(login.router)
-    app.state.error_page = lambda request, status, error: Response(error.message, status, media_type="text/plain")
-    if find_spec("remit.interfaces.http.insight"):
-        from remit.interfaces.http import insight
-
-        app.include_router(insight.router, prefix="/api/v1")
-    if find_spec("remit.interfaces.web") and find_spec("remit.interfaces.web.pages"):
-        from remit.interfaces.web import pages
-
-        app.include_router(pages.router)
-        app.state.error_page = pages.error_page
+    app.include_router(pages.router)
+    app.state.error_page = pages.error_page
     app.mount("/gateway", gateway.app(runtime), name="gateway")
     app.include_router(observing.router)
     app.router.routes.append(Route("/mcp", mcp, methods=["POST"], name="mcp"))

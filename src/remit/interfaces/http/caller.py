@@ -18,7 +18,7 @@ class Caller:
     """The actor that the guard let in."""
 
     def __init__(self, request: Request, idempotency_key: str | None = None) -> None:
-        self.request, self._idempotency_key = request, idempotency_key
+        self.request, self.idempotency_key = request, idempotency_key
         self.actor: Actor = request.state.actor
         self.storage: Storage = request.state.storage
 
@@ -31,7 +31,7 @@ class Caller:
         return await self.storage.read(operation, self.actor, *args, **kwargs)
 
     async def write(self, operation: Callable[Concatenate[Tx, Actor, P], R], /, *args: P.args, **kwargs: P.kwargs) -> R:
-        if not (key := self._idempotency_key):
+        if not (key := self.idempotency_key):
             return await self.storage.write(operation, self.actor, *args, **kwargs)
         request = self.request
         asked = f"{request.method} {request.url.path}?{request.url.query}\n".encode() + await request.body()

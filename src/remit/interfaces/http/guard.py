@@ -9,6 +9,7 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 from remit.domain.errors import Forbidden, RemitError, TooLarge, Unauthenticated
 from remit.interfaces.http import problems
 from remit.runtime.storage import Storage
+from remit.runtime.writer import Batches
 from remit.services import access, keys, tokens
 from remit.services.actors import Actor
 
@@ -79,16 +80,17 @@ class Guard:
 async def identify(request: Request) -> Actor:
     """The actor behind the bearer key, or else the session's cookie."""
     storage: Storage = request.state.storage
+    credentials: Batches[tuple[keys.Kind, str], keys.Credential | None] = request.app.state.credentials
     scheme, _, token = request.headers.get("authorization", "").partition(" ")
     if scheme.lower() == "bearer":
         if token.startswith(tokens.PREFIX):
             return access.actor_of(await storage.read(tokens.find, token))
-        found = await storage.read(keys.authenticate, "key", token.strip())
+        found = await credentials.write(("key", token.strip()))
         if found is None:
             raise Unauthenticated("That key is unknown, revoked or expired. Make one with `remit keys create`.")
     else:
         session = request.cookies.get(COOKIE)
-        found = await storage.read(keys.authenticate, "session", session) if session else None
+        found = await credentials.write(("session", session)) if session else None
         if found is None:
             raise Unauthenticated(
                 "Send `Authorization: Bearer KEY` with a key from `remit keys create`, "

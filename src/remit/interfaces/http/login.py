@@ -53,6 +53,7 @@ async def sign_in(token: str, request: Request) -> Response:
 
 @router.post("/logout")
 async def sign_out(request: Request) -> Response:
+    request.state.actor.require_person("sign out")
     await request.state.storage.write(logins.end, request.cookies.get(COOKIE, ""))
     response = RedirectResponse("/login", 303)
     response.delete_cookie(COOKIE)

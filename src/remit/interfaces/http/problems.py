@@ -112,7 +112,7 @@ def _explain(request: Request, error: RequestValidationError) -> Invalid:
         return Invalid(f"The body isn't JSON: {found[0]['ctx']['error']}, at character {found[0]['loc'][1]}.")
     if isinstance(error.body, bytes):
         return Invalid("The body must be JSON, sent with Content-Type: application/json.")
-    if any(each["type"] == "recursion_loop" for each in found):
+    if any(each["type"].startswith("recursion") for each in found):
         return Invalid(f"The body nests too far. {_TOO_DEEP}")
     if all(each["loc"][0] == "body" for each in found):
         declared = request.scope["route"].body_field.field_info.annotation

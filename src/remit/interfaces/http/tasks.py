@@ -2,6 +2,7 @@
 
 from fastapi import APIRouter
 
+from remit.domain.errors import RemitError
 from remit.domain.states import TaskStatus
 from remit.interfaces.http.caller import Cursor, Limit, Who
 from remit.services import claims, outside, tasks, views
@@ -15,7 +16,12 @@ router = APIRouter(prefix="/tasks", tags=["tasks"])
 @router.post("/{task_id}/claim")
 async def claim_task(who: Who, task_id: str, terms: claims.Terms | None = None) -> claims.Claim:
     """With an external agent's key. A 409 has the code `already_claimed`, `not_approved` or `not_ready`."""
-    return await who.write(claims.claim, task_id, terms)
+    if who.idempotency_key:  # its record must commit, or fail, with this claim alone
+        return await who.write(claims.claim, task_id, terms)
+    outcome: claims.Claim | RemitError = await who.request.app.state.claims.write(claims.Bid(who.actor, task_id, terms))
+    if isinstance(outcome, RemitError):
+        raise outcome
+    return outcome
 
 
 @router.post("/{task_id}/renew")

@@ -64,6 +64,12 @@ async def add_agent(who: Who, spec: AgentSpec) -> views.AgentDetail:
     return await who.write(agents.add, spec)
 
 
+@agent_routes.post("/import")
+async def import_agent(who: Who, spec: AgentSpec) -> views.AgentDetail:
+    """Add the agent, or bring the one of that name up to date."""
+    return await who.write(agents.import_, spec)
+
+
 @agent_routes.get("")
 async def list_agents(who: Who, cursor: Cursor = None, limit: Limit = DEFAULT_LIMIT) -> Page[views.Agent]:
     return await who.read(agents.page, cursor, limit)

@@ -7,6 +7,7 @@ from fastapi import APIRouter, Query
 from remit.domain.specs import Budgeted, GoalSpec, Label, PlanSpec, RunSpec, Spec, Words
 from remit.domain.states import GoalStatus, RunStatus
 from remit.interfaces.http.caller import Cursor, Limit, Who
+from remit.interfaces.web import report
 from remit.services import goals, outside, runs, sharing, views
 from remit.services.paging import DEFAULT_LIMIT, MAX_LIMIT
 from remit.services.views import Page
@@ -94,6 +95,12 @@ async def get_goal(who: Who, goal_id: str) -> views.Goal:
 @goal_routes.get("/{goal_id}/messages")
 async def list_messages(who: Who, goal_id: str, cursor: Cursor = None, limit: Limit = MAX_LIMIT) -> Page[views.Message]:
     return await who.read(goals.messages, goal_id, cursor, limit)
+
+
+@goal_routes.get("/{goal_id}/report")
+async def get_report(who: Who, goal_id: str) -> report.Report:
+    """The goal as one HTML file that needs no server, and a name for that file."""
+    return await who.read(report.of_goal, goal_id)
 
 
 @goal_routes.post("/{goal_id}/pause")
