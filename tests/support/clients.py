@@ -4,6 +4,7 @@ import json
 
 import anthropic
 import openai
+import pytest
 
 API_ERRORS = (openai.APIError, anthropic.APIError)
 
@@ -94,4 +95,5 @@ class Messages(_Client):
         return [{"role": "user", "content": blocks}]
 
 
-CLIENTS = (Chat, Responses, Messages)
+every_client = pytest.mark.parametrize("client", [Chat, Responses, Messages])
+both_ways = pytest.mark.parametrize("stream", [False, True], ids=["whole", "streamed"])

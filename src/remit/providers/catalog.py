@@ -17,6 +17,7 @@ EMBEDDED_MODEL = "local:HuggingFaceTB/SmolLM2-1.7B-Instruct"
 DEFAULT_MAX_OUTPUT = 8192
 _SHORT_OUTPUT = re.compile(r"gpt-3\.5|gpt-4-(turbo|\d+-preview)|gpt-4o-2024-05-13|claude-3-(haiku|opus)")
 _SHORT_MAX_OUTPUT = 4096  # those models refuse a higher cap
+_DEAR_TIERS = ("fast", "priority")
 _NO_CONFIG = ModelConfig.model_construct()
 T = TypeVar("T")
 
@@ -78,6 +79,20 @@ class Model:
         if caps.needs_price and self.price() is None:
             raise Invalid(unpriced_message(self.spec), code="unpriced_model")
 
+    def require_tier(self, service_tier: str | None) -> None:
+        """A dearer tier that the price list doesn't know would be held and booked at the usual price."""
+        if (
+            service_tier in _DEAR_TIERS
+            and not self.fixed_price
+            and (usual := self.price())
+            and usual == self.price(service_tier)
+        ):
+            raise Invalid(
+                f"{self.spec} has no known price in the {service_tier} tier. "
+                f'Use the usual tier, or put that price under [prices."{self.spec}"] in config.toml.',
+                code="unpriced_model",
+            )
+
     def require_key(self) -> None:
         if self.provider.key_envs and not self.api_key:
             raise Invalid(f"{self.spec} needs a key. Set {self.provider.key_envs[0]}.", code="missing_key")
@@ -121,7 +136,7 @@ def resolve(spec: str, settings: Settings) -> Model:
         provider=provider,
         base_url=os.environ.get(provider.base_url_env or "") or provider.base_url,
         api_key=next((key.strip() for env in provider.key_envs if (key := os.environ.get(env))), None),
-        fixed_price=prices.configured(price) if price else fixed,
+        fixed_price=prices.configured(price, dear_cache=provider.dialect == "anthropic") if price else fixed,
         context_window=window,
         max_output=config.max_output_tokens or _default_output(name, window, config.options),
         native_tools=config.native_tools,

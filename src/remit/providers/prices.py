@@ -22,6 +22,8 @@ _RATE_KEYS = {
     "cache_write_1h": ("cache_write_1h_mtok", "cache_write_mtok", "input_mtok"),
     "output": ("output_mtok",),
 }
+# A model that also writes these does so at far higher rates, and usage doesn't set them apart.
+_OTHER_OUTPUT = ("output_image_mtok", "output_audio_mtok", "output_video_mtok", "output_reasoning_mtok")
 
 
 @dataclass(frozen=True)
@@ -40,7 +42,7 @@ class Price:
         """Micro-dollars, rounded up."""
         size = usage.input
         total = sum(count * self._rate(bucket, size) for bucket in _RATE_KEYS if (count := getattr(usage, bucket)))
-        return math.ceil(total) + self.fee_micros
+        return max(math.ceil(total) + self.fee_micros, usage.charged_micros)
 
     def worst_rates(self, input_tokens: int, *, long_cache: bool = False) -> tuple[float, float]:
         """The dearest input and output rates that a call of at most this size can meet."""
@@ -55,9 +57,10 @@ class Price:
 FREE = Price()
 
 
-def configured(config: PriceConfig) -> Price:
-    listed = {f"{name}_mtok": rate for name, rate in config.model_dump().items()}
-    return _from_list(listed)
+def configured(config: PriceConfig, *, dear_cache: bool = False) -> Price:
+    """`dear_cache`: writing to the cache costs more than plain input, as at Anthropic, unless the config says not."""
+    usual = {"cache_write": config.input * Decimal("1.25"), "cache_write_1h": config.input * 2} if dear_cache else {}
+    return _from_list({f"{name}_mtok": rate for name, rate in (usual | config.model_dump(exclude_none=True)).items()})
 
 
 def listed(provider_id: str, name: str, service_tier: str | None = None) -> Price | None:
@@ -72,7 +75,7 @@ def _listed(provider_id: str, name: str, service_tier: str | None, moment: int) 
     context = {"service_tier": service_tier, "speed": service_tier} if service_tier else None
     prices = vars(info.get_prices(datetime.fromtimestamp(moment, UTC), context))
     by_token = prices.get("input_mtok") is not None or not any(prices.values())
-    return _from_list(prices) if by_token else None
+    return _from_list(prices) if by_token and not any(map(prices.get, _OTHER_OUTPUT)) else None
 
 
 def context_window(provider_id: str, name: str) -> int | None:

@@ -19,6 +19,7 @@ class Usage:
     output: int = 0
     service_tier: str | None = None
     raw: dict[str, Any] | None = None
+    charged_micros: int = 0  # if the provider says what it charged
 
     @property
     def input(self) -> int:

@@ -22,6 +22,12 @@ class Program:
     session: gateway.Session
     origin: str
     http: aiohttp.ClientSession
+    stack: contextlib.AsyncExitStack
+
+    def client(self, kind, origin=None, **options):
+        client = kind(origin or self.origin, self.session.token, **options)
+        self.stack.push_async_callback(client.sdk.close)
+        return client
 
     def post(self, path, body, **options):
         return self.http.post(f"{self.origin}/gateway/{path}", json=body, **options)
@@ -58,6 +64,6 @@ async def program(provider, db, owner):
             context = RunContext(runtime, standing)
             session = await stack.enter_async_context(gateway.attached(context))
             http = aiohttp.ClientSession(headers={"authorization": f"Bearer {session.token}"})
-            return Program(db, context, session, origin, await stack.enter_async_context(http))
+            return Program(db, context, session, origin, await stack.enter_async_context(http), stack)
 
         yield start

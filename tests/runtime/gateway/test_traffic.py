@@ -5,12 +5,9 @@ import asyncio
 import pytest
 
 from remit.services import secrets
-from tests.support.clients import CLIENTS, Chat, Responses
+from tests.support.clients import Chat, Responses, both_ways, every_client
 from tests.support.provider import KEY, Refuse, Reply, say, turns
-
-every_client = pytest.mark.parametrize("client", CLIENTS)
-both_ways = pytest.mark.parametrize("stream", [False, True], ids=["whole", "streamed"])
-one_database = pytest.mark.parametrize("database_url", ["sqlite"], indirect=True)
+from tests.support.shell import sqlite_only
 
 
 def lookup(key):
@@ -27,7 +24,7 @@ async def test_a_conversation_is_stored_once_though_it_is_resent(program, provid
     calls = [("lookup", {"key": "a"}), ("lookup", {"key": "b"})]
     provider.script = turns(Reply("Looking.", calls, reasoning="Two keys."), say("Both found."), say("Welcome."))
     run = await program()
-    agent = client(run.origin, run.session.token, stream=stream)
+    agent = run.client(client, stream=stream)
 
     assert await agent.ask("Find a and b.") == "Looking."
     agent.answer(lookup)
@@ -53,7 +50,7 @@ async def test_a_conversation_is_stored_once_though_it_is_resent(program, provid
     assert (row.cost_micros, row.model_calls) == (provider.bill, 3)
 
 
-@one_database
+@sqlite_only
 @every_client
 @pytest.mark.parametrize("call_id", [None, "call_0"], ids=["unique ids", "repeated ids"])
 async def test_parallel_conversations_each_get_their_own_results(program, provider, client, call_id):
@@ -61,7 +58,7 @@ async def test_parallel_conversations_each_get_their_own_results(program, provid
         say("Done.") if seen.turn else Reply(calls=[("lookup", {"key": seen.prompt})], call_id=call_id)
     )
     run = await program()
-    first = client(run.origin, run.session.token)
+    first = run.client(client)
     agents = [first.fork() for _ in range(8)]
 
     await asyncio.gather(*(agent.ask(f"k{n}") for n, agent in enumerate(agents)))
@@ -75,14 +72,14 @@ async def test_parallel_conversations_each_get_their_own_results(program, provid
     assert all(step["tool_output"] == lookup(**steps[step["call_step_id"]]["tool_input"]) for step in results)
 
 
-@one_database
+@sqlite_only
 @every_client
 async def test_a_retried_request_adds_only_its_failure(program, provider, client):
     overloaded = Refuse(529, headers={"retry-after": "0"})
     replies = iter([overloaded, Reply(calls=[("lookup", {"key": "a"})]), overloaded, say("Done.")])
     provider.script = lambda seen: next(replies)
     run = await program()
-    agent = client(run.origin, run.session.token)
+    agent = run.client(client)
 
     await agent.ask("Find a.")
     agent.answer(lookup)
@@ -93,20 +90,20 @@ async def test_a_retried_request_adds_only_its_failure(program, provider, client
     assert (await run.run()).cost_micros == provider.bill
 
 
-@one_database
+@sqlite_only
 async def test_words_said_again_are_stored_again(program):
     run = await program()
-    agent = Chat(run.origin, run.session.token)
+    agent = run.client(Chat)
     await agent.ask("Go on.")
     await agent.ask("Go on.")
     assert shape(await run.steps()) == [("message", "Go on."), ("final_answer", "Done.")] * 2
 
 
-@one_database
+@sqlite_only
 async def test_a_second_gateway_goes_on_from_the_stored_steps(program, provider, server):
     provider.script = turns(Reply(calls=[("lookup", {"key": "a"})]), say("Done."))
     run = await program()
-    here, there = Responses(run.origin, run.session.token), Responses(server.url, run.session.token)
+    here, there = run.client(Responses), run.client(Responses, server.url)
     await here.ask("Find a.")
     here.answer(lookup)
     await run.steps()
@@ -117,14 +114,14 @@ async def test_a_second_gateway_goes_on_from_the_stored_steps(program, provider,
     assert [kind for kind, _ in shape(await run.steps())][:3] == ["message", "tool_call", "tool_result"]
 
 
-@one_database
+@sqlite_only
 @every_client
 async def test_secrets_reach_neither_the_model_nor_the_trace(program, provider, db, owner, client):
+    db.write(secrets.store, owner, "DEPLOY", 'hunter"é-0042')
     provider.script = turns(Reply(calls=[("lookup", {"key": "env"})]), say("Done."))
     run = await program()
-    agent = client(run.origin, run.session.token)
+    agent = run.client(client)
     await agent.ask("Print the environment.")
-    db.write(secrets.put, owner, "DEPLOY", 'hunter"é-0042')
 
     agent.answer(lambda key: f'hunter"é-0042 {KEY} {run.session.token}')
     await agent.ask()
@@ -133,3 +130,26 @@ async def test_secrets_reach_neither_the_model_nor_the_trace(program, provider, 
     assert masked.startswith("[secret:DEPLOY] [secret:") and masked.endswith("_API_KEY] [secret:RUN_TOKEN]")
     assert ("tool_result", masked) in shape(await run.steps())
     assert run.session.token not in str(provider.requests)
+
+
+@sqlite_only
+async def test_a_secret_stored_while_the_program_runs_is_kept_from_the_model(program, provider, db, owner):
+    agent = (await program()).client(Chat)
+    db.write(secrets.store, owner, "LATE", "hunter2-0042")
+
+    await agent.ask("It is hunter2-0042.")
+
+    assert provider.requests[0].prompt == "It is [secret:LATE]."
+
+
+@sqlite_only
+async def test_results_are_paired_when_the_provider_keeps_the_history(program, provider):
+    provider.script = turns(Reply(calls=[("lookup", {"key": "a"})], call_id="c1"))
+    run = await program()
+    await run.client(Responses).ask("Find a.")
+    provider.script = turns(say("Done."))
+    result = {"type": "function_call_output", "call_id": "c1", "output": "value of a"}
+
+    await run.send(Responses.path, {"model": "scripted", "previous_response_id": "resp_1", "input": [result]})
+
+    assert shape(await run.steps())[2:] == [("tool_result", "value of a"), ("final_answer", "Done.")]

@@ -26,7 +26,7 @@ def read(body, headers):
             signed += 1
         elif kind.endswith("_call"):
             pairs.call(item["call_id"])
-        elif kind.endswith("_output"):
+        elif kind.endswith("_output") and not body.get("previous_response_id"):
             pairs.result(item["call_id"])
     pairs.go_on()
 

@@ -45,10 +45,8 @@ def execute(
     """Run any program on the OpenAI or Anthropic API under a budget, with a trace. By default, for up to $5."""
     limits = {"budget": budget, "budget_tokens": budget_tokens, "max_steps": max_steps}
     spec = parse(RunSpec, {"prompt": "exec", "model": model, "workdir": str(workdir or "."), **limits})
-    program = command[0]
-    if (workdir or Path()).is_dir() and not shutil.which(
-        (workdir or Path()).absolute() / program if "/" in program else program
-    ):
+    program, folder = command[0], Path(workdir or ".").absolute()
+    if folder.is_dir() and not shutil.which(folder / program if "/" in program else program):
         raise Invalid(f"{program!r} is not a program that can be run. Check its name, its permissions and your PATH.")
     with opened() as (db, actor):
         standing = db.write(programs.start, actor, command, spec, f"exec:{os.getpid()}:{new_id()[-8:]}")
@@ -59,7 +57,7 @@ def execute(
     else:
         if session.reason:
             say(session.reason)
-        elif not run.step_count - (run.status == "failed"):
+        elif not session.heard:
             say("Remit saw no model calls. Its budget covers only those sent to OPENAI_BASE_URL or ANTHROPIC_BASE_URL.")
         cost = spend(run.cost_micros, run.input_tokens + run.output_tokens)
         say("Run ", status(run.status), f": {cost}. See how with:  remit runs show {run.id}")

@@ -1,5 +1,7 @@
 """OpenAI Chat Completions, which Gemini, Ollama, vLLM, llama.cpp and OpenRouter also speak."""
 
+import math
+import re
 from collections.abc import Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -34,6 +36,7 @@ if TYPE_CHECKING:
     from openai.types.chat.completion_create_params import CompletionCreateParamsNonStreaming
 
 _STOPS: dict[str | None, Stop] = {"length": "length", "content_filter": "refusal"}
+_SEARCHES = re.compile(r"-search-|:online$|^(groq/)?compound|^(perplexity/)?sonar")
 _CAPS = ("max_completion_tokens", "max_tokens")
 
 
@@ -109,10 +112,13 @@ class ChatCompletions:
 
     def terms(self, body: Json) -> Terms:
         # The last three are OpenRouter's: paid extras, and other models to fall back on.
-        refuse_keys(body, "web_search_options", "audio", "best_of", "plugins", "models", "preset")
-        if "-search-" in body["model"] or body["model"].endswith(":online"):
+        refuse_keys(body, "web_search_options", "audio", "prediction", "best_of", "plugins", "models", "preset")
+        if _SEARCHES.search(body["model"]):
             raise cannot_price("a model that searches the web")
-        for kind in [*(tool["type"] for tool in body.get("tools") or ()), *(body.get("modalities") or ())]:
+        for kind in [
+            *(tool.get("type", "function") for tool in body.get("tools") or ()),
+            *(body.get("modalities") or ()),
+        ]:
             if kind not in ("function", "custom", "text"):
                 raise cannot_price(kind)
         caps = [cap for name in _CAPS if (cap := whole(body, name)) is not None]
@@ -183,12 +189,20 @@ def openai_usage(body: Any, read_key: str, written_key: str) -> Usage | None:
     stored = min(read - cached, tokens(details, "cache_write_tokens"))
     # Gemini leaves thinking out of the output, but not out of the total.
     written = max(tokens(raw, written_key), tokens(raw, "total_tokens") - read)
-    return Usage(read - cached - stored, cached, stored, 0, written, word(body, "service_tier"), raw)
+    return Usage(read - cached - stored, cached, stored, 0, written, word(body, "service_tier"), raw, _charged(raw))
+
+
+def _charged(usage: Json) -> int:
+    """OpenRouter's own figure, in micro-dollars. It varies with the host that it chose for the call."""
+    cost = usage.get("cost") if "is_byok" in usage else None
+    return math.ceil(round(cost * 1e6, 3)) if isinstance(cost, int | float) and 0 < cost < 1e6 else 0
 
 
 def openai_terms(body: Json, max_output: int | None) -> Terms:
     if word(body.get("prompt_cache_options"), "ttl") not in (None, "30m"):
         raise cannot_price("a prompt cache kept past 30 minutes")
+    if word(body.get("reasoning"), "mode") == "pro":  # several passes over the input, each billed
+        raise cannot_price("reasoning in pro mode")
     long_cache = word(body.get("cache_control"), "ttl") == "1h"  # through OpenRouter
     return Terms(max_output, service_tier=word(body, "service_tier"), long_cache=long_cache)
 
@@ -218,7 +232,8 @@ class _ChatStream(Stream):
         self._open: dict[object, Json] = {}
 
     def take(self, event: Json) -> bool:
-        self._top.update({name: event[name] for name in ("usage", "service_tier") if event.get(name)})
+        for source in (event.get("x_groq") or {}, event):
+            self._top.update({name: source[name] for name in ("usage", "service_tier") if source.get(name)})
         for choice in event.get("choices") or ():
             self.started = True
             if not choice.get("index"):

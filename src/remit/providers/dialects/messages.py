@@ -117,7 +117,7 @@ class Messages:
         return usage if usage.input else None
 
     def terms(self, body: Json) -> Terms:
-        refuse_keys(body, "mcp_servers", "container", "fallbacks")
+        refuse_keys(body, "mcp_servers", "container", "fallbacks", "compaction", "resumption")
         if body.get("inference_geo") not in (None, "global"):
             raise cannot_price("inference_geo")
         if any(edit["type"].startswith("compact") for edit in (body.get("context_management") or {}).get("edits", ())):

@@ -112,7 +112,7 @@ class Responses:
         return openai_usage(body, "input_tokens", "output_tokens")
 
     def terms(self, body: Json) -> Terms:
-        refuse_keys(body, "background", "prompt", "context_management", "plugins", "models")
+        refuse_keys(body, "background", "prompt", "context_management", "image", "plugins", "models")
         terms = openai_terms(body, whole(body, "max_output_tokens"))
         terms.unbounded = bool(body.get("previous_response_id") or body.get("conversation"))
         _note_tools(terms, body.get("tools"))

@@ -40,6 +40,7 @@ class Stream(ABC):
     def _read(self, event: bytes) -> bool:
         data = b"\n".join(line[5:] for line in event.splitlines() if line.startswith(b"data:")).strip()
         if data == b"[DONE]":
+            self.complete |= self.started and self.error is None  # some servers give no finish reason
             self.ended = True
             return True
         # An event that can't be read is the client's to judge. At worst the call ends up without usage.

@@ -73,7 +73,7 @@ class Gateway:
 
     async def _meter(self, session: Session, exchange: Exchange, route: tuple[str, str]) -> None:
         runtime, (usual, wire), body = self._runtime, _METERED[route], await exchange.json()
-        chat = not isinstance(wire, Embeddings)
+        session.heard, chat = True, not isinstance(wire, Embeddings)
         model = await runtime.clients.prepare(
             routing.model_for(session, usual, body["model"], runtime.settings, chat=chat)
         )
@@ -83,10 +83,8 @@ class Gateway:
         """Model lists and token counts are free."""
         runtime, body = self._runtime, await exchange.json() if route in _COUNTS else None
         await runtime.storage.read(tokens.find, session.token)  # no hold will prove that the run still lives
-        usual = route[0].partition("/")[0]
-        model = await runtime.clients.prepare(
-            routing.model_for(session, usual, body and body["model"], runtime.settings)
-        )
+        usual, name = route[0].partition("/")[0], body["model"] if body else None
+        model = await runtime.clients.prepare(routing.model_for(session, usual, name, runtime.settings))
         if body:
             sizing.mask(body, session.masker)
         content = orjson.dumps({**body, "model": model.name}) if body else None

@@ -26,7 +26,9 @@ _JSON = {"content-type": "application/json"}
 class Exchange:
     def __init__(self, scope: Scope, receive: Receive, send: Send) -> None:
         self._receive, self._send = receive, send
-        self.headers = {name.decode("latin-1"): value.decode("latin-1") for name, value in scope["headers"]}
+        self.headers: dict[str, str] = {
+            name.decode("latin-1"): value.decode("latin-1") for name, value in scope["headers"]
+        }
         self.forwarded = {name: value for name, value in self.headers.items() if name.startswith(_TO_PROVIDER)}
         self.query: str = scope["query_string"].decode("latin-1")
         self.begun = self.ended = False

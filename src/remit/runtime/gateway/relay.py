@@ -44,6 +44,7 @@ class Relay:
         sizing.mask(body, session.masker)
         try:
             self.terms = wire.terms(body)
+            model.require_tier(self.terms.service_tier)
             self.stream: Stream = wire.stream(body)
             self.size = len(orjson.dumps(body)) + self.terms.hidden_tokens
             self.is_turn = self.terms.max_output != 0  # embedding, or warming a cache, is no step of an agent
@@ -180,7 +181,6 @@ class Relay:
         if reply.usage and not self.terms.unbounded:
             unseen = reply.usage.output if reply.message.opaque else 0
             session.measured.append(sizing.Measured(self.body, self.size, reply.usage.input + unseen))
-        session.calls += 1
         bill = call.bill(reply.usage)
         if self.is_turn:
             await self._settle(call, *session.traffic.of_reply(reply, bill, session.masker))

@@ -27,7 +27,7 @@ def model_for(session: Session, usual: str, name: str | None, settings: Settings
         spec = run.model
     elif ":" in named and speaks(named):
         spec = named
-    elif speaks(run.model) and not run.model.startswith("local:"):
+    elif run.model and speaks(run.model) and not run.model.startswith("local:"):
         spec = f"{run.model.partition(':')[0]}:{named}"
     else:
         same = (each for each in (run.model, settings.model) if speaks(each) and each.partition(":")[2] == named)

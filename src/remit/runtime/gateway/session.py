@@ -9,7 +9,6 @@ from remit.domain.ledger import Ask
 from remit.runtime.context import RunContext, Runtime, Stop
 from remit.runtime.gateway.sizing import Measured
 from remit.runtime.gateway.traffic import Traffic
-from remit.runtime.transcript import Transcript
 from remit.services import access, budgets, programs, tokens
 from remit.services.holds import Hold
 from remit.services.lifecycle import Standing
@@ -22,19 +21,17 @@ _VISITORS = 64
 
 
 class Session:
-    def __init__(self, token: str, standing: Standing, transcript: Transcript | None = None) -> None:
-        """`transcript` is the harness's, which must know every step that the run has."""
+    def __init__(self, token: str, standing: Standing, *, tells: bool = True) -> None:
         self.token, self.lease = token, access.lease_of(standing.run)
         self.traffic = Traffic(standing.run.prompt)
         self.measured: deque[Measured] = deque(maxlen=_REMEMBERED_REQUESTS)
-        self.calls = 0  # that the provider answered
+        self.heard = False  # whether the program ever asked for a model call
         self.unanswered = 0  # model calls on their way, which count towards max_steps
         self.stopped = asyncio.Event()  # a call got a 402
         self.reason = ""
         self.ask: Ask | None = None  # the call that didn't fit, if it was a budget that stopped it
         self.out_of_steps = False
-        self.tells = transcript is None  # whether it has yet to post `budget.exhausted`. A harness does so in `halt`.
-        self._transcript = transcript
+        self.tells = tells  # whether it has yet to post `budget.exhausted`. A harness does so in `halt`.
         self.known_steps = 0
         self._requests: set[asyncio.Task[object]] = set()
         self.take(standing)
@@ -49,9 +46,6 @@ class Session:
         return len(self._requests)
 
     def write(self, steps: Sequence[Step], settle: Hold | None = None) -> Write:
-        if self._transcript:
-            for step in steps:
-                self._transcript.add(step)
         return Write(self.lease, steps, settle)
 
     def take(self, standing: Standing) -> None:
@@ -119,8 +113,7 @@ async def attached(context: RunContext) -> AsyncIterator[Session]:
     runtime, token = context.runtime, await context.call(tokens.issue)
     sessions = await runtime.shared(Sessions.open)
     standing = await runtime.storage.read(programs.standing_for, token, 0)
-    transcript = None if context.run.harness == programs.EXEC else context.transcript
-    session = sessions.attached[token] = Session(token, standing, transcript)
+    session = sessions.attached[token] = Session(token, standing, tells=context.run.harness == programs.EXEC)
     grace = 0
     try:
         yield session
@@ -137,6 +130,7 @@ async def halt(context: RunContext, session: Session) -> None:
     """
     if session.out_of_steps:
         await context.fail(session.reason)
-    if session.ask and await context.call(budgets.run_out, session.ask):
+    reason = await context.call(budgets.run_out, session.ask) if session.ask else None
+    if reason:
         raise Stop
     await context.check_in()
