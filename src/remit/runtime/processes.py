@@ -115,7 +115,8 @@ async def started(
             pipe.write_eof()
             yield child
         finally:
-            child.exit_code = transport.get_returncode()
+            code = transport.get_returncode()
+            child.exit_code = 128 - code if code and code < 0 else code  # a signal, as shells and bubblewrap put it
             with contextlib.suppress(ProcessLookupError, PermissionError):
                 os.killpg(transport.get_pid(), signal.SIGKILL)
             with contextlib.suppress(TimeoutError):

@@ -19,7 +19,7 @@ async def run(context: RunContext) -> None:
     call = await approved(context, "verify", verifier["cmd"], warning, asks=False)
     # Only the owner's own command has what the goal was granted. A model's might have more than its author.
     goal = await context.runtime.storage.read(Tx.get, t.goals, context.run.goal_id)
-    network = not verifier["model_written"] and sandbox.NETWORK in goal.grant_json["tools"]
+    network = context.owner_is_admin and not verifier["model_written"] and sandbox.NETWORK in goal.grant_json["tools"]
     started_at, began = clock.now(), time.perf_counter()
     done = await sandbox.run_shell(
         sandbox.Site.of(context), verifier["cmd"], verifier["timeout_sec"], network=network, cwd=verifier["cwd"] or ""

@@ -25,7 +25,7 @@ EXIT_GRACE_SECONDS = 3
 _PROGRAMS: dict[str, type[Program]] = {"command": Plain, "claude-code": ClaudeCode, "codex": Codex}
 _TICK_SECONDS = 0.1
 _LOG_BYTES, _ERROR_CHARS = 256 * 1024, 2000
-_INTERRUPTED = "You were interrupted, and have been started again. Check what was already done, and finish the task."
+_RESTARTED = "You were stopped, and have been started again. Check what was already done, and finish the task."
 
 
 async def run(context: RunContext) -> None:
@@ -60,15 +60,23 @@ class _Attempt:
         answer = program.result()
         if tools.stopped:
             raise Stop
-        if answer and not program.error and (exit_code == 0 or (exit_code is None and program.concluded)):
+        if session.stopped.is_set():  # whatever it printed after a refusal is no result
+            await self._halt(session)
+        elif not answer or program.error or not (exit_code == 0 or (exit_code is None and program.concluded)):
+            await context.fail(self._cause(exit_code, answer), for_good=exit_code in sandbox.CANNOT_RUN)
+        elif program.resumable and await tools.has_mail():
+            await context.call(lifecycle.release)  # it is started again, to read that
+        else:
             if answer != (session.last_text or "").strip():
                 context.add(trace.step(StepType.FINAL_ANSWER, content=answer))
             await context.finish(answer)
-        elif session.stopped.is_set():
-            await gateway.halt(context, session, resumable=program.resumable)
-            await context.call(lifecycle.release)
-        else:
-            await context.fail(self._cause(exit_code, answer), for_good=exit_code in sandbox.CANNOT_RUN)
+
+    async def _halt(self, session: gateway.Session) -> None:
+        context = self.context
+        if not (self.program.resumable or context.run.task_id):  # nothing could go on after a wait
+            await context.fail(f"{self.program.argv[0]} was stopped, and can't go on from there. {session.reason}")
+        await gateway.halt(context, session)
+        await context.call(lifecycle.release)
 
     async def _mark_started(self) -> None:
         context, config, line = self.context, self.context.run.config, shlex.join(self.program.argv)
@@ -84,8 +92,8 @@ class _Attempt:
     async def _carry(self, session: gateway.Session, tools: ToolServer) -> int | None:
         context, program = self.context, self.program
         news = await tools.catch_up()
-        parts = ("" if program.has_session() else context.run.prompt, _INTERRUPTED if self.restarted else "", news)
-        secrets, network = await sandbox.granted_secrets(context), sandbox.NETWORK in context.grant.tools
+        parts = ("" if program.has_session() else context.run.prompt, _RESTARTED if self.restarted else "", news)
+        secrets, network = await sandbox.granted_secrets(context), sandbox.has_network(context)
         door = doorway.Doorway(gateway.app(context.runtime), tools)
         isolated = not network and sandbox.problem(self.settings) is None
         async with doorway.opened(door, program.home, isolated=isolated) as address, tools.running():
@@ -149,4 +157,6 @@ class _Attempt:
             return f"{name} {self.overdue}{ending}"
         if exit_code in sandbox.CANNOT_RUN:
             return f"{name} could not be started. Install it, or correct the command.{ending}{sandbox.hint(context)}"
+        if exit_code == sandbox.KILLED:
+            return f"{name} was killed, perhaps for want of memory.{ending}"
         return f"{name} {f'exited with code {exit_code}' if exit_code else 'ended without a result'}.{ending}"

@@ -1,9 +1,9 @@
 """A run's own Remit tools, over MCP, for the program that carries it. Each call goes the way that the loop's does."""
 
 import asyncio
+import contextlib
 import hmac
-from collections.abc import Mapping, Sequence
-from contextlib import AbstractAsyncContextManager
+from collections.abc import AsyncIterator, Mapping, Sequence
 from typing import Any
 
 from mcp import types
@@ -23,8 +23,10 @@ from remit.runtime.context import RunContext, Stop
 from remit.runtime.conversation import page
 from remit.runtime.gateway import Session
 from remit.runtime.tools.base import Tool
-from remit.services import programs
+from remit.services import access, lifecycle, programs
+from remit.services.actors import Lease
 from remit.services.trace import Step
+from remit.store.transaction import Tx
 
 Request = ServerRequestContext[Any, Any]
 _SERVED = {"served": True}  # tells these calls from those that the gateway saw the program make to its own tools
@@ -42,8 +44,13 @@ class ToolServer:
         server: Server[Any] = Server("remit", on_list_tools=self._list, on_call_tool=self._call)
         self._manager = StreamableHTTPSessionManager(server, json_response=True, stateless=True)
 
-    def running(self) -> AbstractAsyncContextManager[None]:
-        return self._manager.run()
+    @contextlib.asynccontextmanager
+    async def running(self) -> AsyncIterator[None]:
+        try:
+            async with self._manager.run():
+                yield
+        except ExceptionGroup as group:  # its task group wraps whatever the block raised
+            raise group.exceptions[0] from None
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         given = Headers(scope=scope).get("authorization", "").encode()
@@ -68,6 +75,12 @@ class ToolServer:
             if step["call_step_id"] in served
         ]
         return "\n\n".join([*results, *_mail(steps[last_reply + 1 :])])
+
+    async def has_mail(self) -> bool:
+        """Whether any came that the program was not handed."""
+        known = self._synced
+        await self._sync()
+        return bool(_mail(self._context.transcript.steps[known:]))
 
     async def _list(self, request: Request, params: types.PaginatedRequestParams | None) -> types.ListToolsResult:
         listed = [
@@ -109,6 +122,7 @@ class ToolServer:
     async def _sync(self) -> None:
         """The gateway stores steps of this run too, so only the database knows their order."""
         context, session = self._context, self._session
+        await context.call(_deliver_mail)
         del context.transcript.steps[self._synced :]
         await context.check_in()
         self._synced = len(context.transcript.steps)
@@ -117,6 +131,11 @@ class ToolServer:
 
     def _shown(self, result: Step) -> str:
         return page(result["tool_output"], result["step_index"], 0, self._context.transcript.page_chars)
+
+
+def _deliver_mail(tx: Tx, lease: Lease) -> None:
+    """Checking in does this only on notice, which the gateway may have taken."""
+    lifecycle.deliver_mail(tx, access.leased(tx, lease))
 
 
 def _mail(steps: Sequence[Step]) -> list[str]:

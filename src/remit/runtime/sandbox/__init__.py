@@ -20,6 +20,7 @@ from remit.settings import Settings
 NETWORK = "network"  # granted like a tool
 MAX_OUTPUT_BYTES = 512 * 1024
 CANNOT_RUN = (126, 127)  # the shell's codes for a program that can't be executed or isn't there
+KILLED = 137  # and for one that got SIGKILL
 _INHERITED = (
     *("PATH", "LANG", "LANGUAGE", "LC_ALL", "LC_CTYPE", "TZ", "USER", "LOGNAME", "CI"),
     *("VIRTUAL_ENV", "CONDA_PREFIX", "PYENV_ROOT", "PYENV_VERSION", "JAVA_HOME", "RUSTUP_TOOLCHAIN"),
@@ -76,6 +77,11 @@ def hint(context: RunContext) -> str:
     """To add to the error of a program that couldn't be started."""
     where = "\nThe sandbox shows only the working folder, the programs on PATH and the sandbox_paths setting."
     return "" if problem(context.settings) else where
+
+
+def has_network(context: RunContext) -> bool:
+    """It is the host's own, with its private addresses, so a grant counts only while an admin stands behind it."""
+    return NETWORK in context.grant.tools and context.owner_is_admin
 
 
 async def granted_secrets(context: RunContext) -> dict[str, str]:

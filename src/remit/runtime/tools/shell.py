@@ -14,7 +14,7 @@ class Script(Spec):
 async def shell(context: RunContext, script: Script) -> Output:
     """Run a bash command in the working folder. Only that folder lasts: background processes and /tmp end with it."""
     seconds, env = context.settings.shell_timeout_seconds, await sandbox.granted_secrets(context)
-    network = sandbox.NETWORK in context.grant.tools
+    network = sandbox.has_network(context)
     done = await sandbox.run_shell(sandbox.Site.of(context), script.command, seconds, network=network, env=env)
     if done.exit_code == 0:
         return Output(done.output or "(exit 0, no output)")
