@@ -29,7 +29,7 @@ _STEP_STYLES = {"thought": "dim", "tool_call": "cyan", "final_answer": "green", 
 def step_text(step: views.Step) -> str:
     if step.step_type == "tool_call":
         arguments = step.content if step.tool_input is None else json.dumps(step.tool_input, ensure_ascii=False)
-        return f"{step.tool_name} {arguments}"
+        return f"{step.tool_name} {arguments or ''}"
     return step.tool_output or step.content or ""
 
 
@@ -58,6 +58,7 @@ def run(run: views.Run, *, full: bool = False) -> None:
             model=run.model,
             task=run.task_id and f"{run.task_id} of goal {run.goal_id} ({run.role})",
             created=when(run.created_at),
+            pruned=run.pruned_at and f"{when(run.pruned_at)}: its steps kept only their figures",
             spent=spend(run.cost_micros, run.input_tokens + run.output_tokens)
             + (f" (limit: {limit})" if limit else ""),
             prompt=run.prompt if full else clip(run.prompt, 2000),
@@ -120,16 +121,20 @@ def meter(goal: views.GoalSummary, width: int = 24) -> Text:
         ("█" * filled, "green" if spent < 0.8 else "red"),
         ("▒" * reserved, "yellow"),
         ("░" * (width - filled - reserved), "dim"),
-        f" {spend(goal.spent_micros, goal.spent_tokens)} of {Caps(goal.budget_micros, goal.budget_tokens)}",
+        f" {dollars(goal.spent_micros)}",
+        "" if goal.budget_micros is None else f" of {dollars(goal.budget_micros)}",
+        f", {goal.spent_tokens:,}",
+        " tokens" if goal.budget_tokens is None else f" of {goal.budget_tokens:,} tokens",
     )
 
 
 def goal(goal: views.Goal) -> None:
     out.print(goal_tree(goal))
     last = goal.verdicts[-1] if goal.verdicts and goal.verdicts[-1].kind != "auto" else None
-    verdict = Text.assemble(
-        verdict_word(goal.verified), text(f" ({last.kind}: {one_line(last.reason, 200)})" if last else "")
-    )
+    why = f" ({last.kind}: {one_line(last.reason, 200)})" if last else ""
+    if not (why or goal.verified):
+        why = " (nothing checked some of the work: --verify or --criteria would)"
+    verdict = Text.assemble(verdict_word(goal.verified), text(why))
     codes = [f"{code} {dollars(total.spent_micros)}" for code, total in goal.by_billing_code.items()]
     out.print()
     out.print(

@@ -43,7 +43,9 @@ class Constrained:
             f"{t.name}({', '.join(_shape(t).get('properties', ()))}): {one_line(t.description, 200)}" for t in listed
         ]
         system = "\n".join([request.system, "", _RULE, *lines]).strip()
-        shown = [item for message in examples.showing({tool.name for tool in listed}) for item in self.encode(message)]
+        has_task = any(tool.name == "fail_task" for tool in request.tools)
+        worked = examples.showing({tool.name for tool in listed}, has_task=has_task)
+        shown = [item for message in worked for item in self.encode(message)]
         chat = replace(request, system=system, tools=(), items=[*shown, *request.items])
         schema = {"anyOf": [_call_schema(tool) for tool in _allowed(request, listed)]}
         response_format = {"type": "json_schema", "json_schema": {"name": "call", "schema": schema}}

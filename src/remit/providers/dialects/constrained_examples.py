@@ -12,6 +12,7 @@ class _Example(NamedTuple):
     prompt: str
     calls: list[tuple[str, dict[str, Any], str]]  # each tool, with its arguments and its result
     answer: str
+    in_team: bool = False  # shown only to an agent that has a task, whose prompt it resembles
 
 
 _PLAN = {
@@ -35,6 +36,11 @@ _PLAN = {
     ],
 }
 
+_TEAM = (
+    "The team's goal:\nMeasure the hall\nFind its length in plan.txt and its width in survey.txt. "
+    "Work out the area, and write it to hall.txt.\n\n"
+)
+
 _EXAMPLES = (
     _Example(
         "You may hand out:\ntools: calculate, edit_file, list_files, read_file, search_files, write_file\n\n"
@@ -42,6 +48,30 @@ _EXAMPLES = (
         "Give the length in kilometres, and write the invitation to invite.txt.",
         [("propose_plan", _PLAN, "All the work is done.\n- invite: I wrote invite.txt. The walk is 8 km.")],
         "The invitation to the 8 km walk is in invite.txt.",
+    ),
+    _Example(
+        f"{_TEAM}Your task:\nFind the length of the hall in plan.txt",
+        [
+            (
+                "read_file",
+                {"path": "plan.txt"},
+                "The old hall was 10.25 m long. With the annex, the length of the hall is 12.5 m.\nHeight: 4.2 m",
+            )
+        ],
+        "The length of the hall is 12.5 m.",
+        in_team=True,
+    ),
+    _Example(
+        f"{_TEAM}Results of the tasks before yours:\n"
+        "- length (Find the length of the hall in plan.txt): The length of the hall is 12.5 m.\n"
+        "- width (Find the width of the hall in survey.txt): The width of the hall is 8.25 m.\n\n"
+        "Your task:\nWork out the area and write it to hall.txt",
+        [
+            ("calculate", {"expression": "12.5 * 8.25"}, "103.125"),
+            ("write_file", {"path": "hall.txt", "content": "Area: 103.125 m2\n"}, "Wrote 17 bytes to hall.txt."),
+        ],
+        "The area is 103.125 m2. I wrote it to hall.txt.",
+        in_team=True,
     ),
     _Example(
         "Find the closing time on Saturday in hours.txt",
@@ -93,11 +123,11 @@ def arguments_for(tool: str) -> list[Any]:
     return [arguments for example in _EXAMPLES for name, arguments, _ in example.calls if name == tool]
 
 
-def showing(tools: Set[str]) -> Iterator[Message]:
+def showing(tools: Set[str], *, has_task: bool) -> Iterator[Message]:
     """Examples of these tools and no others, as turns of a conversation. Each shows one that is new."""
     unseen = set(tools)
-    for prompt, calls, answer in _EXAMPLES:
-        if (used := {name for name, _, _ in calls}) <= tools and used & unseen:
+    for prompt, calls, answer, in_team in _EXAMPLES:
+        if (used := {name for name, _, _ in calls}) <= tools and used & unseen and (has_task or not in_team):
             unseen -= used
             yield UserMessage(prompt)
             for name, arguments, result in calls:
