@@ -69,11 +69,15 @@ def granted(tx: Tx, agent: Row, goal: Row | None) -> Grant:
 
 
 def acting(tx: Tx, agent: Row, goal: Row | None, domain: str | None = None) -> Grant:
-    """What the agent may use. A spawned one must earn its autonomy."""
+    """What the agent may use. A spawned one must earn its autonomy.
+
+    So must the spawned agents above it, or one could set its child easy tasks and then act through the child.
+    """
     grant = granted(tx, agent, goal)
-    if agent.parent_agent_id and grant.tier == "autonomous":
-        trusted = reputation.score(tx, agent.owner_user_id, agent.config_hash, domain) >= rules.AUTONOMOUS_FROM
-        return grant if trusted else grant.at_most("assisted")
+    spawned = (each for each in lineage(tx, agent) if each.parent_agent_id)
+    scores = (reputation.score(tx, each.owner_user_id, each.config_hash, domain) for each in spawned)
+    if grant.tier == "autonomous" and any(score < rules.AUTONOMOUS_FROM for score in scores):
+        return grant.at_most("assisted")
     return grant
 
 

@@ -156,6 +156,21 @@ async def test_a_spawned_agent_acts_as_autonomous_only_once_it_has_earned_it(rem
     assert tiers == ["assisted"] * 5 + ["autonomous"]
 
 
+async def test_a_child_cannot_earn_an_autonomy_that_its_parent_has_not(remit, provider):
+    easy = [task(f"t{n}", "kid", verifier={"kind": "peer", "agent": "ann"}) for n in range(6)]
+    spawn = call("propose_agent", **agent("kid", autonomy_tier="autonomous"))
+    provider.script = crew(
+        coordinator=[propose(task("a"), agents=[agent("ann", *SPAWNS, autonomy_tier="autonomous")]), say("ok")],
+        a=[spawn, call("create_subtasks", tasks=easy), say("ok")],
+        review=verdict(True),
+    )
+
+    await remit.delegate({"title": "Job"}, tools=SPAWNS, autonomy_tier="autonomous", max_parallel=1, auto_approve=True)
+
+    assert await score(remit, "kid") == 0.8
+    assert {run.config["grant"]["tier"] for run in await rows(remit, t.runs, t.runs.c.role == "work")} == {"assisted"}
+
+
 async def test_a_low_score_quarantines_an_agent_until_its_owner_releases_it(remit, provider, judge):
     goal = await judge("ann", False, 5)
 
