@@ -88,6 +88,12 @@ def test_a_list_may_be_written_with_commas(load):
     assert (goal.secrets, goal.verifier.protect) == (["ONE", "TWO"], ["check.sh", "tests"])
 
 
+def test_a_verifiers_kind_follows_from_its_keys(load):
+    kinds = [load(f"title: x\nverifier: {{{keys}}}").verifier.kind for keys in ("cmd: make", "agent: bob", "")]
+
+    assert kinds == ["command", "peer", "auto"]
+
+
 def test_anchors_and_merges_work(load):
     goal = load("title: x\ntasks:\n- &usual {key: a, title: A, max_attempts: 5}\n- {key: b, <<: *usual}")
 

@@ -150,6 +150,8 @@ class VerifierSpec(PlanPart):
 
     @model_validator(mode="after")
     def _fields_match_kind(self) -> Self:
+        if "kind" not in self.model_fields_set and (self.cmd or self.agent):
+            self.kind = "command" if self.cmd else "peer"
         if (self.kind == "command") != (self.cmd is not None):
             raise ValueError("kind: command and cmd go together. Give both or neither.")
         if self.agent is not None and self.kind != "peer":

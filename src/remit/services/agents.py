@@ -25,7 +25,7 @@ def complete(tx: Tx, actor: Actor, spec: AgentSpec, model: str | None = None, ba
     skills = [(Path(base) / Path(skill).expanduser()).resolve() for skill in spec.skills]
     for skill in skills:
         if not (skill / "SKILL.md").is_file():
-            raise Invalid(f"Agent {spec.name}: {skill} has no SKILL.md. A skill is a folder that holds one.")
+            raise Invalid(f"{skill} has no SKILL.md. A skill is a folder that holds one.")
     modelless = spec.harness in ("external", "command") and not (named or tx.settings.model)
     filled = {
         "model": None if modelless else authority.choose_model(tx, actor, named),

@@ -6,6 +6,7 @@ from collections.abc import Collection, Iterator
 from dataclasses import replace
 
 from remit.domain import plan_checks
+from remit.domain.errors import Invalid
 from remit.domain.grants import GOAL_TOOLS, READ_TOOLS, TASK_TOOLS, Grant
 from remit.domain.ids import new_id
 from remit.domain.money import Caps
@@ -42,7 +43,8 @@ def create(tx: Tx, actor: Actor, spec: GoalSpec, python_tools: Collection[str] =
     actor.require_person("create a goal")
     trace_id = new_id()
     workdir = authority.choose_workdir(tx, actor, spec.workdir, trace_id)
-    spec = spec.model_copy(update={"agents": _team(tx, actor, spec, workdir)})
+    problems: list[str] = []
+    spec = spec.model_copy(update={"agents": _team(tx, actor, spec, workdir, problems)})
     # A plan whose agents all have their models needs none of its own.
     named = spec.model or tx.settings.model or next((agent.model for agent in spec.agents if agent.model), None)
     model = authority.choose_model(tx, actor, named) if named or not spec.tasks or _needs_reviewer(spec) else ""
@@ -50,7 +52,8 @@ def create(tx: Tx, actor: Actor, spec: GoalSpec, python_tools: Collection[str] =
     grant = _grant(tx, actor, spec, model)
     if model and not spec.tasks:
         catalog.resolve(model, tx.settings).require_price(caps)
-    if problems := list(_problems(tx, actor, spec, grant, caps, python_tools)):
+    problems += _problems(tx, actor, spec, grant, caps, python_tools)
+    if problems:
         raise refuse(problems, "The plan", code="invalid_plan")
 
     goal = _insert(tx, actor, spec, grant, caps, model=model, workdir=workdir, trace_id=trace_id)
@@ -72,13 +75,17 @@ def create(tx: Tx, actor: Actor, spec: GoalSpec, python_tools: Collection[str] =
     return tx.get(t.goals, goal.id)
 
 
-def _team(tx: Tx, actor: Actor, spec: GoalSpec, workdir: str) -> list[AgentSpec]:
-    """The plan's agents, completed, and the owner's existing ones that it only names."""
+def _team(tx: Tx, actor: Actor, spec: GoalSpec, workdir: str, problems: list[str]) -> list[AgentSpec]:
+    """The plan's agents, completed, and the owner's existing ones that it only names. Faults join `problems`."""
     team = []
     for agent in spec.agents:
         existing = access.agent_named(tx, actor.user_id, agent.name) if agent.model_fields_set == {"name"} else None
         reused = existing and not existing.is_coordinator and authority.spec_of(existing)
-        team.append(reused or agents.complete(tx, actor, agent, spec.model, workdir))
+        try:
+            team.append(reused or agents.complete(tx, actor, agent, spec.model, workdir))
+        except Invalid as error:
+            problems.append(f"Agent {agent.name}: {error.message}")
+            team.append(agent.model_copy(update={"model": None}))
     verifiers = [spec.verifier, *(task.verifier for task, _, _ in spec.walk())]
     named = {task.agent for task, _, _ in spec.walk()} | {verifier.agent for verifier in verifiers if verifier}
     seen: set[str | None] = {None, *(agent.name for agent in team)}

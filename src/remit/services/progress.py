@@ -139,7 +139,7 @@ def _come_to_rest(tx: Tx, goal: Row, last_word: str | None) -> None:
         if planner and root.failures < root.max_attempts:
             coordinator.wake(tx, goal, f"Nothing can move. {reason}")
         else:
-            said = f" The coordinator said: {clip(last_word, 2000)}" if last_word else ""
+            said = f"\nThe coordinator said: {clip(last_word, 2000)}" if last_word else ""
             move_goal(tx, goal, GoalStatus.STUCK, reason + said)
 
 
@@ -151,7 +151,7 @@ def _why_stuck(tx: Tx, goal: Row, root: Row, team: Sequence[Row]) -> str:
     for task in tx.all(_READY.limit(5), {"goal": goal.id}):
         why = filter(None, map(roster.unavailable, eligible(tx, goal, task, team)))
         reasons.append(f"No agent can take task {task.key} ({task.id}): {next(why, 'none is eligible')}.")
-    return " ".join(reasons) or root.failure_reason or "No task can run: none is left, or they wait for each other."
+    return "\n".join(reasons) or root.failure_reason or "No task can run: none is left, or they wait for each other."
 
 
 def complete(tx: Tx, goal: Row, summary: str | None) -> None:

@@ -1,6 +1,7 @@
 """Files that a verifier lists under `protect`: they must stay as they were at approval."""
 
 import hashlib
+import re
 from collections.abc import Iterable, Iterator
 from itertools import islice
 from pathlib import Path, PurePath
@@ -21,14 +22,17 @@ def is_env_file(name: str) -> bool:
 
 def path_problems(place: str, verifier: VerifierSpec | None) -> Iterator[str]:
     for path in filter(None, [verifier.cwd, *verifier.protect] if verifier else []):
-        if PurePath(path).is_absolute() or ".." in PurePath(path).parts or "**" in path.replace("**/", ""):
-            yield f"{place}: the verifier's path {path} must be a file, folder or pattern inside the working folder."
+        if PurePath(path).is_absolute() or ".." in PurePath(path).parts:
+            yield f"{place}: the verifier's path {path} must be inside the working folder, and relative to it."
+        elif any("**" in part and part != "**" for part in PurePath(path).parts):
+            yield f"{place}: in the verifier's pattern {path}, ** must stand alone between slashes, as in **/*.py."
 
 
 def matches(workdir: str, patterns: Iterable[str]) -> Iterator[Path]:
     """The files and folders that the patterns name. A plain name counts even if nothing has it yet."""
     root = Path(workdir)
-    for pattern in patterns:
+    for written in patterns:
+        pattern = re.sub(r"(^|/)\*\*/?$", r"\1.", written)  # a folder already stands for all below it
         if "*" not in pattern:
             yield root / pattern
         if not set(pattern).isdisjoint("*?["):

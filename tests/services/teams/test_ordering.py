@@ -206,7 +206,7 @@ async def test_all_of_a_plans_problems_are_reported_before_anything_is_written(r
         task("c", after=["c", "d"], verifier={**FAILS, "protect": ["../up"]}),
         task("c"),
         task("e", after=["e"]),
-        agents=[agent("ann", "read_fil")],
+        agents=[agent("ann", "read_fil"), agent("bob", model="gpt-4o"), agent("cy", skills=["nowhere"])],
         budget=1,
     )
 
@@ -222,6 +222,8 @@ async def test_all_of_a_plans_problems_are_reported_before_anything_is_written(r
         "e → e",
         "add up to $2.00",
         "../up",
+        "Agent bob: Unknown model",
+        "nowhere has no SKILL.md",
     ):
         assert problem in refused.value.message
     assert [await rows(remit, table) for table in (t.goals, t.agents, t.tasks)] == [[], [], []]

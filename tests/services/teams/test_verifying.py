@@ -178,7 +178,7 @@ async def test_protected_files_cannot_be_written_and_a_change_by_other_means_is_
     assert "Protected files differ" in find(goal, "a").failure_reason
 
 
-@pytest.mark.parametrize("pattern", ["test_?.py", "test_[ab].py", "**/*.py", "."])
+@pytest.mark.parametrize("pattern", ["test_?.py", "test_[ab].py", "**/*.py", ".", "**", "./**"])
 def test_each_kind_of_pattern_protects(folder, pattern):
     (folder / "test_a.py").write_text("assert False")
     verifier = {"protect": [pattern], "frozen": protection.fingerprint(str(folder), [pattern])}

@@ -110,7 +110,9 @@ def _each(flag: str, metavar: str, about: str) -> Any:
 def add_or_edit(
     context: typer.Context,
     name: str,
-    prompt: Annotated[str | None, typer.Option("--system-prompt", "--prompt", metavar="TEXT")] = None,
+    prompt: Annotated[
+        str | None, typer.Option("--system-prompt", "--prompt", metavar="TEXT", help="Its instructions.")
+    ] = None,
     prompt_file: Annotated[Path | None, typer.Option(metavar="FILE", help="Read the prompt from a file.")] = None,
     model: Model = None,
     tools: Annotated[list[str] | None, _each("--tool", "NAME", "Grant a tool.")] = None,

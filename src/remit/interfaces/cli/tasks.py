@@ -82,4 +82,9 @@ def retry(task_id: TaskId, as_json: Json = False) -> None:
 @app.command()
 def cancel(task_id: TaskId, as_json: Json = False) -> None:
     """Cancel a task and all below it. For a failed task: let the goal go on without it."""
-    show(write(tasks.cancel, task_id), as_json, lambda task: out.print(f"Task {task.id} is {task.status}."))
+
+    def render(task: views.TaskDetail) -> None:
+        ending = "is cancelled" if task.status == TaskStatus.CANCELLED else "stays failed, and is left out of its goal"
+        out.print(f"Task {task.id} {ending}. Go on with:  remit goals resume {task.goal_id}")
+
+    show(write(tasks.cancel, task_id), as_json, render)
