@@ -22,6 +22,7 @@ COUNTED = sa.and_(*task_views.PLANNED, ~_T.superseded)
 class Attempt(views.View):
     id: str
     role: Role
+    attempt: int | None
     status: RunStatus
     started_at: datetime | None
     finished_at: datetime | None
@@ -34,7 +35,8 @@ class Line(views.Task):
     total_tokens: int
     needs: dict[int, str]  # the keys of the first tasks in `after`
     runs: list[Attempt]
-    verdict: views.Verdict | None
+    verdict: views.Verdict | None  # the latest
+    rejected: set[int]  # attempts
 
 
 def below(tx: Tx, task_id: int, cursor: str | None = None, limit: int = LINES) -> views.Page[Line]:
@@ -101,7 +103,11 @@ def _lines(tx: Tx, placed: Sequence[tuple[Row, int]], opened: Collection[int]) -
     needed = {key for more in derived for key in more["after"][:_NEEDS_SHOWN]}
     keys = {row.id: row.key for row in tx.all(sa.select(_T.id, _T.key).where(_T.id.in_(needed)))}
     judged = sa.select(t.verdicts).where(t.verdicts.c.task_id.in_(ids)).order_by(t.verdicts.c.id)
-    latest = {row.task_id: views.Verdict.of(row) for row in tx.all(judged)}
+    latest, rejected = {}, defaultdict(set)
+    for verdict in tx.all(judged):
+        latest[verdict.task_id] = views.Verdict.of(verdict)
+        if verdict.passed is False:
+            rejected[verdict.task_id].add(verdict.attempt)
     runs, spent = attempts(tx, ids), _spent_below(tx, counts.keys())
     return [
         Line.of(
@@ -114,6 +120,7 @@ def _lines(tx: Tx, placed: Sequence[tuple[Row, int]], opened: Collection[int]) -
             needs={key: keys[key] for key in more["after"][:_NEEDS_SHOWN]},
             runs=runs[row.id],
             verdict=latest.get(row.id),
+            rejected=rejected[row.id],
         )
         for (row, level), more in zip(placed, derived, strict=True)
     ]

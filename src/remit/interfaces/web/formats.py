@@ -12,7 +12,7 @@ from markupsafe import Markup
 
 from remit.domain import clock
 from remit.domain.money import dollars
-from remit.domain.text import printable
+from remit.domain.text import one_line, printable
 
 _MARKDOWN_CHARS = 20_000
 # No raw HTML, and no images: fetching one would tell its host what the model put in the address.
@@ -35,11 +35,18 @@ def _rendered(text: str) -> Markup:
     return Markup(_markdown.render(text))
 
 
+def gist(text: str) -> str:
+    """The start of a model's text, on one line and without its Markdown."""
+    return one_line(markdown(text[:400]).striptags(), 160)
+
+
 def money(micros: float | None) -> str:
-    """Cents from a dollar up, and below that enough places that a call never looks free."""
+    """Cents from a dollar up and four places below, so that columns line up. A call never looks free."""
     if micros is None:
         return dollars(None)
-    return dollars(int(round(micros, -4 if micros >= 1_000_000 else -2 if micros >= 1000 else 0)))
+    if 0 < micros < 50:
+        return "<$0.0001"
+    return f"${micros / 1e6:,.{2 if micros >= 1e6 or micros % 10_000 == 0 else 4}f}"
 
 
 def number(value: float | None) -> str:
@@ -97,4 +104,4 @@ def segment(name: object) -> str:
     return quote(str(name), safe="")
 
 
-ALL = (markdown, money, number, compact, percent, plural, duration, milliseconds, took, ago, exact, segment)
+ALL = (markdown, gist, money, number, compact, percent, plural, duration, milliseconds, took, ago, exact, segment)

@@ -8,6 +8,7 @@ from remit.interfaces.web.responses import show
 from remit.services import agents, keys, secrets, users
 
 router = APIRouter()
+_LISTED = 10
 
 
 @router.get("/agents")
@@ -34,8 +35,8 @@ async def settings_page(
         who,
         "settings.html",
         me=await who.read(users.me),
-        keys=await who.read(keys.page, keys_after),
-        secrets=await who.read(secrets.page, secrets_after),
-        users=await who.read(users.page, users_after) if who.actor.is_admin else None,
+        keys=await who.read(keys.page, keys_after, _LISTED),
+        secrets=await who.read(secrets.page, secrets_after, _LISTED),
+        users=await who.read(users.page, users_after, _LISTED) if who.actor.is_admin else None,
         after={"keys": keys_after, "secrets": secrets_after, "users": users_after},
     )

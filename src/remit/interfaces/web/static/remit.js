@@ -70,6 +70,7 @@ async function refresh() {
       $("#offline").hidden = false;
     }
     listen();
+    include();
     await new Promise((resolve) => setTimeout(resolve, REST_MS));
   }
   refreshing = false;
@@ -91,6 +92,17 @@ function listen() {
   }
 }
 
+// Totals over many runs come after the page, and only once, so that they never hold it up.
+function include() {
+  for (const place of document.querySelectorAll("[data-include]:not([data-asked])")) {
+    place.dataset.asked = "";
+    fetch(place.dataset.include)
+      .then((response) => (response.ok ? response.text() : Promise.reject()))
+      .then((html) => place.replaceChildren(...parsePage(html).body.childNodes))
+      .catch(() => (place.textContent = "This couldn't be loaded. Reload the page to try again."));
+  }
+}
+
 // Not every change is an event: spend rises silently, and lists have no stream.
 function poll() {
   if (!document.hidden && "live" in $("main").dataset) refresh();
@@ -101,6 +113,7 @@ function poll() {
 const READERS = {
   text: (value) => value,
   list: (value) => value.split(/[\s,]+/).filter(Boolean),
+  secret: (value) => value.replace(/\n$/, ""),
   command: (cmd) => ({ kind: "command", cmd }),
 };
 
@@ -177,6 +190,8 @@ document.addEventListener("submit", (event) => {
 document.addEventListener("click", (event) => {
   const button = event.target.closest("button");
   if (!button) return;
+  // After a decision the next card slides into its place, and must not take the second half of a double click.
+  if (event.detail > 1 && button.form) return event.preventDefault();
   const { opens, at } = button.dataset;
   if (opens) {
     const dialog = document.getElementById(opens);
@@ -208,10 +223,5 @@ document.addEventListener("DOMContentLoaded", () => {
   localiseTimes(document);
   listen();
   setInterval(poll, POLL_MS);
-  // Totals over many runs come after the page, so that they never hold it up.
-  for (const place of document.querySelectorAll("[data-include]")) {
-    fetch(place.dataset.include).then(async (response) => {
-      if (response.ok) place.replaceChildren(...parsePage(await response.text()).body.childNodes);
-    });
-  }
+  include();
 });
