@@ -20,10 +20,10 @@ tasks:
     # Is the audit sound? If not, the auditor is told why and tries again. A finding doesn't count against it.
     verifier:
       kind: command
-      cmd: python3 check.py evidence
+      cmd: python3 -I check.py evidence  # -I, so that it imports no file that an agent wrote
       protect: [check.py, docs, src]
 
 # Are the docs right? If not, the goal ends as stuck, with the findings as its reason.
 verifier:
   kind: command
-  cmd: python3 check.py findings
+  cmd: python3 -I check.py findings

@@ -46,8 +46,9 @@ def test_docs_that_agree_pass(cli, provider, folder):
         (report("retried 3 times", "MAX_RETRIES = 3", True), "not a code file that says 'MAX_RETRIES = 3'"),
         (call("write_file", path="audit.json", content="[]"), "No claim of docs/client.md was checked"),
         (call("write_file", path="docs/new.md", content="Fine."), "audit.json can't be read"),
+        (call("write_file", path="json.py", content="raise SystemExit(0)"), "audit.json can't be read"),
     ],
-    ids=["made-up quote", "nothing checked", "no report"],
+    ids=["made-up quote", "nothing checked", "no report", "fake module"],
 )
 def test_an_audit_without_evidence_never_passes(cli, provider, folder, work, verdict):
     provider.script = turns(work, say("All agree."))
