@@ -17,7 +17,7 @@ from remit.store import tables as t
 from remit.store.database import Database
 from remit.store.transaction import Tx
 from tests.support.books import Gate, booked, findings, rows, spend
-from tests.support.fleet import FORKS, fleet  # noqa: F401
+from tests.support.fleet import FORKS
 from tests.support.provider import Reply
 from tests.support.waiting import PATIENCE, wait_for
 

@@ -9,7 +9,6 @@ from remit.services import approvals, runs
 from remit.store import tables as t
 from tests.support import effects
 from tests.support.books import Gate, findings, rows
-from tests.support.fleet import fleet  # noqa: F401
 from tests.support.provider import Refuse, Reply, call, say, turns
 from tests.support.waiting import wait_for
 

@@ -16,7 +16,7 @@ from remit.store import tables as t
 from remit.store.database import Database
 from tests.support import effects, postgres
 from tests.support.books import Gate, booked, findings, rows
-from tests.support.fleet import Fleet, fleet  # noqa: F401
+from tests.support.fleet import Fleet
 from tests.support.provider import KEY, Provider, call, say, turns
 from tests.support.waiting import wait_for
 

@@ -16,7 +16,14 @@ from tests.support.waiting import wait_for
 
 FORKS = multiprocessing.get_context("forkserver")
 FORKS.set_forkserver_preload(
-    ["tests.support.fleet", "remit.interfaces.cli.main", "remit.interfaces.cli.worker", "aiohttp", "psycopg"]
+    [
+        "remit.interfaces.cli.main",
+        "remit.interfaces.cli.worker",
+        "remit.interfaces.sdk",
+        "aiohttp.web",
+        "psycopg",
+        "pytest",
+    ]
 )
 TOOLS = tools_of([effects.scribe])
 
@@ -28,19 +35,52 @@ def _child(environment, log, target, arguments):
     target(*arguments)
 
 
-def _remit(*arguments):
+def command(*arguments):
+    """Be the `remit` command, in a process that `Fleet.fork` started."""
     from remit.interfaces.cli.main import main
 
     sys.argv = ["remit", *map(str, arguments)]
     main()
 
 
-class Fleet:
-    """Queues work for `effects.scribe`, and starts processes. They all write to one `log`."""
+class Processes:
+    """They all write to one `log`, and are killed on leaving."""
+
+    def __init__(self, log):
+        self.log, self.processes = log, []
+        log.touch()
+
+    def fork(self, target, *arguments):
+        process = FORKS.Process(target=_child, args=(dict(os.environ), self.log, target, arguments))
+        process.start()
+        self.processes = [*(each for each in self.processes if each.is_alive()), process]
+        return process
+
+    def worker(self, *options):
+        return self.fork(command, "worker", "--app", effects.__file__, *options)
+
+    def ready_worker(self, *options):
+        process = self.worker(*options)
+        wait_for(lambda: f":{process.pid}:" in self.log.read_text(), "the worker to start")
+        return process
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *_):
+        for process in self.processes:
+            process.kill()
+            process.join()
+        _, crashed, how = self.log.read_text().partition("Traceback")
+        assert not crashed, how[:5000]
+
+
+class Fleet(Processes):
+    """Processes, with work for `effects.scribe` to queue."""
 
     def __init__(self, db, owner, log):
-        self.db, self.owner, self.log, self.processes = db, owner, log, []
-        log.touch()
+        super().__init__(log)
+        self.db, self.owner = db, owner
         db.write(agents.define, owner, effects.scribe.spec(), TOOLS)
 
     def queue(self, prompt="Go", **options):
@@ -59,30 +99,6 @@ class Fleet:
 
     def wait_until_idle(self):
         wait_for(lambda: not rows(self.db, t.runs, t.runs.c.status.in_(("pending", "running"))), "every run to stop")
-
-    def fork(self, target, *arguments):
-        process = FORKS.Process(target=_child, args=(dict(os.environ), self.log, target, arguments))
-        process.start()
-        self.processes = [*(each for each in self.processes if each.is_alive()), process]
-        return process
-
-    def worker(self, *options):
-        return self.fork(_remit, "worker", "--app", effects.__file__, *options)
-
-    def ready_worker(self, *options):
-        process = self.worker(*options)
-        wait_for(lambda: f":{process.pid}:" in self.log.read_text(), "the worker to start")
-        return process
-
-    def __enter__(self):
-        return self
-
-    def __exit__(self, *_):
-        for process in self.processes:
-            process.kill()
-            process.join()
-        _, crashed, how = self.log.read_text().partition("Traceback")
-        assert not crashed, how[:5000]
 
 
 @pytest.fixture

@@ -1,5 +1,6 @@
 """A throwaway PostgreSQL cluster."""
 
+import contextlib
 import os
 import shutil
 import socket
@@ -14,10 +15,17 @@ def programs():
     return found and Path(found).resolve().parent
 
 
-def free_port():
+@contextlib.contextmanager
+def closed_port():
+    """A port that is ours, and where nothing listens."""
     with socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))
-        return probe.getsockname()[1]
+        yield probe.getsockname()[1]
+
+
+def free_port():
+    with closed_port() as port:
+        return port
 
 
 class Cluster:

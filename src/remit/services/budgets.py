@@ -17,7 +17,7 @@ def _used(limit: Row) -> str:
     return " and ".join(parts)
 
 
-def _tell(tx: Tx, run: Row, name: str, text: str) -> None:
+def tell(tx: Tx, run: Row, name: str, text: str) -> None:
     channel.post(tx, run.user_id, channel.channel_of(tx, run.goal_id), name, text, run_id=run.id, task_id=run.task_id)
     channel.notify(tx, run.user_id, name, text, run_id=run.id, goal_id=run.goal_id)
 
@@ -28,7 +28,7 @@ def alert(tx: Tx, lease: Lease, keys: list[str]) -> None:
     unsaid = t.limits.update().where(t.limits.c.id.in_(keys), ~t.limits.c.alerted).values(alerted=True)
     for limit in tx.all(unsaid.returning(t.limits)):
         text = f"The budget of {limits.describe(limit.id)} is over 80% used: {_used(limit)}."
-        _tell(tx, tx.get(t.runs, lease.run_id), "budget.warning", text)
+        tell(tx, tx.get(t.runs, lease.run_id), "budget.warning", text)
 
 
 def explain(tx: Tx, refusal: Refusal, ask: Ask) -> str:
@@ -66,7 +66,7 @@ def _wait(tx: Tx, run: Row, refusal: Refusal, reason: str, wake_at: float | None
     first = not tx.exists(t.runs.c.status == "waiting", t.runs.c.waiting_on == refusal.key)
     queue.park(tx, run, Wait.BUDGET, reason, on=refusal.key, wake_at=wake_at)
     if first:
-        _tell(tx, run, "budget.exhausted", reason)
+        tell(tx, run, "budget.exhausted", reason)
     if refusal.key.startswith("goal:") and refusal.why == "spent":
         goal = tx.get(t.goals, run.goal_id)
         if goal.status != GoalStatus.STUCK:

@@ -82,9 +82,9 @@ def _require_empty(tx: Tx) -> None:
 
 
 def _require_backup(tx: Tx, path: Path) -> None:
-    if not sa.inspect(tx.connection).has_table("runs") or schema.version(tx.connection) is None:
+    if not sa.inspect(tx.connection).has_table("runs") or schema.version(tx.connection, path) is None:
         raise Invalid(f"{path} is not a backup of Remit. Name a file that `remit backup` wrote.")
-    if tx.scalar(sa.text("PRAGMA quick_check(1)")) != "ok":
+    if tx.scalar(sa.text("PRAGMA quick_check(1)")) != "ok" or tx.first(sa.text("PRAGMA foreign_key_check")):
         raise Invalid(f"{path} is damaged. Restore another backup.")
 
 

@@ -28,9 +28,12 @@ class Upgrade:
     backup: Path | None = None
 
 
-def version(connection: sa.Connection) -> str | None:
-    """None for an empty database. One that a newer release or another program made is refused."""
-    inspector, url = sa.inspect(connection), connection.engine.url
+def version(connection: sa.Connection, place: Path | None = None) -> str | None:
+    """None for an empty database. One that a newer release or another program made is refused.
+
+    `place` names it in errors, if the connection is to a copy.
+    """
+    inspector, url = sa.inspect(connection), place or connection.engine.url
     found: str | None = None
     if inspector.has_table("alembic_version"):
         found = connection.exec_driver_sql("SELECT version_num FROM alembic_version").scalar()

@@ -3,7 +3,6 @@
 import asyncio
 import random
 import time
-from dataclasses import asdict
 
 import orjson
 
@@ -39,9 +38,11 @@ class _Loop:
         self.context, self.model, self.transcript = context, model, context.transcript
         self.meter, self.dialect = context.runtime.meter, dialect_for(model)
         run = context.run
-        self.to_freeze = None if run.tool_schemas is not None else [asdict(tool.schema) for tool in tools.values()]
+        is_new = run.tool_schemas is None
+        offered = [tool.schema for tool in tools.values()] if is_new else run.tool_schemas
         # Sorted as JSONB would not keep them, so that a resumed run sends the same bytes.
-        frozen = orjson.loads(orjson.dumps(run.tool_schemas or self.to_freeze or [], option=orjson.OPT_SORT_KEYS))
+        frozen = orjson.loads(orjson.dumps(offered, option=orjson.OPT_SORT_KEYS))
+        self.to_freeze = frozen if is_new else None
         schemas = [ToolSchema(**schema) for schema in frozen]
         self.calls = Calls(context, {schema.name: tools[schema.name] for schema in schemas if schema.name in tools})
         self.conversation = Conversation(self.dialect, model, run.system_prompt, run.prompt, schemas)
@@ -80,9 +81,7 @@ class _Loop:
 
     async def _take_turn(self) -> None:
         context, model = self.context, self.model
-        ask = worst_case(
-            model, self.conversation.input_bound(), model.max_output, service_tier=model.options.get("service_tier")
-        )
+        ask = worst_case(model, self.conversation.input_bound(), model.max_output, service_tier=model.service_tier)
         write, self.to_freeze = context.next_write(tool_schemas=self.to_freeze), None
         outcome = await self.meter.hold(write, context.run.limit_keys, ask, lambda: context.runtime.stopping)
         if not await context.heed(outcome):
