@@ -23,7 +23,7 @@ M = TypeVar("M", bound=BaseModel)
 _Entry = tuple[str, Any, dict[str, str]]
 _MAX_PROBLEMS = 100
 _HEADER_WITHIN = 20
-_YAML, _LINES, _TABLE = (".yaml", ".yml"), (".jsonl", ".ndjson", ".json"), (".csv", ".tsv")
+YAML, _LINES, _TABLE = (".yaml", ".yml"), (".jsonl", ".ndjson", ".json"), (".csv", ".tsv")
 _Loader: Any = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
 
 
@@ -53,7 +53,7 @@ def read_recordings(text: str, file: str) -> list[Recording]:
 
 
 def _reader(file: str) -> Callable[[str], Iterator[_Entry]]:
-    for suffixes, reader in ((_YAML, _yaml_entries), (_LINES, _json_entries), (_TABLE, _csv_entries)):
+    for suffixes, reader in ((YAML, _yaml_entries), (_LINES, _json_entries), (_TABLE, _csv_entries)):
         if PurePath(file).suffix.lower() in suffixes:
             return reader
     raise Invalid(f"{file} is not a suite. Save it as YAML (.yaml), JSON Lines (.jsonl) or CSV (.csv).")
@@ -119,11 +119,8 @@ def _yaml_entries(text: str) -> Iterator[_Entry]:
 def _yaml_case(loader: Any, node: Any) -> _Entry:
     if not isinstance(node, yaml.MappingNode):
         return _line(node), None, {}
-    places: dict[str, str] = {}
-    for key, _ in node.value:
-        if places.setdefault(str(key.value), line := _line(key)) is not line:
-            return line, _Unreadable(f"{key.value}: It is given twice. Is the `-` of a new case missing?"), {}
     loader.flatten_mapping(node)
+    places = {str(key.value): _line(key) for key, _ in node.value}
     return _line(node), {str(key.value): _as_written(loader, value, key.value) for key, value in node.value}, places
 
 

@@ -14,8 +14,15 @@ from remit.services.actors import Actor
 from remit.store.transaction import Tx
 
 
+def suite_text(path: Path) -> str:
+    text = files.read_text(path)
+    if path.suffix.lower() in suites.YAML:
+        files.parse_yaml(text, path)  # for its limits, and its messages about slips
+    return text
+
+
 def read_suite(path: Path) -> list[Case]:
-    return suites.read_cases(files.read_text(path), str(path))
+    return suites.read_cases(suite_text(path), str(path))
 
 
 def read_import(path: Path) -> ImportSpec:

@@ -12,7 +12,7 @@ from remit.domain.parsing import parse
 from remit.insight import evals, junit, suites, trials
 from remit.insight.cases import Case, EvalSpec
 from remit.insight.views import Eval
-from remit.interfaces import evaluating, files
+from remit.interfaces import evaluating
 from remit.interfaces.cli import scores
 from remit.interfaces.cli.common import (
     FAILED,
@@ -241,5 +241,7 @@ def save(
     if suite is None:
         out.print(text(suites.addition(case, "", "case.yaml")), soft_wrap=True, end="")
         return
-    _write(suite, "ab", suites.addition(case, files.read_text(suite) if suite.exists() else "", str(suite)).encode())
+    _write(
+        suite, "ab", suites.addition(case, evaluating.suite_text(suite) if suite.exists() else "", str(suite)).encode()
+    )
     say(f"Added to {suite}. Check that what it expects isn't stricter than you mean.")
