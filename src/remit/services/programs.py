@@ -62,5 +62,5 @@ def turn_away(tx: Tx, lease: Lease, refusal: Refusal, ask: Ask, *, tell: bool) -
     """Say why a call doesn't fit. The run goes on, since its other calls may be in flight and a smaller one may fit."""
     run, reason = access.leased(tx, lease), budgets.explain(tx, refusal, ask)
     if tell and refusal.why != "unpriced":
-        budgets._tell(tx, run, "budget.exhausted", reason)
+        budgets.tell(tx, run, "budget.exhausted", reason)
     return reason
