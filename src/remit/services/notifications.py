@@ -10,7 +10,7 @@ from remit.store import tables as t
 from remit.store.transaction import Tx
 from remit.store.types import db_now
 
-MAX_ATTEMPTS = 30  # with the delays below, about 17 hours
+MAX_ATTEMPTS = 30  # with the delays below, about 18 hours
 _MAX_DELAY_SECONDS = 3600
 _N = t.notifications.c
 _DUE = sa.select(t.notifications).where(_N.due_at <= db_now()).order_by(_N.due_at, _N.id).limit(1)

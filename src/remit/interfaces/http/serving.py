@@ -11,6 +11,7 @@ from fastapi import FastAPI
 from remit.domain.errors import Invalid
 
 _GRACE_SECONDS = 10
+_KEEP_ALIVE_SECONDS = 130  # longer than proxies keep a connection, so that none sends on one that is closing
 
 
 def listen(host: str, port: int) -> socket.socket:
@@ -42,7 +43,13 @@ class _Server(uvicorn.Server):
 async def serving(app: FastAPI, listener: socket.socket) -> AsyncIterator["asyncio.Task[None]"]:
     """Yields the server's task. On the way out, streams are closed and requests in flight get time to finish."""
     config = uvicorn.Config(
-        app, ws="none", log_config=None, access_log=False, server_header=False, timeout_graceful_shutdown=_GRACE_SECONDS
+        app,
+        ws="none",
+        log_config=None,
+        access_log=False,
+        server_header=False,
+        timeout_graceful_shutdown=_GRACE_SECONDS,
+        timeout_keep_alive=_KEEP_ALIVE_SECONDS,
     )
     server = _Server(config)
     task = asyncio.create_task(server.serve([listener]))
