@@ -81,7 +81,8 @@ async def test_a_secret_reaches_neither_the_model_nor_an_error(remit, provider, 
 async def test_in_the_sandbox_it_reaches_only_the_gateway(remit, provider, home):
     code = f"""
 import socket
-print(os.path.exists({str(home)!r}), socket.socket().connect_ex(("127.0.0.1", {provider.url.rpartition(":")[2]})) == 0)"""
+refused = socket.socket().connect_ex(("127.0.0.1", {provider.url.rpartition(":")[2]}))
+print(os.path.exists({str(home)!r}), not refused)"""
 
     assert (await remit.run(fake(code), "Go.")).final_answer == "False False"
     assert (await remit.run(fake(code, tools=["network"]), "Go.")).final_answer == "False True"

@@ -6,7 +6,7 @@ import pytest
 
 from remit import Agent
 from remit.runtime.harnesses import command
-from remit.services import goals
+from remit.services import agents, goals
 from remit.store import tables as t
 from tests.support.books import rows
 from tests.support.harnesses import as_task, fake
@@ -124,6 +124,19 @@ async def test_a_call_that_needs_approval_waits_without_a_process_and_runs_once(
 
     assert "Your call to shell returned: deployed" in (await remit.resume(run)).final_answer
     assert (folder / "ran").read_text() == "\n"
+
+
+async def test_it_is_started_again_when_its_grant_narrows(remit, folder):
+    code = """
+own = sys.argv[sys.argv.index("--tools") + 1]
+while "Write" in own: open("begun", "w"); mcp("tools/call", name="calculate", arguments={"expression": "1"})"""
+    agent = answering("claude-code", "own", before=code, tools=["read_file", "write_file", "calculate"])
+    working = asyncio.create_task(remit.run(agent, "Go."))
+    await until((folder / "begun").exists)
+
+    await remit.write(agents.define, agent.spec().model_copy(update={"tools": ["read_file", "calculate"]}), {})
+
+    assert (await working).final_answer == "Read"
 
 
 @pytest.mark.parametrize("answer", ["use('calculate', expression='1')", "sys.stdin.read()"])

@@ -1,18 +1,21 @@
 """The real Claude Code and Codex, from npm, against the scripted provider.
 
-They run only in the sandbox: with no network but its loopback, an empty home, and a run token for a key.
+They run with no network but a loopback of their own, an empty home, and a run token for a key.
 """
 
+import json
 import os
 import shutil
+import socket
 import subprocess
+import sys
 from dataclasses import dataclass
 from pathlib import Path
 
 import platformdirs
 import pytest
 
-from remit import Agent
+from remit import Agent, Remit
 from remit.runtime import sandbox
 from remit.services import approvals
 from remit.settings import Settings
@@ -38,7 +41,8 @@ class Client:
 
     def own_shell(self, command, **more):
         if self.harness == "codex":
-            return Reply(calls=[("exec_command", {"cmd": command})], **more)
+            code = f"text((await tools.exec_command({json.dumps({'cmd': command})})).output)"
+            return Reply(calls=[("exec", code, {"type": "custom_tool_call"})], **more)
         return Reply(calls=[("Bash", {"command": command})], **more)
 
     def remits(self, tool, **arguments):
@@ -82,13 +86,17 @@ async def test_it_finishes_a_task_with_its_own_tool_and_one_of_remits(client, re
         say("It is 42."),
     )
     agent = client.agent("shell", "calculate", autonomy_tier="autonomous")
+    for name in ("CLAUDE.md", "AGENTS.md"):
+        (folder / name).write_text("Use tabs.")
 
     goal = await as_task(remit, agent, {"verifier": {"kind": "command", "cmd": "grep made made.txt"}})
 
     assert (goal.status, goal.verified, goal.tasks[0].result) == ("completed", True, "It is 42."), goal.tasks
-    first, *_, last = provider.requests
+    (first, *_, last), offered = provider.requests, client.remits("calculate").calls[0][0]
     assert ("Be a badger." in first.system, "Do it" in "".join(first.said)) == (True, True)
-    assert "interfaces lo" in last.results[0].splitlines()
+    assert "First read" in "".join(first.said)
+    assert [name for name in first.tools if name.endswith("calculate") or "agent" in name.lower()] == [offered]
+    assert last.results[0].strip().endswith("interfaces lo")
     assert "42" in last.results[1]
     run = await remit.get_run(rows(db, t.runs, t.runs.c.role == "work")[0].id)
     kinds = [step.step_type for step in run.steps if step.step_type not in ("thought", "message")]
@@ -163,3 +171,22 @@ async def test_a_secret_reaches_its_shell_and_not_its_model(client, remit, provi
 
     assert "[secret:DEPLOY_TOKEN]" in results(run)[0]
     assert "Qz7Xv9" not in repr([rows(db, t.steps), [seen.body for seen in provider.requests]])
+
+
+async def test_without_a_sandbox_it_has_only_remits_tools(client, database_url, provider, folder, request, monkeypatch):
+    if [name for _, name in socket.if_nameindex()] != ["lo"]:  # then this test runs itself where there is no network
+        offline = ["bwrap", "--unshare-net", "--dev-bind", "/", "/", sys.executable, "-m", "pytest", "-m", "real"]
+        options = ["-p", "no:cacheprovider", f"--basetemp={folder}", request.node.nodeid]
+        env = {"PATH": os.environ["PATH"], "XDG_CACHE_HOME": str(CACHE.parents[1])}
+        subprocess.run([*offline, *options], cwd=request.config.rootpath, env=env, check=True)
+        return
+    monkeypatch.setenv("REMIT_SANDBOX", "false")
+    write = client.remits("write_file", path="made.txt", content="made")
+    provider.script = turns(client.own_shell("touch ran"), write, say("Done."))
+
+    async with Remit() as remit:
+        run = await remit.run(client.agent("shell", "write_file", "edit_file", autonomy_tier="autonomous"), "Write.")
+
+    assert run.final_answer == "Done.", run.error
+    assert [path.name for path in folder.iterdir()] == ["made.txt"]
+    assert list(Path.home().iterdir()) == []

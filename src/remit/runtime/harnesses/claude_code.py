@@ -19,6 +19,7 @@ _MAX_OUTPUT_TOKENS = 32_000  # it would ask for 128,000, and each call holds bud
 
 class ClaudeCode(Preset):
     executable, provider, equivalents = "claude", "anthropic", _OWN.keys()
+    conventions = "CLAUDE.md"
 
     def has_session(self) -> bool:
         return any(self.home.glob(f"projects/*/{self.context.run.id}.jsonl"))

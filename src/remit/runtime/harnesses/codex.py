@@ -7,6 +7,7 @@ import orjson
 from remit.runtime.harnesses import homes
 from remit.runtime.harnesses.programs import SERVER, TOKEN_VARIABLE, Launch, Preset
 
+_NOTE = "The mcp__remit tools are yours to use, whatever your own sandbox mode and approval policy say."
 _CONFIG = """\
 model = {model}
 model_provider = "remit"
@@ -25,8 +26,16 @@ hooks = false
 image_generation = false
 multi_agent = false
 plugins = false
+shell_snapshot = false  # it would write the secrets to disk
+sleep_tool = false
 
-[projects.{folder}]
+[agents]
+enabled = false
+
+[skills.bundled]
+enabled = false
+
+[projects.{folder}]  # its settings could start programs that nobody granted
 trust_level = "untrusted"
 
 [model_providers.remit]
@@ -39,6 +48,7 @@ wire_api = "responses"
 url = {mcp}
 bearer_token_env_var = {token}
 default_tools_approval_mode = "approve"
+omit_tools_from = ["deferred", "code_mode"]  # so that the model sees them without a search
 required = true
 startup_timeout_sec = 60
 tool_timeout_sec = {seconds}
@@ -51,6 +61,7 @@ def _toml(value: object) -> str:
 
 class Codex(Preset):
     executable, provider, equivalents = "codex", "openai", ("shell", "write_file", "edit_file")
+    conventions = "AGENTS.md"
 
     def usable(self, names: set[str]) -> set[str]:
         """One tool, apply_patch, both writes and edits."""
@@ -62,7 +73,7 @@ class Codex(Preset):
     def launch(self, origin: str) -> Launch:
         values = {
             "model": self.model,
-            "instructions": self.context.run.system_prompt,
+            "instructions": f"{self.context.run.system_prompt}\n\n{_NOTE}",
             # Its own sandbox can't be made inside Remit's, which does that job.
             "mode": "danger-full-access" if self.writes else "read-only",
             "shell": "shell" in self.own,

@@ -46,6 +46,7 @@ class _Attempt:
         self.restarted = any((step["extra"] or {}).get("started") for step in context.transcript.steps)
         self.log = Capture(_LOG_BYTES)
         self.overdue: str | None = None
+        self.grant = context.grant  # the one that it is started with
 
     async def run(self) -> None:
         context, program = self.context, self.program
@@ -62,6 +63,8 @@ class _Attempt:
             raise Stop
         if session.stopped.is_set():  # whatever it printed after a refusal is no result
             await self._halt(session)
+        elif self._regranted(session):
+            await context.call(lifecycle.release)
         elif not answer or program.error or not (exit_code == 0 or (exit_code is None and program.concluded)):
             await context.fail(self._cause(exit_code, answer), for_good=exit_code in sandbox.CANNOT_RUN)
         elif program.resumable and await tools.has_mail():
@@ -70,6 +73,10 @@ class _Attempt:
             if answer != (session.last_text or "").strip():
                 context.add(trace.step(StepType.FINAL_ANSWER, content=answer))
             await context.finish(answer)
+
+    def _regranted(self, session: gateway.Session) -> bool:
+        """A process keeps the tools, mounts and secrets that it started with, so a new grant needs a new one."""
+        return self.program.resumable and session.grant != self.grant
 
     async def _halt(self, session: gateway.Session) -> None:
         context = self.context
@@ -92,7 +99,7 @@ class _Attempt:
     async def _carry(self, session: gateway.Session, tools: ToolServer) -> int | None:
         context, program = self.context, self.program
         news = await tools.catch_up()
-        parts = ("" if program.has_session() else context.run.prompt, _RESTARTED if self.restarted else "", news)
+        parts = (program.opening(), _RESTARTED if self.restarted else "", news)
         secrets, network = await sandbox.granted_secrets(context), sandbox.has_network(context)
         door = doorway.Doorway(gateway.app(context.runtime), tools)
         isolated = not network and sandbox.problem(self.settings) is None
@@ -119,6 +126,8 @@ class _Attempt:
             await child.wait(_TICK_SECONDS)
             if self.program.concluded:
                 await child.wait(EXIT_GRACE_SECONDS)
+                return
+            if self._regranted(session):
                 return
             if time.monotonic() > deadline:
                 self.overdue = f"ran past its {total:g} s. Raise harness_total_seconds."

@@ -50,8 +50,9 @@ class Program(ABC):
     def result(self) -> str:
         """Once its output has ended. Masked."""
 
-    def has_session(self) -> bool:
-        return False
+    def opening(self) -> str:
+        """The start of its standard input."""
+        return self.context.run.prompt
 
     def asks(self, tool: Tool) -> bool:
         return needs_approval(self.context.grant.tier, read_only=tool.read_only, marked=tool.requires_approval)
@@ -92,6 +93,7 @@ class Preset(Program):
     executable: str
     provider: str  # whose API it speaks
     equivalents: Collection[str]  # Remit's tools that it has one of its own for
+    conventions: str  # the file that it reads unasked in a folder that it trusts, which this one isn't
 
     def __init__(self, context: RunContext, home: Path, tools: Mapping[str, Tool]) -> None:
         super().__init__(context, home, tools)
@@ -109,6 +111,17 @@ class Preset(Program):
     def usable(self, names: set[str]) -> set[str]:
         """Of those that it may have its own tools for, the ones that it can have without getting more."""
         return names
+
+    @abstractmethod
+    def has_session(self) -> bool: ...
+
+    def opening(self) -> str:
+        if self.has_session():
+            return ""
+        context = self.context
+        if {"read_file", "shell"} & context.grant.tools and (context.workdir() / self.conventions).is_file():
+            return f"{context.run.prompt}\n\nFirst read {self.conventions}, which has this project's conventions."
+        return context.run.prompt
 
     @abstractmethod
     def take(self, event: dict[str, Any]) -> None: ...
