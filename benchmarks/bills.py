@@ -1,26 +1,25 @@
 """How often the bills example comes out right, on bills that are made up afresh for each try.
 
-    python -m benchmarks.bills [--tries 10] [--seed 1000] [--model provider:name]
+    python -m benchmarks.bills [--tries 10] [--seed 1000] [--model provider:name] [--keep DIR]
 
-Each try is one `remit delegate`, in a new home. The total is judged here, apart from the example's verifier.
+Each try delegates the example's goal.yaml with a new database. The total is judged here, apart from the example's verifier.
+The tries share one model process, so only the first pays for loading it and reading the worked examples.
 """
 
 import argparse
-import json
-import os
 import random
 import re
 import shutil
 import statistics
-import subprocess
 import tempfile
 import time
 from decimal import Decimal
 from pathlib import Path
 
 from benchmarks.kit import report
+from remit import Remit
+from remit.interfaces.files import read_document
 from remit.providers.catalog import EMBEDDED_MODEL
-from tests.support.command import REMIT
 
 EXAMPLE = Path(__file__).parents[1] / "examples" / "bills"
 SUPPLIERS = {
@@ -61,41 +60,31 @@ def states(folder, total):
     return path.exists() and total in map(Decimal, re.findall(r"\d+\.?\d*", path.read_text().replace(",", "")))
 
 
-def attempt(seed, model):
-    with tempfile.TemporaryDirectory(prefix="remit-bills-") as scratch:
-        folder = Path(scratch, "bills")
-        folder.mkdir()
-        total, began = write_bills(folder, seed), time.monotonic()
-        env = {name: value for name, value in os.environ.items() if not name.startswith("REMIT_")}
-        done = subprocess.run(
-            [REMIT, "delegate", "--file", "goal.yaml", "--yes", "--json", "--model", model],
-            cwd=folder,
-            env=env | {"REMIT_HOME": f"{scratch}/home"},
-            stdin=subprocess.DEVNULL,
-            capture_output=True,
-            text=True,
-        )
-        assert done.stdout, done.stderr
-        goal = json.loads(done.stdout)
-        return {
-            "right": states(folder, total),
-            "verified": goal["verified"],
-            "seconds": round(time.monotonic() - began),
-            "tokens": goal["spent_tokens"],
-            "reason": goal["reason"],
-        }
+def attempt(scratch, seed, model):
+    (folder := scratch / "bills").mkdir(parents=True)
+    total, began = write_bills(folder, seed), time.monotonic()
+    remit = Remit(f"sqlite:///{scratch}/remit.db")
+    goal = remit.delegate_sync(read_document(folder / "goal.yaml"), workdir=folder, auto_approve=True, model=model)
+    return {
+        "right": states(folder, total),
+        "verified": goal.verified,
+        "seconds": round(time.monotonic() - began),
+        "tokens": goal.spent_tokens,
+        "reason": goal.reason,
+    }
 
 
-def measure(tries=1, seed=1000, model=EMBEDDED_MODEL):
-    """One try by default, since each takes over a minute."""
+def measure(tries=1, seed=1000, model=EMBEDDED_MODEL, keep=None):
+    """One try by default, since it takes over a minute."""
     results = []
-    for each in range(seed, seed + tries):
-        results.append(attempt(each, model))
-        report({f"seed {each}": results[-1]})
+    with tempfile.TemporaryDirectory(prefix="remit-bills-") as scratch:
+        for each in range(seed, seed + tries):
+            results.append(attempt(Path(keep or scratch, str(each)).absolute(), each, model))
+            report({f"seed {each}": results[-1]})
     return {
         "right_and_verified": f"{sum(each['right'] and each['verified'] for each in results)} of {tries}",
         "wrong_but_verified": sum(each["verified"] and not each["right"] for each in results),
-        "median_seconds": statistics.median(each["seconds"] for each in results),
+        "first_try_seconds": results[0]["seconds"],
         "median_tokens": statistics.median(each["tokens"] for each in results),
     }
 
@@ -105,4 +94,5 @@ if __name__ == "__main__":
     parser.add_argument("--tries", type=int, default=10)
     parser.add_argument("--seed", type=int, default=1000)
     parser.add_argument("--model", default=EMBEDDED_MODEL)
+    parser.add_argument("--keep", help="Leave each try's files and database in this new folder.")
     report(measure(**vars(parser.parse_args())))

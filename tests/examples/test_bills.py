@@ -7,9 +7,15 @@ from decimal import Decimal
 import pytest
 
 from benchmarks import bills
-from tests.support.provider import call, say, turns
+from tests.support.provider import MODEL, call, say, turns
 
 TOTAL = "175.62"
+
+
+def writing(total):
+    plan = {"agents": [{"name": "w", "tools": ["write_file"]}], "tasks": [{"key": "a", "title": "Write the report"}]}
+    planner, writer = call("propose_plan", **plan), call("write_file", path="report.txt", content=total)
+    return lambda seen: turns(planner if "propose_plan" in seen.tools else writer, say("Done."))(seen)
 
 
 def check(folder, report):
@@ -49,9 +55,7 @@ def test_the_verifier_agrees_with_the_made_up_bills(folder):
 
 @pytest.mark.parametrize(("total", "code"), [(TOTAL, 0), ("175.26", 1)])
 def test_the_demo_works_in_a_copy_on_the_model_that_is_named(provider, tmp_path, total, code):
-    plan = {"agents": [{"name": "w", "tools": ["write_file"]}], "tasks": [{"key": "a", "title": "Write the report"}]}
-    planner, writer = call("propose_plan", **plan), call("write_file", path="report.txt", content=total)
-    provider.script = lambda seen: turns(planner if "propose_plan" in seen.tools else writer, say("Done."))(seen)
+    provider.script = writing(total)
 
     demo = subprocess.run(
         ["sh", bills.EXAMPLE / "demo.sh"],
@@ -66,6 +70,14 @@ def test_the_demo_works_in_a_copy_on_the_model_that_is_named(provider, tmp_path,
     assert "Write the report" in demo.stdout and "remit goals report 1" in demo.stderr
     assert "Write the report" in next(tmp_path.glob("remit-bills.*/goal.html")).read_text()
     assert not (bills.EXAMPLE / "report.txt").exists()
+
+
+def test_the_benchmark_counts_only_right_totals(provider, folder):
+    provider.script = writing(str(bills.write_bills(folder, seed=1)))
+
+    figures = bills.measure(tries=2, seed=1, model=MODEL)
+
+    assert (figures["right_and_verified"], figures["wrong_but_verified"]) == ("1 of 2", 0)
 
 
 @pytest.mark.real

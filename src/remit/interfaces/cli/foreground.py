@@ -59,7 +59,7 @@ def work(
 
         def stop() -> None:
             nonlocal signalled
-            if not signalled:
+            if not signalled and err.is_terminal:  # otherwise it may be a log of JSON lines
                 say("Stopping, once calls in flight have finished. Press Ctrl-C again to abandon them.")
             signalled = True
             this.cancel()
