@@ -144,6 +144,10 @@ def _endpoint(model: Model, path: str) -> _Endpoint:
     if model.provider.id == "openai":
         headers |= {name: value for name, env in _OPENAI_ACCOUNT.items() if (value := os.environ.get(env))}
     options: dict[str, Any] = {"ssl": _system_trust()} if base.scheme == "https" else {}
+    if model.provider.id == "local":  # it answers one call at a time, and closes the connection if it dies
+        import aiohttp
+
+        options["timeout"] = aiohttp.ClientTimeout(connect=30)
     if not (base.host in ("localhost", "127.0.0.1", "::1") or urllib.request.proxy_bypass(base.host)):
         options["proxy"] = urllib.request.getproxies().get(base.scheme)
     return _Endpoint(base.with_path(base.path.rstrip("/") + path, keep_query=True), headers, options)

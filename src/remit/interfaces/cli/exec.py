@@ -20,6 +20,7 @@ from remit.interfaces.cli.terminal import say, spend, status
 from remit.providers import catalog
 from remit.runtime import gateway
 from remit.runtime.context import RunContext, Runtime
+from remit.runtime.gateway.session import GRACE_SECONDS
 from remit.runtime.keeper import Keeper
 from remit.services import lifecycle, programs, runs
 from remit.services.lifecycle import Standing
@@ -50,7 +51,7 @@ def execute(
         raise Invalid(f"{program!r} is not a program that can be run. Check its name, its permissions and your PATH.")
     with opened() as (db, actor):
         standing = db.write(programs.start, actor, command, spec, f"exec:{os.getpid()}:{new_id()[-8:]}")
-        code, session = asyncio.run(_carry(db, standing, command))
+        code, session = asyncio.run(_carry(db, standing, command, quiet=as_json))
         run = db.read(runs.get if as_json else runs.summary, actor, standing.run.id)
     if as_json:
         print(run.model_dump_json(), file=sys.stderr)
@@ -64,7 +65,7 @@ def execute(
     raise typer.Exit(WAITING if session.ask else code if run.status == "succeeded" else code or FAILED)
 
 
-async def _carry(db: Database, standing: Standing, command: list[str]) -> tuple[int, gateway.Session]:
+async def _carry(db: Database, standing: Standing, command: list[str], *, quiet: bool) -> tuple[int, gateway.Session]:
     """No worker is involved, since one that stops hands its runs back to the queue."""
     loop, lost = asyncio.get_running_loop(), asyncio.Event()
     async with contextlib.aclosing(Runtime(db)) as runtime:
@@ -75,6 +76,7 @@ async def _carry(db: Database, standing: Standing, command: list[str]) -> tuple[
             async with gateway.serving(gateway.app(runtime)) as origin, gateway.attached(context) as session:
                 env = _environment(db.settings) | gateway.environment(origin, session.token)
                 code = await _run(command, standing.run.workdir, env | {"REMIT_RUN_ID": standing.run.id}, lost)
+                await _see_calls_out(session, cancelled=lost.is_set(), quiet=quiet)
             with contextlib.suppress(LeaseLost):
                 if code or session.reason:
                     await context.call(lifecycle.fail, session.reason or f"The program exited with code {code}.")
@@ -83,6 +85,16 @@ async def _carry(db: Database, standing: Standing, command: list[str]) -> tuple[
         finally:
             keeper.stop()
     return code, session
+
+
+async def _see_calls_out(session: gateway.Session, *, cancelled: bool, quiet: bool) -> None:
+    """A call that outlives its program costs less if its answer is seen than if it is booked at its hold."""
+    closing = asyncio.create_task(session.close(0 if cancelled else GRACE_SECONDS))
+    asyncio.get_running_loop().add_signal_handler(signal.SIGINT, closing.cancel)
+    await asyncio.wait([closing], timeout=1)
+    if not (closing.done() or quiet):
+        say(f"Waiting up to {GRACE_SECONDS} s to learn what the calls in flight cost. Ctrl-C books them as estimates.")
+    await asyncio.wait([closing])
 
 
 def _environment(settings: Settings) -> dict[str, str]:
@@ -103,15 +115,20 @@ def _environment(settings: Settings) -> dict[str, str]:
 
 async def _run(command: list[str], workdir: str, env: dict[str, str], lost: asyncio.Event) -> int:
     """The program shares this process's terminal and group, so it can prompt, and Ctrl-C is its own to handle."""
+    signals: asyncio.Queue[int] = asyncio.Queue()
+    for number in (signal.SIGINT, signal.SIGQUIT, signal.SIGTERM, signal.SIGHUP):
+        if signal.getsignal(number) != signal.SIG_IGN:  # under nohup, the program must go on ignoring it
+            asyncio.get_running_loop().add_signal_handler(number, signals.put_nowait, number)
     try:
         process = await asyncio.create_subprocess_exec(*command, cwd=workdir, env=env)
     except OSError as error:
         say(f"{command[0]} could not be started: {error.strerror}.")
         return _CANNOT_RUN
 
-    def pass_on(number: int) -> None:
-        if process.returncode is None and not (number in (signal.SIGINT, signal.SIGQUIT) and _has_terminal()):
-            process.send_signal(number)
+    async def pass_on() -> None:
+        while number := await signals.get():
+            if process.returncode is None and not (number in (signal.SIGINT, signal.SIGQUIT) and _has_terminal()):
+                process.send_signal(number)
 
     async def end_if_lost() -> None:
         await lost.wait()
@@ -119,11 +136,10 @@ async def _run(command: list[str], workdir: str, env: dict[str, str], lost: asyn
         await asyncio.sleep(_KILL_AFTER_SECONDS)
         process.kill()
 
-    for number in (signal.SIGINT, signal.SIGQUIT, signal.SIGTERM, signal.SIGHUP):
-        asyncio.get_running_loop().add_signal_handler(number, pass_on, number)
-    ending = asyncio.create_task(end_if_lost())
+    watchers = [asyncio.create_task(watch()) for watch in (pass_on, end_if_lost)]
     code = await process.wait()
-    ending.cancel()
+    for watcher in watchers:
+        watcher.cancel()
     return code if code >= 0 else 128 - code
 
 
