@@ -2,6 +2,8 @@
 
 import json
 from concurrent.futures import ThreadPoolExecutor
+from itertools import product
+from urllib.parse import quote
 
 import pytest
 import sqlalchemy as sa
@@ -10,6 +12,7 @@ from prometheus_client.parser import text_string_to_metric_families
 from remit.interfaces.http.guard import MAX_BODY_BYTES
 from remit.store import tables as t
 from tests.support.api import V1, external, get, ok, outside_goal, outside_plan, post, refused
+from tests.support.world import World, routes
 
 JSON = {"Content-Type": "application/json"}
 on_sqlite = pytest.mark.parametrize("database_url", ["sqlite"], indirect=True)
@@ -83,6 +86,16 @@ def test_unknown_paths_and_methods_are_problems_too(api):
 def test_awkward_text_is_kept_visibly(api):
     made = api.client().post(f"{V1}/runs", content=b'{"prompt": "a\\u0000b \\ud83d"}', headers=JSON)
     assert ok(made)["prompt"] == "a\\x00b \\ud83d"
+
+
+def test_no_odd_id_or_filter_causes_a_server_error_on_any_route_or_page(api):
+    world, failed = World(api), []
+    for route, odd in product(routes(api.app), ("a\x00²", "9" * 30, str(2**63 - 1), "-1")):
+        for name in (*route.ids, *route.optional):
+            given = ({name: quote(odd)}, {}) if name in route.ids else ({}, {name: odd})
+            if route.send(world.client, world.ids | given[0], **given[1]).status >= 500:
+                failed.append(f"{route.name}: {name}={odd!r}")
+    assert not failed, "\n".join(failed)
 
 
 def twice(client, path, key, **body):

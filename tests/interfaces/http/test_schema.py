@@ -29,6 +29,8 @@ def test_no_request_gets_a_server_error_or_an_answer_outside_the_schema(api, fol
     spare = ok(post(member, "/keys"))["id"]
     # Ids that exist, so that requests get past the 404, and so that the key in use is never the one revoked.
     ids = {"goal_id": goal, "task_id": held, "run_id": run, "approval_id": 1, "key_id": spare, "agent_name": "checker"}
+    recording = {"case": "one", "messages": [{"role": "user", "content": "Hello."}], "passed": True}
+    ids |= dict.fromkeys(("eval_id", "after_id"), ok(post(member, "/evals/import", recordings=[recording]))["id"])
     (folder / "schemathesis.toml").write_text("[parameters]\n" + "".join(f'{k} = "{v}"\n' for k, v in ids.items()))
 
     def fuzz(client, *selection):
@@ -41,3 +43,4 @@ def test_no_request_gets_a_server_error_or_an_answer_outside_the_schema(api, fol
         maker, "--include-operation-id-regex", "(claim|submit|verify)_task|renew_claim|propose_agent|resource|_message$"
     )
     fuzz(member, "--exclude-tag", "events")  # a live goal's stream never ends
+    fuzz(api.client(), "--include-tag", "users", "--include-tag", "keys")  # an admin's routes, which name no paths

@@ -40,7 +40,12 @@ _STATUSES = {
     RateLimited: 429,
     errors.Unavailable: 503,
 }
-_HEADERS = {401: {"WWW-Authenticate": "Bearer"}, 429: {"Retry-After": "60"}, 503: {"Retry-After": "1"}}
+_HEADERS = {
+    401: {"WWW-Authenticate": "Bearer"},
+    429: {"Retry-After": "60"},
+    500: {"Connection": "close"},  # the server closes it after a crash, so a client must not send on it
+    503: {"Retry-After": "1"},
+}
 
 
 class Problem(BaseModel):
