@@ -29,7 +29,8 @@ def fetch(
         last = as_serial(cursor) if isinstance(key.type, sa.Integer) else (cursor if is_uuid(cursor) else None)
         if last is None:
             raise Invalid("That cursor isn't from this list. Pass the `next` of the page before.")
-        query = query.where(key > last if oldest_first else key < last)
+        bound = sa.literal(last, sa.BigInteger if isinstance(last, int) else key.type)  # it may not fit the key's type
+        query = query.where(key > bound if oldest_first else key < bound)
     rows = tx.all(query.order_by(key if oldest_first else key.desc()).limit(limit + 1))
     return rows[:limit], str(rows[limit - 1]._mapping[key]) if len(rows) > limit else None
 
