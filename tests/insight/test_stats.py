@@ -1,7 +1,6 @@
 import csv
 import io
 import random
-from collections import Counter
 from typing import get_args
 
 import numpy
@@ -12,7 +11,7 @@ from benchmarks.seed import seed
 from remit import Agent, tool
 from remit.domain.errors import Invalid
 from remit.insight import stats, steps, tabular
-from remit.insight.distributions import histogram, percentiles
+from remit.insight.distributions import Tally, histogram, percentiles
 from remit.insight.views import By
 from remit.services import sharing, users
 from remit.services.actors import Actor
@@ -35,7 +34,7 @@ def like_numpy(values):
 
 
 def test_percentiles_and_histograms_of_a_worked_example():
-    tally = Counter([10, 20, 20, 40, 100])
+    tally = Tally([10, 20, 20, 40, 100])
 
     assert dict(percentiles(tally)) == {"p50": 20, "p95": 88, "p99": 97.6}
     assert [(b.low, b.high, b.count) for b in histogram(tally)] == [
@@ -44,18 +43,18 @@ def test_percentiles_and_histograms_of_a_worked_example():
         (50, 100, 0),
         (100, 200, 1),
     ]
-    assert (percentiles(Counter()), histogram(Counter())) == (None, [])
+    assert (percentiles(Tally([])), histogram(Tally([]))) == (None, [])
 
 
 @pytest.mark.parametrize("size", [1, 2, 3, 20, 101, 1000])
 def test_percentiles_match_numpy_on_any_size(size):
     values = random.Random(size).choices(range(size + 3), k=size)
 
-    assert dict(percentiles(Counter(values))) == like_numpy(values)
+    assert dict(percentiles(Tally(values[::3]), Tally(values[1::3] + values[2::3]))) == like_numpy(values)
 
 
 def test_every_grouping_matches_numpy_and_has_the_same_total(db):
-    owner, s, r = seed(db, 1100), t.steps.c, t.runs.c
+    owner, r = seed(db, 1100), t.runs.c
     joined = t.steps.join(t.runs).outerjoin(t.tasks, t.tasks.c.id == r.task_id)
     with db.engine.connect() as connection:
         rows = connection.execute(sa.select(t.steps, r.config, t.tasks.c.billing_code).select_from(joined)).all()

@@ -1,36 +1,60 @@
-"""Exact percentiles and histograms of whole numbers, from a tally of how often each occurs."""
+"""Exact percentiles and histograms of whole numbers.
 
-from bisect import bisect_right
+Both only ask how many values lie below some number, so they cover several tallies without merging them.
+"""
+
+from bisect import bisect_left, bisect_right
 from collections import Counter
+from collections.abc import Iterable
 from itertools import accumulate, pairwise
 
 from remit.insight.views import Bucket, Percentiles
 
 
-def percentiles(tally: Counter[int]) -> Percentiles | None:
-    if not tally:
+class Tally:
+    def __init__(self, values: Iterable[int]) -> None:
+        times = Counter(values)
+        self.distinct = sorted(times)
+        self._before = list(accumulate(map(times.__getitem__, self.distinct), initial=0))
+
+    def below(self, number: int) -> int:
+        return self._before[bisect_left(self.distinct, number)]
+
+
+def _below(tallies: Iterable[Tally], number: int) -> int:
+    return sum(tally.below(number) for tally in tallies)
+
+
+def _span(tallies: Iterable[Tally]) -> range:
+    ends = [end for tally in tallies for end in tally.distinct[:1] + tally.distinct[-1:]]
+    return range(min(ends), max(ends) + 1) if ends else range(0)
+
+
+def percentiles(*tallies: Tally) -> Percentiles | None:
+    if not (span := _span(tallies)):
         return None
-    values = sorted(tally)
-    reached = list(accumulate(map(tally.__getitem__, values)))
+    last = _below(tallies, span.stop) - 1
+
+    def ranked(rank: int) -> int:
+        return span[bisect_right(span, rank, key=lambda number: _below(tallies, number + 1))]
 
     def at(percent: int) -> float:
-        rank, part = divmod((reached[-1] - 1) * percent, 100)
-        low, high = (values[bisect_right(reached, each)] for each in (rank, rank + bool(part)))
+        rank, part = divmod(last * percent, 100)
+        low, high = ranked(rank), ranked(rank + bool(part))
         return (100 * low + (high - low) * part) / 100
 
     return Percentiles(p50=at(50), p95=at(95), p99=at(99))
 
 
-def histogram(tally: Counter[int]) -> list[Bucket]:
+def histogram(*tallies: Tally) -> list[Bucket]:
     """Buckets that end at 1, 2, 5, 10, 20 and so on, since latencies and sizes have long tails."""
-    if not tally:
-        return []
-    edges = [0, *(digit * 10**power for power in range(len(str(max(tally))) + 1) for digit in (1, 2, 5))]
-    counts: Counter[int] = Counter()
-    for value, times in tally.items():
-        counts[bisect_right(edges, max(value, 0)) - 1] += times
-    buckets = [Bucket(low=low, high=high, count=counts[at]) for at, (low, high) in enumerate(pairwise(edges))]
-    return buckets[min(counts) : max(counts) + 1]
+    span = _span(tallies)
+    edges = [min(span.start, 0), *(digit * 10**power for power in range(20) for digit in (1, 2, 5))]
+    return [
+        Bucket(low=low, high=high, count=_below(tallies, high) - _below(tallies, low))
+        for low, high in pairwise(edges)
+        if high > span.start and low < span.stop
+    ]
 
 
 def share(part: float, whole: float) -> float | None:

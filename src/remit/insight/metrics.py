@@ -9,7 +9,7 @@ from typing import Any, NamedTuple, TypedDict
 from remit.domain.states import StepType
 from remit.domain.text import one_line
 from remit.insight.cases import MAX_TRIALS, Expected, ExpectedCall
-from remit.insight.distributions import percentiles, share
+from remit.insight.distributions import Tally, percentiles, share
 from remit.insight.views import Metrics
 from remit.services import trace
 
@@ -153,7 +153,7 @@ def summarise(trials: Sequence[Scored]) -> Metrics:
         step_efficiency=share(sum(efficiencies), len(efficiencies)),
         cost_micros=cost,
         cost_per_pass_micros=round(cost / passed) if passed and cost is not None else None,
-        latency_ms=percentiles(Counter(s["latency_ms"] for s in scores if s["latency_ms"] is not None)),
+        latency_ms=percentiles(Tally(s["latency_ms"] for s in scores if s["latency_ms"] is not None)),
     )
 
 

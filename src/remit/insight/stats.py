@@ -3,8 +3,7 @@
 The database groups and sums. It hands each group's values over as one text, which is far cheaper than a row for each.
 """
 
-from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from datetime import datetime, timedelta
 from typing import Any, get_args
 
@@ -14,17 +13,19 @@ import sqlalchemy as sa
 from remit.domain import clock
 from remit.domain.errors import Invalid
 from remit.domain.states import StepType
-from remit.insight.distributions import histogram, percentiles, share
+from remit.insight.distributions import Tally, histogram, percentiles, share
 from remit.insight.recordings import RECORDED
 from remit.insight.steps import of_type
 from remit.insight.views import By, Group, RunStats, Stats, ToolUse, Usage
 from remit.services import access
 from remit.services.actors import Actor
 from remit.store import tables as t
-from remit.store.transaction import Row, Tx
+from remit.store.transaction import Tx
 
 _S, _R = t.steps.c, t.runs.c
 _SUMS = ("calls", "errors", "input_tokens", "output_tokens", "cost_micros", "unpriced_calls")
+_SPREADS = ("latency_ms", "tokens")
+_Calls = dict[str, Any]  # of one group: its sums, and a tally for each spread
 _Filters = Sequence[sa.ColumnElement[bool]]
 
 
@@ -37,31 +38,23 @@ def stats(tx: Tx, actor: Actor, by: By = "model", since: str | None = None, goal
     start = None if since is None else tx.now - timedelta(seconds=clock.parse_duration(since))
     runs = [access.visible(tx, actor, _R.user_id, _R.goal_id)]
     runs += [] if goal is None else [_R.goal_id == access.goal(tx, actor, goal).id]
-    calls = {row.key: row for row in _model_calls(tx, by, runs, start)}
+    calls = _model_calls(tx, by, runs, start)
     tools = _tool_calls(tx, runs, start) if by == "tool" else {}
-    latencies = {key: _tally(row.latencies) for key, row in calls.items()}
-    tokens = {key: _tally(row.sizes) for key, row in calls.items()}
     groups = [
-        Group(
-            key=None if key is None else str(key),
-            tool=tools.get(key),
-            **_usage([calls[key]] if key in calls else [], latencies.get(key, Counter()), tokens.get(key, Counter())),
-        )
+        Group(key=key, tool=tools.get(key), **_usage([calls[key]] if key in calls else []))
         for key in calls.keys() | tools.keys()
     ]
     groups.sort(key=lambda group: (0 if by == "day" else -group.cost_micros, group.key or ""))
-    latency, size = _merged(latencies.values()), _merged(tokens.values())
     statuses, durations = _runs(tx, runs, start)
     return Stats(
         by=by,
         since=start,
-        total=Usage(**_usage(list(calls.values()), latency, size)),
+        total=Usage(**_usage(list(calls.values()))),
         groups=groups,
-        runs=RunStats(count=sum(statuses.values()), by_status=statuses, duration_ms=percentiles(durations)),
+        runs=RunStats(count=sum(statuses.values()), by_status=statuses, duration_ms=percentiles(*durations)),
         histograms={
-            "latency_ms": histogram(latency),
-            "tokens": histogram(size),
-            "run_duration_ms": histogram(durations),
+            **{name: histogram(*(each[name] for each in calls.values())) for name in _SPREADS},
+            "run_duration_ms": histogram(*durations),
         },
     )
 
@@ -72,24 +65,17 @@ def _listed(tx: Tx, value: sa.ColumnElement[Any]) -> sa.ColumnElement[str]:
     return sa.func.group_concat(value)
 
 
-def _tally(listed: str | None) -> Counter[int]:
-    return Counter(orjson.loads(f"[{listed or ''}]"))
+def _tally(listed: str | None) -> Tally:
+    return Tally(orjson.loads(f"[{listed or ''}]"))
 
 
-def _merged(tallies: Iterable[Counter[int]]) -> Counter[int]:
-    total: Counter[int] = Counter()
-    for tally in tallies:
-        total.update(tally)
-    return total
-
-
-def _usage(rows: Sequence[Row], latency: Counter[int], tokens: Counter[int]) -> dict[str, Any]:
-    sums = {name: sum(int(getattr(row, name) or 0) for row in rows) for name in _SUMS}
-    spreads = {"latency_ms": percentiles(latency), "tokens": percentiles(tokens)}
+def _usage(groups: Sequence[_Calls]) -> dict[str, Any]:
+    sums = {name: sum(int(each[name] or 0) for each in groups) for name in _SUMS}
+    spreads = {name: percentiles(*(each[name] for each in groups)) for name in _SPREADS}
     return {**sums, **spreads, "error_rate": share(sums["errors"], sums["calls"]) or 0}
 
 
-def _model_calls(tx: Tx, by: By, runs: _Filters, start: datetime | None) -> Sequence[Row]:
+def _model_calls(tx: Tx, by: By, runs: _Filters, start: datetime | None) -> dict[str | None, _Calls]:
     source: sa.FromClause = t.steps.join(t.runs)
     if by == "agent":
         source = source.outerjoin(t.agents, t.agents.c.id == _R.agent_id)
@@ -108,16 +94,20 @@ def _model_calls(tx: Tx, by: By, runs: _Filters, start: datetime | None) -> Sequ
         sa.func.count().filter(_S.is_error).label("errors"),
         sa.func.count().filter(_S.cost_micros.is_(None)).label("unpriced_calls"),
         *(sa.func.sum(_S[name]).label(name) for name in ("input_tokens", "output_tokens", "cost_micros")),
-        _listed(tx, _S.latency_ms).label("latencies"),
-        _listed(tx, _S.input_tokens + _S.output_tokens).label("sizes"),
+        _listed(tx, _S.latency_ms).label("latency_ms"),
+        _listed(tx, _S.input_tokens + _S.output_tokens).label("tokens"),
     )
     query = query.select_from(source).where(_S.metering.is_not(None), *runs, *_since(_S.started_at, start))
-    return tx.all(query.group_by(sa.literal_column("1")))
+    return {
+        row.key and str(row.key): row._asdict() | {name: _tally(getattr(row, name)) for name in _SPREADS}
+        for row in tx.all(query.group_by(sa.literal_column("1")))
+    }
 
 
-def _tool_calls(tx: Tx, runs: _Filters, start: datetime | None) -> dict[str, ToolUse]:
+def _tool_calls(tx: Tx, runs: _Filters, start: datetime | None) -> dict[str | None, ToolUse]:
     """Those that ran here: not a fork's reused steps, nor recordings."""
-    executed = (_S.step_index >= sa.func.coalesce(_R.forked_at_step, 0), _R.harness != RECORDED)
+    # As a difference, or SQLite would prefer the index on step_index to the one that covers the query.
+    executed = (_S.step_index - sa.func.coalesce(_R.forked_at_step, 0) >= 0, _R.harness != RECORDED)
     query = (
         sa.select(_S.tool_name, sa.func.count(), sa.func.count().filter(_S.is_error), _listed(tx, _S.latency_ms))
         .join_from(t.steps, t.runs)
@@ -130,14 +120,14 @@ def _tool_calls(tx: Tx, runs: _Filters, start: datetime | None) -> dict[str, Too
     }
 
 
-def _runs(tx: Tx, runs: _Filters, start: datetime | None) -> tuple[dict[str, int], Counter[int]]:
+def _runs(tx: Tx, runs: _Filters, start: datetime | None) -> tuple[dict[str, int], list[Tally]]:
     if tx.postgres:
         elapsed = sa.func.date_part("epoch", _R.finished_at - _R.created_at) * 1000
     else:
         elapsed = (sa.func.julianday(_R.finished_at) - sa.func.julianday(_R.created_at)) * 86_400_000
     query = sa.select(_R.status, sa.func.count(), _listed(tx, sa.cast(sa.func.round(elapsed), sa.BigInteger)))
     rows = tx.all(query.where(_R.harness != RECORDED, *runs, *_since(_R.created_at, start)).group_by(_R.status))
-    return {status: count for status, count, _ in sorted(rows)}, _merged(_tally(row[2]) for row in rows)
+    return {status: count for status, count, _ in sorted(rows)}, [_tally(row[2]) for row in rows]
 
 
 def _since(moment: sa.ColumnElement[datetime], start: datetime | None) -> _Filters:

@@ -214,7 +214,7 @@ def list_trials(
 ) -> None:
     """List an eval's trials, each with its run."""
     page = read(evals.trials, eval_id, passed, cursor, limit)
-    show(page, as_json, listing(("run", "verdict", "case", "reason"), scores.trial_row, "No such trials."))
+    show(page, as_json, listing(("run", "verdict", "case"), scores.trial_row, "No such trials."))
 
 
 @app.command()

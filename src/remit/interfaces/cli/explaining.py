@@ -84,7 +84,7 @@ def _approval(approval: views.Approval) -> str:
 
 
 def _side(step: views.Step | None) -> Text:
-    return Text.assemble(step_label(step), text(one_line(step_text(step), 160))) if step else text("")
+    return Text.assemble(step_label(step), "\n", text(one_line(step_text(step), 160))) if step else text("")
 
 
 def comparison(found: RunComparison) -> None:
@@ -93,7 +93,6 @@ def comparison(found: RunComparison) -> None:
     grid.add_column(style="dim", no_wrap=True)
     for _ in pair:
         grid.add_column(overflow="fold")
-    grid.add_row("run", *(run.id for run in pair))
     grid.add_row("status", *(status(run.status) for run in pair))
     grid.add_row("spent", *(spend(run.cost_micros, run.input_tokens + run.output_tokens) for run in pair))
     for name, values in found.changes.items():
@@ -103,4 +102,4 @@ def comparison(found: RunComparison) -> None:
         grid.add_row("", "", text(f"Reuses {reused:,} step{'s' * (reused > 1)}, at no cost.", "dim"))
     for step in found.steps[reused:]:
         grid.add_row(text(*_MARKS[step.change]), _side(step.source), _side(step.fork))
-    out.print(grid)
+    out.print(fields(left=found.source.id, right=found.fork.id), "", grid)

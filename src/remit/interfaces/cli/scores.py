@@ -5,14 +5,14 @@ from collections.abc import Sequence
 from remit.domain.money import dollars
 from remit.insight.views import CaseChange, Eval, EvalComparison, EvalSummary, Trial
 from remit.interfaces.cli.stats import spread
-from remit.interfaces.cli.terminal import brief, fields, out, status, table, text, when
+from remit.interfaces.cli.terminal import brief, fields, out, status, table, text
 from remit.services.views import Page
 
 FAILURES_SHOWN = 10
 _CHANGES_SHOWN = 20
 _SHOWN_K = ("1", "2", "3", "4", "5", "8", "10", "20", "50", "100")
 _VERDICTS = {"better": "green", "worse": "red", "unclear": "yellow"}
-HEADINGS = ("id", "name", "status", "runs", "pass rate", "cost", "created", "model")
+HEADINGS = ("id", "name", "status", "runs", "pass rate", "cost", "model")
 
 
 def percent(share: float | None) -> str | None:
@@ -25,7 +25,7 @@ def _cost(micros: int | None) -> str | None:
 
 def row(each: EvalSummary) -> tuple[object, ...]:
     figures = (f"{each.runs:,}", percent(each.pass_rate), _cost(each.cost_micros))
-    return each.id, brief(each.name, 30), status(each.status), *figures, when(each.created_at), each.model
+    return each.id, brief(each.name, 20), status(each.status), *figures, (each.model or "").rpartition("/")[2]
 
 
 def _reliability(found: EvalSummary) -> list[str]:
@@ -69,7 +69,7 @@ def _case(title: str, reason: str | None, run_id: str) -> None:
 
 def trial_row(trial: Trial) -> tuple[object, ...]:
     verdict = {True: text("passed", "green"), False: status("failed"), None: text("no verdict", "dim")}[trial.passed]
-    return trial.run_id, verdict, brief(f"{trial.case} [{trial.trial}]", 40), brief(trial.reason, 200)
+    return trial.run_id, verdict, brief(f"{trial.case} [{trial.trial}] {trial.reason or ''}", 300)
 
 
 def _regressed(changes: Sequence[CaseChange]) -> None:
@@ -92,7 +92,10 @@ def comparison(found: EvalComparison) -> None:
         "cost per pass": [_cost(each.cost_per_pass_micros) for each in pair],
     }
     headings = ("", f"before ({found.before.id})", f"after ({found.after.id})")
-    out.print(table(headings, ((name, *values) for name, values in rows.items() if any(values))))
+    grid = table(headings, ((name, *values) for name, values in rows.items() if any(values)))
+    for column in grid.columns[1:]:  # models' names may differ only at the end
+        column.no_wrap, column.overflow = False, "fold"
+    out.print(grid)
     low, high = (f"{100 * end:+.0f}" for end in found.interval)
     out.print(
         text(f"\n{found.verdict.capitalize()}", _VERDICTS[found.verdict])
