@@ -97,9 +97,11 @@ def needs(tx: Tx, actor: Actor) -> Needs:
     quarantined = sa.select(agents.id, agents.name.label("title"), agents.quarantine_reason.label("reason")).where(
         agents.owner_user_id == actor.user_id, agents.quarantined_at.is_not(None), agents.retired_at.is_(None)
     )
+    # The cast keeps SQLite on the index of waiting runs, which are few, and off that of the user's, which may be all.
+    own = sa.cast(_R.user_id, sa.Text) == actor.user_id
     return Needs(
         cards=inbox(tx, actor).items,
-        holdups=holdups(tx, _R.user_id == actor.user_id),
+        holdups=holdups(tx, own),
         stuck=[Trouble.of(row) for row in tx.all(stuck.order_by(goals.id.desc()).limit(SHOWN))],
         quarantined=[Trouble.of(row) for row in tx.all(quarantined.order_by(agents.id).limit(SHOWN))],
     )

@@ -130,7 +130,7 @@ def titled(tx: Tx, found: Sequence[views.RunSummary]) -> list[Titled]:
     return [Titled.of(dict(run), title=titles.get(run.task_id, run.prompt)) for run in found]
 
 
-def run_list(tx: Tx, actor: Actor, **filters: Any) -> views.Page[Titled]:
+def run_list(tx: Tx, actor: Actor, /, **filters: Any) -> views.Page[Titled]:
     found = runs.page(tx, actor, **filters)
     return views.Page(items=titled(tx, found.items), next=found.next)
 

@@ -1,5 +1,6 @@
 """`remit goals`."""
 
+from operator import attrgetter
 from pathlib import Path
 from typing import Annotated
 
@@ -139,7 +140,8 @@ def report(
     show(Written(path=path), as_json, lambda written: print(written.path))
 
 
-_shares = listing(("email", "role"), lambda share: (share.email, share.role), "It is shared with nobody.")
+def _shares(page: views.Page[sharing.Share]) -> None:
+    listing(("email", "role"), attrgetter("email", "role"), "It is shared with nobody.")(page)
 
 
 @app.command()
