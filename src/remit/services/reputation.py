@@ -15,11 +15,17 @@ _E = t.reputation_evidence.c
 _OF_CONFIG = sa.select(t.reputation_evidence).where(
     _E.owner_user_id == sa.bindparam("owner"), _E.config_hash == sa.bindparam("hash")
 )
-_IN_DOMAIN = _OF_CONFIG.where(_E.task_domain == sa.bindparam("domain"))
-_NEWEST = _IN_DOMAIN.order_by(_E.id.desc()).limit(sa.bindparam("rows"))
+_DOMAIN = sa.bindparam("domain", type_=_E.task_domain.type)
+# A range, since with `=` PostgreSQL may walk back along the primary key, through every other agent's rows.
+_IN_DOMAIN = _OF_CONFIG.where(_E.task_domain.between(_DOMAIN, _DOMAIN))
+_NEWEST = _IN_DOMAIN.order_by(_E.task_domain.desc(), _E.id.desc()).limit(sa.bindparam("rows"))
 _AMOUNTS = _IN_DOMAIN.with_only_columns(_E.score_delta * _E.weight, _E.created_at)
-_NEXT_DOMAIN = _OF_CONFIG.with_only_columns(sa.func.min(_E.task_domain)).where(_E.task_domain > sa.bindparam("domain"))
+_NEXT_DOMAIN = (
+    _OF_CONFIG.with_only_columns(_E.task_domain).where(_E.task_domain > _DOMAIN).order_by(_E.task_domain).limit(1)
+)
 _SHOWN = 200
+# Running sums under a half-life other than the one they were stored with. Rows never change, so none goes stale.
+_resummed: dict[tuple[Row, float], float] = {}
 
 
 def _worth(tx: Tx, amount: float, earned_at: datetime) -> float:
@@ -30,10 +36,14 @@ def _sum(tx: Tx, owner_id: str, config_hash: str, domain: str) -> float:
     subject = {"owner": owner_id, "hash": config_hash, "domain": domain}
     if (latest := tx.first(_NEWEST, {**subject, "rows": 1})) is None:
         return 0.0
-    if latest.half_life_days == tx.settings.reputation_half_life_days:
+    if latest.half_life_days == (half_life := tx.settings.reputation_half_life_days):
         return _worth(tx, latest.running_sum, latest.created_at)
-    # The half-life has changed, so the ledger is added up afresh until its next row.
-    return sum(_worth(tx, amount, earned_at) for amount, earned_at in tx.all(_AMOUNTS, subject))
+    if (latest, half_life) not in _resummed:
+        _resummed[latest, half_life] = sum(
+            amount * rules.fade((latest.created_at - earned_at).total_seconds(), half_life)
+            for amount, earned_at in tx.all(_AMOUNTS.where(_E.id <= latest.id), subject)
+        )
+    return _worth(tx, _resummed[latest, half_life], latest.created_at)
 
 
 def _domains(tx: Tx, owner_id: str, config_hash: str) -> Iterator[str]:
