@@ -3,6 +3,7 @@
 What each agent may use is read from where the runtime reads it, and compared with the stored configs as plain sets.
 """
 
+import itertools
 import random
 from collections import Counter
 
@@ -11,16 +12,29 @@ import sqlalchemy as sa
 
 from remit.domain.errors import RemitError
 from remit.domain.grants import TIERS
-from remit.domain.specs import AgentSpec, GoalSpec, TaskSpec
+from remit.domain.specs import AgentSpec, GoalSpec, PlanSpec, TaskSpec
 from remit.domain.states import LIVE_RUN, StepType
-from remit.services import access, agents, approvals, goals, lifecycle, proposals, queue, teamwork, trace
+from remit.services import (
+    access,
+    agents,
+    approvals,
+    authority,
+    goals,
+    lifecycle,
+    proposals,
+    queue,
+    roster,
+    teamwork,
+    trace,
+)
 from remit.store import tables as t
 from tests.support.provider import MODEL
 from tests.support.teams import SPAWNS, plan, task
 
 TOOLS = ["read_file", "write_file", "calculate", "shell", "fetch_url"]
 SECRETS = ["ONE", "TWO", "THREE"]
-DEPTH = 3
+DEPTH = 2
+WORKING = t.runs.c.role == "work"
 
 
 class World:
@@ -29,8 +43,18 @@ class World:
         self.granted = {"tools": {*self.random.sample(TOOLS, 4), *SPAWNS}, "secrets": set(SECRETS)}
         self.tier = self.random.choice(TIERS[1:])
         founder = {"name": "founder", "autonomy_tier": self.tier, **{k: sorted(v) for k, v in self.granted.items()}}
-        spec = GoalSpec(**plan(task("a", "founder"), task("b", "founder"), agents=[founder], max_spawn_depth=DEPTH))
-        self.goal_id = db.write(goals.create, owner, spec).id
+        self.goal_id = db.write(goals.create, owner, GoalSpec(**plan(agents=[founder], max_spawn_depth=DEPTH))).id
+        self.first_founder = db.read(access.agent, owner, "founder")
+        self.keys = (f"t{n}" for n in itertools.count())
+        db.write(self.propose_plan, PlanSpec(tasks=[task(next(self.keys), "founder") for _ in range(2)]))
+        db.write(self.approve)
+
+    def propose_plan(self, tx, spec):
+        return proposals.propose_plan(tx, tx.get(t.goals, self.goal_id), spec)
+
+    def replan(self, tx):
+        hired = AgentSpec(name="hire", **self.config(self.first_founder))
+        return self.propose_plan(tx, PlanSpec(agents=[hired], tasks=[task(next(self.keys), "hire")]))
 
     def pick(self, tx, table, *where):
         found = tx.all(sa.select(table).where(*where).order_by(table.c.id))
@@ -49,7 +73,7 @@ class World:
         return {"tools": tools, "secrets": secrets, "autonomy_tier": tier, "model": model}
 
     def propose(self, tx):
-        run = self.pick(tx, t.runs, t.runs.c.status.in_(LIVE_RUN))
+        run = self.pick(tx, t.runs, t.runs.c.status.in_(LIVE_RUN), WORKING)
         config = self.config(tx.get(t.agents, run.agent_id))
         spec = AgentSpec(name=self.random.choice(["kid", "founder", "aide"]), **config)
         return proposals.propose_agent(tx, tx.get(t.goals, self.goal_id), run, spec, "")
@@ -67,7 +91,7 @@ class World:
 
     def delegate(self, tx):
         child = self.pick(tx, t.agents, t.agents.c.parent_agent_id.is_not(None))
-        run = child and self.pick(tx, t.runs, t.runs.c.agent_id == child.parent_agent_id)
+        run = child and self.pick(tx, t.runs, t.runs.c.agent_id == child.parent_agent_id, WORKING)
         if not run:
             return None
         call = trace.step(StepType.TOOL_CALL, tool_name="create_subtasks")
@@ -76,10 +100,12 @@ class World:
         return child
 
     def edit(self, tx):
-        agent = self.pick(tx, t.agents)
+        agent = self.pick(tx, t.agents, ~t.agents.c.is_coordinator)
         config = self.config(agent)
         key = self.random.choice(["tools", "secrets", "autonomy_tier"])
-        return agents.edit(tx, self.owner, agent.name, {key: config[key]})
+        everything = {"tools": TOOLS + SPAWNS, "secrets": [*SECRETS, "FOUR"], "autonomy_tier": "autonomous"}
+        value = (everything if self.random.random() < 0.3 else config)[key]
+        return agents.edit(tx, self.owner, agent.name, {key: value})
 
     def check(self, tx, agent, tools, secrets, tier):
         assert set(tools) <= self.granted["tools"] and set(secrets) <= self.granted["secrets"]
@@ -87,13 +113,18 @@ class World:
         generations = 0
         above = agent
         while above:
-            assert set(tools) <= set(above.tool_scope_json) and set(secrets) <= set(above.secrets_json)
-            assert TIERS.index(tier) <= TIERS.index(above.autonomy_tier)
+            if not above.is_coordinator:  # it hands out the goal's grant, which is checked above
+                assert set(tools) <= set(above.tool_scope_json) and set(secrets) <= set(above.secrets_json)
+                assert TIERS.index(tier) <= TIERS.index(above.autonomy_tier)
             above, generations = tx.find(t.agents, above.parent_agent_id), generations + 1
         assert agent.spawn_depth == generations - 1 <= DEPTH
 
-    def check_runs(self, tx):
-        for run in queue.live_runs(tx):
+    def check_all(self, tx):
+        """What each agent's next run would get, and what each live run has now."""
+        for agent in roster.members(tx, self.goal_id):
+            grant = authority.acting(tx, agent, tx.get(t.goals, self.goal_id))
+            self.check(tx, agent, grant.tools, grant.secrets, grant.tier)
+        for run in queue.live_runs(tx, WORKING):
             grant = lifecycle.standing(tx, run, run.step_count).grant
             self.check(tx, tx.get(t.agents, run.agent_id), grant.tools, grant.secrets, grant.tier)
 
@@ -103,14 +134,16 @@ def test_no_sequence_of_proposals_approvals_and_edits_widens_authority(db, owner
     world, outcomes = World(db, owner, seed), Counter()
 
     for action in world.random.choices(
-        [world.propose, world.approve, world.delegate, world.edit], [4, 4, 2, 1.5], k=120
+        [world.propose, world.replan, world.approve, world.delegate, world.edit], [4, 2, 4, 2.5, 1.5], k=120
     ):
         try:
             outcomes[action.__name__] += db.write(action) is not None
         except RemitError:
             outcomes["refused"] += 1
             continue
-        db.write(world.check_runs)
+        db.write(world.check_all)
 
-    assert all(outcomes[name] >= 3 for name in ("propose", "approve", "delegate", "edit", "refused")), outcomes
+    assert all(outcomes[name] >= 3 for name in ("propose", "replan", "approve", "delegate", "edit", "refused")), (
+        outcomes
+    )
     assert db.read(lambda tx: tx.exists(t.agents.c.spawn_depth >= 2))
