@@ -55,7 +55,7 @@ def parse(model: type[M], data: Any, source: str = "") -> M:
 
 
 def describe(error: ValidationError, model: type[BaseModel] | None = None) -> list[str]:
-    problems = []
+    problems: list[str] = []
     for found in error.errors(include_url=False, include_context=False, include_input=False):
         message = _PLAIN_WORDS.get(found["type"]) or found["msg"].removeprefix("Value error, ")
         if found["type"] == "extra_forbidden" and len(problems) < _SHOWN:

@@ -40,7 +40,7 @@ def read(path: Path, name: str | None = None) -> tuple[AgentSpec, list[str]]:
     left_out = [] if prompt else ["a prompt: the file has none"]
     own = _translated(given, path.parent, left_out)
     by_place = path.resolve().parent.name if path.name in _PROMPT_FILES else path.stem
-    own |= {"name": name or own.get("name") or by_place, "system_prompt": prompt}
+    own |= {"name": name or own.get("name") or by_place, "system_prompt": prompt or None}  # None: keep the old one
     return parse(AgentSpec, own, str(path)), left_out
 
 

@@ -10,7 +10,7 @@ from remit.domain.errors import Conflict, Invalid
 from remit.domain.grants import READ_TOOLS
 from remit.domain.parsing import parse, refuse
 from remit.domain.specs import AgentSpec, Budgeted
-from remit.domain.states import GoalStatus, TaskStatus, Wait
+from remit.domain.states import GoalStatus, Wait
 from remit.services import access, authority, limits, paging, progress, queue, reputation, roster, vault, views
 from remit.services.actors import Actor
 from remit.store import tables as t
@@ -57,7 +57,7 @@ def add(tx: Tx, actor: Actor, spec: AgentSpec, monthly: Budgeted | None = None) 
     actor.require_person("add an agent")
     if access.agent_named(tx, actor.user_id, spec.name):
         raise Conflict(f"You already have an agent named {spec.name}. Edit it, or use another name.", code="name_taken")
-    define(tx, actor, spec)
+    save(tx, actor.user_id, _checked(tx, actor, spec))
     return edit(tx, actor, spec.name, {}, monthly)
 
 
@@ -65,9 +65,8 @@ def import_(tx: Tx, actor: Actor, spec: AgentSpec) -> views.AgentDetail:
     """Add an agent from a file, or bring it up to date. What the file doesn't mention stays as its owner set it."""
     if access.agent_named(tx, actor.user_id, spec.name):
         return edit(tx, actor, spec.name, spec.model_dump(exclude_unset=True))
-    return add(
-        tx, actor, spec if "tools" in spec.model_fields_set else spec.model_copy(update={"tools": [*READ_TOOLS]})
-    )
+    defaults = {} if "tools" in spec.model_fields_set else {"tools": [*READ_TOOLS]}
+    return add(tx, actor, spec.model_copy(update=defaults))
 
 
 def edit(
@@ -111,8 +110,7 @@ def _reconsider(tx: Tx, agent: Row, **values: object) -> views.AgentDetail:
     goals = tx.lock_all(t.goals, tx.column(mine.where(t.goals.c.status.in_(("active", "stuck")))))
     agent = tx.update(t.agents, agent.id, **values)
     for goal in goals:
-        planned = tx.get(t.tasks, goal.root_task_id).status != TaskStatus.PROPOSED
-        if goal.status == GoalStatus.STUCK and planned and not roster.unavailable(agent):
+        if goal.status == GoalStatus.STUCK and progress.has_plan(tx, goal) and not roster.unavailable(agent):
             progress.reopen(tx, goal)
         progress.advance(tx, goal.id)
     return _detail(tx, agent)

@@ -96,6 +96,13 @@ def _team(tx: Tx, actor: Actor, spec: GoalSpec, workdir: str, problems: list[str
     return team
 
 
+def _whole_check(spec: GoalSpec) -> VerifierSpec | None:
+    """The verifier of the goal as a whole. Criteria alone ask for a peer."""
+    if spec.verifier and spec.verifier.kind != "auto":
+        return spec.verifier
+    return VerifierSpec(kind="peer") if spec.acceptance_criteria else None
+
+
 def _needs_reviewer(spec: GoalSpec) -> bool:
     """Whether the goal as a whole is to be checked by an agent, and names none."""
     verifier = spec.verifier or VerifierSpec()
@@ -125,8 +132,8 @@ def _problems(
     yield from plan_checks.shape_problems(spec, (), {})
     priced = next((task.caps for task in tasks if task.caps.needs_price), caps)
     yield from plan_rules.agent_problems(tx, spec.agents, grant, priced, "the goal")
-    checked = bool(spec.acceptance_criteria) or (spec.verifier is not None and spec.verifier.kind != "auto")
-    yield from plan_rules.task_problems(spec, caps, "the goal", must_verify=spec.require_verified and not checked)
+    must_verify = spec.require_verified and _whole_check(spec) is None
+    yield from plan_rules.task_problems(spec, caps, "the goal", must_verify=must_verify)
     yield from protection.path_problems("The goal", spec.verifier)
     reviewer = spec.verifier and spec.verifier.agent
     if reviewer and reviewer not in {agent.name for agent in spec.agents}:
@@ -171,10 +178,7 @@ def _insert(tx: Tx, actor: Actor, spec: GoalSpec, grant: Grant, caps: Caps, **va
 def _insert_root(tx: Tx, goal: Row, spec: GoalSpec, team: dict[str, int]) -> Row:
     """The root task holds the coordinator's spend, and the verifier of the goal as a whole."""
     criteria = vault.masker(tx, goal.owner_user_id).text(spec.acceptance_criteria)
-    asked = spec.verifier if spec.verifier and spec.verifier.kind != "auto" else None
-    verifier = planting.freeze(
-        goal.workdir, asked or (VerifierSpec(kind="peer") if criteria else None), team, False, {}
-    )
+    verifier = planting.freeze(goal.workdir, _whole_check(spec), team, model_written=False, seen={})
     if verifier and _needs_reviewer(spec):
         reviewer = AgentSpec(
             name="reviewer",

@@ -59,8 +59,11 @@ def reopen(tx: Tx, goal: Row) -> Row:
     """Take a locked goal out of `paused` or `stuck`."""
     if goal.status not in (GoalStatus.PAUSED, GoalStatus.STUCK):
         return goal
-    planned = tx.get(t.tasks, goal.root_task_id).status != TaskStatus.PROPOSED
-    return move_goal(tx, goal, GoalStatus.ACTIVE if planned else GoalStatus.DRAFT)
+    return move_goal(tx, goal, GoalStatus.ACTIVE if has_plan(tx, goal) else GoalStatus.DRAFT)
+
+
+def has_plan(tx: Tx, goal: Row) -> bool:
+    return bool(tx.get(t.tasks, goal.root_task_id).status != TaskStatus.PROPOSED)
 
 
 def _dispatch(tx: Tx, goal: Row) -> bool:
@@ -105,8 +108,8 @@ def start_attempt(tx: Tx, goal: Row, task: Row, agent: Row, **values: Any) -> Ro
     """Claim a ready task for an agent, and return the run that is this attempt."""
     claim = {"assignee_agent_id": agent.id, "attempts": task.attempts + 1}
     task = move_task(tx, goal, task, TaskStatus.CLAIMED, f"{agent.name}, attempt {task.attempts + 1}", **claim)
-    columns = {"attention": bool(channel.unread(tx, f"task:{task.id}"))} | queue.for_task(goal, task, Role.WORK)
-    columns |= heartbeats.first_wake(tx, goal, task, Role.WORK) | values
+    columns: dict[str, Any] = {"attention": bool(channel.unread(tx, f"task:{task.id}"))}
+    columns |= queue.for_task(goal, task, Role.WORK) | heartbeats.first_wake(tx, goal, task, Role.WORK) | values
     return queue.add(
         tx,
         goal.owner_user_id,

@@ -30,6 +30,8 @@ def test_importing_again_changes_only_what_the_file_changed(cli, folder):
     again = cli.json("agents", "import", ".", "--name", "ann")
 
     assert (again["id"], again["system_prompt"], again["tools"]) == (first["id"], "Be kind.", ["shell"])
+    (folder / "ann.md").touch()
+    assert cli.json("agents", "import", "ann.md") == again
 
 
 def test_show_explains_a_quarantine_and_release_and_retry_free_the_goal(cli, provider, folder):
