@@ -57,3 +57,12 @@ def test_names_are_cleaned_up_or_refused():
     assert secret_name(" github-token ") == "GITHUB_TOKEN"
     with pytest.raises(Invalid, match="not a secret's name"):
         secret_name("--")
+
+
+def test_a_value_that_was_cut_short_is_masked_unless_only_its_ordinary_half_is_left():
+    value = "https://example.com/hooks/Qz7Xv9Kw3Jy5Pq8Rs2Tu4Vw6"
+    masker = Masker([("HOOK", value)])
+
+    for part in (value[:-1], value[:30], value[20:]):
+        assert masker.text(f"a {part}… {part} z") == "a [secret:HOOK]… [secret:HOOK] z"
+    assert masker.text("See https://example.com/help.") == "See https://example.com/help."

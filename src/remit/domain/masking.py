@@ -5,6 +5,7 @@ import html
 import json
 import re
 from collections.abc import Iterable, Iterator
+from os.path import commonprefix
 from typing import Any
 from urllib.parse import quote, quote_plus
 
@@ -13,6 +14,7 @@ from remit.domain.text import map_strings, storable
 
 MIN_SECRET_LENGTH = 4
 _MIN_ENCODED_LENGTH = 8  # a shorter encoded form would match ordinary text
+_MIN_PART_LENGTH = 16
 
 
 def secret_name(name: str) -> str:
@@ -38,6 +40,14 @@ def _unwrapped(text: str) -> str:
     return text.replace("\n", "").replace("\r", "")
 
 
+def _without_starts(text: str, value: str, label: str) -> str:
+    """Programs cut output short. Up to half of a value is left alone: that may be ordinary text, as in a URL."""
+    stem = value[: max(_MIN_PART_LENGTH, len(value) // 2 + 1)]
+    first, *others = text.split(stem)
+    rest = value[len(stem) :]
+    return label.join([first, *(other[len(commonprefix([rest, other[: len(rest)]])) :] for other in others)])
+
+
 class Masker:
     """Makes outside text fit to keep: secrets are replaced by their names, and the rest is storable."""
 
@@ -48,6 +58,7 @@ class Masker:
             encoded = (form for form in _encodings(value) if len(form) >= _MIN_ENCODED_LENGTH)
             forms.update(dict.fromkeys([value.strip(), *encoded], f"[secret:{name}]"))
         self._forms = [(form, _unwrapped(form), forms[form]) for form in sorted(forms, key=len, reverse=True)]
+        self._long = [(value, f"[secret:{name}]") for name, value in self._secrets if len(value) > _MIN_PART_LENGTH]
 
     @property
     def longest(self) -> int:
@@ -65,6 +76,11 @@ class Masker:
                 # base64, xxd and terminals break long lines wherever they fill up.
                 if len(bare) >= _MIN_ENCODED_LENGTH and bare in _unwrapped(text):
                     text = re.sub(r"[\r\n]*".join(map(re.escape, bare)), label, text)
+        for value, label in self._long:
+            if value[:_MIN_PART_LENGTH] in text:
+                text = _without_starts(text, value, label)
+            if value[-_MIN_PART_LENGTH:] in text:
+                text = _without_starts(text[::-1], value[::-1], label[::-1])[::-1]
         return storable(text)
 
     def value(self, value: Any) -> Any:

@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 
 from remit import Remit
-from tests.support.shell import shell, sqlite_only
+from tests.support.shell import running, shell, sqlite_only
 
 pytestmark = sqlite_only
 PRIVATE = "private-words"
@@ -137,6 +137,43 @@ async def test_git_can_be_read_but_not_changed_and_its_token_is_hidden(remit, pr
     assert "https://example.com/a" in config
     assert PRIVATE not in config
     assert "Read-only" in hook
+
+
+async def test_git_works_in_a_worktree_but_not_in_a_folder_that_claims_to_be_one(remit, provider, folder, tmp_path):
+    write(tmp_path / "main/untracked")
+    subprocess.run(
+        "git init -q && git -c user.name=a -c user.email=a@example.com commit -qm first --allow-empty"
+        f" && git config http.extraheader {PRIVATE} && git worktree add -q ../tree",
+        shell=True,
+        check=True,
+        cwd=tmp_path / "main",
+    )
+    shutil.copy(tmp_path / "tree/.git", folder)
+    commands = ("git log --format=%s", f"grep -rs {PRIVATE} ../main; touch ../main/.git/hooks/pre-commit")
+
+    log, refusal = await shell(remit, provider, *commands, workdir=tmp_path / "tree")
+
+    assert (log, "Read-only" in refusal, PRIVATE in refusal) == ("first", True, False)
+    assert "not a git repository" in (await shell(remit, provider, "git log"))[0]
+
+
+async def test_a_version_managers_programs_run_for_a_user_who_is_not_root(database_url, provider, cli, user_home):
+    pyenv, nvm = user_home / ".pyenv", user_home / ".nvm/versions/node/v20"
+    write(pyenv / "shims/snake", '#!/bin/sh\nexec ~/.pyenv/versions/"$(cat ~/.pyenv/version)"/bin/snake', 0o755)
+    write(pyenv / "version", "3.12")
+    write(pyenv / "versions/3.12/bin/snake", "#!/bin/sh\nid -u", 0o755)
+    write(nvm / "lib/node_modules/lint/cli", '#!/bin/sh\ncat "$(dirname "$(realpath "$0")")/../rules"', 0o755)
+    write(nvm / "lib/node_modules/rules", "tidy")
+    (nvm / "bin").mkdir()
+    (nvm / "bin/lint").symlink_to("../lib/node_modules/lint/cli")
+    provider.script = running("snake; lint")
+    env = {"PATH": f"{pyenv}/shims:{nvm}/bin:/usr/bin:/bin"}
+
+    user = ("unshare", "--map-user=1234", "--map-group=1234")
+    process = cli.start("run", "Run it.", "--tool", "shell", "--yes", env=env, prefix=user)
+
+    assert process.wait() == 0, process.log.read_text()
+    assert provider.requests[-1].results == ["1234\ntidy"]
 
 
 async def test_the_network_is_there_only_when_granted(remit, provider):

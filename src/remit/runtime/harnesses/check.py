@@ -32,5 +32,5 @@ async def run(context: RunContext) -> None:
             f"The verifier ran past its {verifier['timeout_sec']} s. Raise timeout_sec. {ending}".strip()
         )
     if done.exit_code in sandbox.CANNOT_RUN:
-        await context.fail(f"The verifier could not be run (exit {done.exit_code}): {ending}{sandbox.hint(context)}")
+        await context.fail(f"The verifier could not be run (exit {done.exit_code}).{sandbox.hint(context)} {ending}")
     await context.call(lifecycle.give_verdict, done.exit_code == 0, ending or f"exit {done.exit_code}")

@@ -165,7 +165,7 @@ class _Attempt:
         if exit_code is None and self.overdue:
             return f"{name} {self.overdue}{ending}"
         if exit_code in sandbox.CANNOT_RUN:
-            return f"{name} could not be started. Install it, or correct the command.{ending}{sandbox.hint(context)}"
+            return f"{name} could not be started. Install it, or correct the command.{sandbox.hint(context)}{ending}"
         if exit_code == sandbox.KILLED:
             return f"{name} was killed, perhaps for want of memory.{ending}"
         return f"{name} {f'exited with code {exit_code}' if exit_code else 'ended without a result'}.{ending}"

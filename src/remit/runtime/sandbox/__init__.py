@@ -75,7 +75,7 @@ def warning(context: RunContext) -> str | None:
 
 def hint(context: RunContext) -> str:
     """To add to the error of a program that couldn't be started."""
-    where = "\nThe sandbox shows only the working folder, the programs on PATH and the sandbox_paths setting."
+    where = " The sandbox shows only the working folder, the programs on PATH and the sandbox_paths setting."
     return "" if problem(context.settings) else where
 
 

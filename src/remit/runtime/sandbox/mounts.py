@@ -1,5 +1,6 @@
 """The files that a sandboxed process sees. What isn't mounted doesn't exist for it."""
 
+import contextlib
 import os
 import re
 import sys
@@ -49,6 +50,8 @@ def plan(
         Mount(folder, "write" if writable else "read"),
         *([Mount(scratch, "write")] if scratch else []),
     ]
+    if (main := _main_repository(folder)) and not set(remits) & set(main.parents):
+        shown += _repository(main, main)
     covers = [_cover(path) for path in hidden if any(path.is_relative_to(mount.path) for mount in shown)]
     frozen = [path for path in (*inside, *_frozen(folder, protected)) if _within(path, folder)]
     pinned = [Mount(path, "pin") for path in _outermost(path for path in frozen if path not in hidden)]
@@ -116,6 +119,22 @@ def _private_files(folder: Path, hidden: set[Path]) -> Iterator[Mount]:
             elif protection.is_env_file(entry.name) and entry.is_file():
                 target = Path(entry.path).resolve()
                 yield from [Mount(target, "replace")] if target.is_relative_to(folder) else []
+
+
+def _main_repository(folder: Path) -> Path | None:
+    """Where a git worktree keeps its history. An agent could write the pointer, so the other end must point back."""
+    with contextlib.suppress(OSError, ValueError, RuntimeError):
+        own = _pointed_to(folder / ".git")
+        if own.parent.name == "worktrees" and _pointed_to(own / "gitdir") == folder / ".git":
+            return None if own.is_relative_to(folder) else own.parents[1]
+    return None
+
+
+def _pointed_to(pointer: Path) -> Path:
+    if not pointer.is_file():  # opening a pipe would block
+        raise FileNotFoundError(pointer)
+    with pointer.open(encoding="utf-8") as file:
+        return (pointer.parent / file.readline(4096).removeprefix("gitdir:").strip()).resolve()
 
 
 def _repository(git: Path, folder: Path) -> Iterator[Mount]:
