@@ -1,40 +1,8 @@
-# Short cases that a small model can pass. compare.sh runs them on two models.
+# Short cases for small models. The first two only need copying; the rest need the question understood.
 - name: product
   prompt: Calculate 37 * 23.
   expect_tools: [calculate]
   expect_answer: 851
-  optimal_steps: 2
-
-- name: difference
-  prompt: Calculate 9143 - 8377.
-  expect_tools: [calculate]
-  expect_answer: 766
-  optimal_steps: 2
-
-- name: quotient
-  prompt: Calculate 7912 / 23.
-  expect_tools: [calculate]
-  expect_answer: 344
-  optimal_steps: 2
-
-- name: door code
-  prompt: Read door.txt. What is the door code?
-  files:
-    door.txt: The door code is 7391.
-  expect_tools:
-    - {name: read_file, arguments: {path: door.txt}}
-  expect_answer: 7391
-  optimal_steps: 2
-
-- name: amount due
-  prompt: Read bill.txt. What is the amount due?
-  files:
-    bill.txt: |
-      Water, March
-      Amount due: 48.15
-  expect_tools:
-    - {name: read_file, arguments: {path: bill.txt}}
-  expect_answer: 48.15
   optimal_steps: 2
 
 - name: venue
@@ -45,3 +13,35 @@
     - {name: read_file, arguments: {path: notes.txt}}
   verify: grep -qi tallinn  # the answer is on its standard input
   optimal_steps: 2
+
+- &sum
+  name: change
+  prompt: I had 914 dollars and spent 377. How many dollars are left?
+  expect_answer: 537
+  expect_tools: [calculate]
+  optimal_steps: 2
+
+- <<: *sum
+  name: shares
+  prompt: 23 people share 7912 coins equally. How many coins does each get?
+  expect_answer: 344
+
+- <<: *sum
+  name: guests
+  prompt: One hall has 268 guests and the other has 457. How many guests are there in all?
+  expect_answer: 725
+
+- <<: *sum
+  name: older
+  prompt: A bridge was built in 1874. How old was it in 2011?
+  expect_answer: 137
+
+- <<: *sum
+  name: half
+  prompt: What is half of 1846?
+  expect_answer: 923
+
+- <<: *sum
+  name: stock
+  prompt: A shop had 640 pens and sold 183. How many pens remain?
+  expect_answer: 457

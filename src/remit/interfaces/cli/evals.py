@@ -1,6 +1,7 @@
 """`remit evals`."""
 
 import asyncio
+import gc
 from collections.abc import Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -184,6 +185,7 @@ def import_recordings(
     as_json: Json = False,
 ) -> None:
     """Store and score conversations that were recorded elsewhere, in OpenAI's chat format."""
+    gc.disable()  # all that is read stays in use until the exit, and searching it for garbage takes a third of the time
     spec = evaluating.read_import(file)
     with opened() as (db, actor):
         imported = db.write(trials.import_recordings, actor, spec)
