@@ -9,6 +9,7 @@ import statistics
 import subprocess
 import time
 from datetime import datetime
+from functools import partial
 from pathlib import Path
 
 import httpx2
@@ -17,11 +18,11 @@ from benchmarks import kit, seed
 from remit.services import keys, owner
 from remit.settings import Settings
 from remit.store.database import Database
-from tests.support.api import V1, external, get, ok, outside_goal, post, rpc
+from tests.support.api import V1, external, get, ok, outside_goal, post, use
 from tests.support.command import REMIT
 from tests.support.waiting import wait_for
 
-CONNECTIONS, CLAIMS, CHAIN, IDLE_SECONDS = 16, 2000, 40, 5
+CONNECTIONS, CLAIMS, CALLS, CHAIN, IDLE_SECONDS = 16, 2000, 101, 40, 5
 READS = (
     "/runs",
     "/runs?status=failed",
@@ -107,6 +108,23 @@ def claims(process, client):
     yield "server_cpu_ms_per_claim", round(1000 * (cpu_seconds(process) - cpu) / CLAIMS, 2)
 
 
+def agent_calls(process, client):
+    """One agent, one call at a time, through each interface."""
+    tasks = ({"key": f"t{n}", "title": f"Task {n}", "agent": "maker"} for n in range(2 * CALLS))
+    _, *task_ids = outside_goal(client, *tasks, agents=[external("maker")])
+    headers = {"Authorization": f"Bearer {ok(post(client, '/keys', agent='maker'))['key']}"}
+    with httpx2.Client(base_url=client.base_url, headers=headers, timeout=90) as maker:
+        interfaces = {
+            "HTTP": lambda verb, task, **body: ok(post(maker, f"/tasks/{task}/{verb}", **body)),
+            "MCP": lambda verb, task, **body: use(maker, f"{verb}_task", task_id=task, **body),
+        }
+        for index, (name, call) in enumerate(interfaces.items()):
+            for verb, body in (("claim", {}), ("submit", {"attempt": 1, "result": "Done."})):
+                calls, cpu = (partial(call, verb, task, **body) for task in task_ids[index::2]), cpu_seconds(process)
+                yield f"{name} {verb} p50_ms", statistics.median(map(kit.median_ms, calls))
+                yield f"{name} {verb} server_cpu_ms", round(1000 * (cpu_seconds(process) - cpu) / CALLS, 2)
+
+
 def dispatch(process, client):
     """In a chain of tasks: from the transaction that ends one to the first model call of the next."""
     chain = [{"key": f"t{n}", "title": "turns=0", "after": [f"t{n - 1}"] if n else []} for n in range(CHAIN)]
@@ -124,7 +142,7 @@ def reads(client):
     for path in READS:
         yield f"GET {path} p50_ms", kit.median_ms(lambda path=path: client.get(V1 + path).raise_for_status(), 7)
     yield "GET /metrics p50_ms", kit.median_ms(lambda: client.get("/metrics").raise_for_status(), 7)
-    yield "MCP list_tasks p50_ms", kit.median_ms(lambda: ok(rpc(client, "list_tasks")), 7)
+    yield "MCP list_tasks p50_ms", kit.median_ms(lambda: use(client, "list_tasks"), 7)
 
 
 def measure():
@@ -132,7 +150,7 @@ def measure():
     with kit.clean_home() as folder, kit.empty_databases(folder) as new, kit.instant_model():
         for kind in ("sqlite", "postgres"):
             with Database(Settings.load(database_url=new(kind))) as db, serving(folder, db) as served:
-                found = itertools.chain(idle(*served), dispatch(*served), claims(*served))
+                found = itertools.chain(idle(*served), dispatch(*served), agent_calls(*served), claims(*served))
                 results |= {f"{kind} {name}": value for name, value in found}
             with Database(Settings.load(database_url=new(kind))) as db:
                 seed.seed(db)

@@ -44,6 +44,7 @@ def create_app(runtime: Runtime, host: str = "localhost") -> FastAPI:
         description="Runs, goals and the people and agents behind them. Amounts named `_micros` are micro-dollars.",
         docs_url=None,  # those pages load their scripts from other hosts
         redoc_url=None,
+        telemetry={"tracing": False, "metrics": False, "logs": False},  # it would record paths, with login tokens
         redirect_slashes=False,
         generate_unique_id_function=lambda route: route.name,
     )
