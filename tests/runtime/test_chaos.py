@@ -164,9 +164,9 @@ def own_cluster(request, monkeypatch):
 
 
 def test_faults_lose_nothing_and_repeat_nothing(own_cluster, provider, cli, tmp_path, monkeypatch):
-    monkeypatch.setenv("REMIT_LEASE_SECONDS", str(LEASE))
     provider.script = model = Model()
     with Database(Settings.load()) as db, Fleet(db, first_user(db), tmp_path / "fleet.log") as fleet:
+        monkeypatch.setenv("REMIT_LEASE_SECONDS", str(LEASE))  # for the workers alone
         faults = Storm(fleet, model, own_cluster).rage()
         fleet.wait_until_idle()
 

@@ -16,7 +16,8 @@ LEASE = 1.5
 
 
 @pytest.fixture(autouse=True)
-def short_leases(monkeypatch, home):
+def short_leases(monkeypatch, db):
+    """For the processes that a test starts. Its own database is open already."""
     monkeypatch.setenv("REMIT_LEASE_SECONDS", str(LEASE))
 
 

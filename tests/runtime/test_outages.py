@@ -2,7 +2,6 @@
 
 import contextlib
 import os
-import resource
 import shutil
 import subprocess
 import time
@@ -31,8 +30,8 @@ def on_own_cluster(monkeypatch, tmp_path):
         def start(lease, host="127.0.0.1", trusting=None):
             cluster = exits.enter_context(postgres.Cluster(trusting, listen_addresses=host))
             monkeypatch.setenv("REMIT_DATABASE_URL", cluster.url(host=host))
-            monkeypatch.setenv("REMIT_LEASE_SECONDS", str(lease))
             db = exits.enter_context(Database(Settings.load()))
+            monkeypatch.setenv("REMIT_LEASE_SECONDS", str(lease))  # for the workers alone
             return cluster, db, exits.enter_context(Fleet(db, first_user(db), tmp_path / "fleet.log"))
 
         yield start
@@ -89,23 +88,35 @@ def test_fifty_runs_of_a_dead_worker_end_though_the_database_crashes_during_reco
     assert (provider.bill <= booked(db), findings(db)) == (True, [])
 
 
-@pytest.mark.skipif(not hasattr(resource, "prlimit"), reason="it limits a running process, which needs Linux")
-@pytest.mark.parametrize("database_url", ["sqlite"], indirect=True)
-def test_a_full_disk_pauses_work_and_loses_nothing(fleet, provider, db, cli):
+@pytest.fixture
+def small_disk(tmp_path):
+    (disk := tmp_path / "disk").mkdir()
+    if os.geteuid() != 0 or subprocess.run(["mount", "-t", "tmpfs", "-o", "size=8m", "tmpfs", disk]).returncode:
+        pytest.skip("mounting a small disk needs root")
+    yield disk
+    subprocess.run(["umount", "--lazy", disk], check=True)
+
+
+def test_a_full_disk_pauses_work_and_loses_nothing(small_disk, provider, cli, tmp_path, monkeypatch):
+    monkeypatch.setenv("REMIT_DATABASE_URL", f"sqlite:///{small_disk / 'remit.db'}")
     provider.script = gate = Gate(APPENDS, lambda seen: seen.turn == 1)
-    run_id, worker = fleet.queue(), fleet.worker()
-    wait_for(lambda: gate.waiting)
+    with Database(Settings.load()) as db, Fleet(db, first_user(db), tmp_path / "fleet.log") as fleet:
+        run_id, _ = fleet.queue(), fleet.worker()
+        wait_for(lambda: gate.waiting)
 
-    room = resource.prlimit(worker.pid, resource.RLIMIT_FSIZE)
-    resource.prlimit(worker.pid, resource.RLIMIT_FSIZE, (8192, room[1]))  # enough for its log, and no commit
-    gate.open()
-    wait_for(lambda: "has disk space" in fleet.log.read_text())
-    assert (effects.lines(), fleet.run(run_id).model_calls) == (["a"], 1)  # nothing is done that can't be recorded
-    resource.prlimit(worker.pid, resource.RLIMIT_FSIZE, room)
+        with pytest.raises(OSError, match="No space"):
+            (small_disk / "filler").write_bytes(bytes(8 * 2**20))
+        gate.open()
+        wait_for(lambda: "disk is full" in fleet.log.read_text())
+        [refused] = cli("run", "Hello", "--detach", code=2).stderr.splitlines()
+        [unsaved] = cli("backup", small_disk / "saved.db", code=2).stderr.splitlines()
+        assert ("disk is full" in refused, "has room" in unsaved, list(small_disk.glob("*saved*"))) == (True, True, [])
+        assert (effects.lines(), fleet.run(run_id).model_calls) == (["a"], 1)  # nothing is done that can't be recorded
+        (small_disk / "filler").unlink()
 
-    assert fleet.ended(run_id).cost_micros == provider.bill
-    assert (effects.lines(), len(provider.requests)) == (["a", "b"], 3)
-    assert cli.json("doctor")["ok"]
+        assert fleet.ended(run_id).cost_micros == provider.bill
+        assert (effects.lines(), len(provider.requests)) == (["a", "b"], 3)
+        assert (len(rows(db, t.runs)), cli.json("doctor")["ok"]) == (1, True)
 
 
 def ip(command, check=True):

@@ -1,10 +1,13 @@
-"""Operations in any order keep the design's invariants. The machine plays the workers, the people and the provider."""
+"""Operations in any order keep the design's invariants. The machine plays the workers, the people and the provider.
+
+For a long run: MACHINE_EXAMPLES=300 pytest tests/services/test_state_machine.py -s --timeout 0
+"""
 
 import contextlib
 import os
 from collections import Counter
 
-from hypothesis import HealthCheck, settings
+from hypothesis import HealthCheck, seed, settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, rule, run_state_machine_as_test
 
@@ -21,16 +24,18 @@ from remit.store.transaction import Tx
 from tests.support.books import findings, rows
 from tests.support.provider import MODEL
 
-EXAMPLES = int(os.environ.get("MACHINE_EXAMPLES", 15))
+EXAMPLES = int(os.environ.get("MACHINE_EXAMPLES", 8))
 AGENTS = [{"name": "worker"}, {"name": "judge"}]
+PEER = {"kind": "peer", "agent": "judge"}
 picks = st.integers(0, 7)
+sizes, percents = st.sampled_from([100, 2000, 9000]), st.sampled_from([100, 60, 5])
 shares = st.sampled_from([None, "0.01", "0.04"])
 
 
 @st.composite
 def plans(draw):
     def leaf(key, **more):
-        verifier = draw(st.sampled_from([{"kind": "peer", "agent": "judge"}, None]))
+        verifier = draw(st.sampled_from([PEER, PEER, None]))
         budget = draw(shares)
         return dict(key=key, title=key, agent="worker", verifier=verifier, budget=budget, max_attempts=2, **more)
 
@@ -68,8 +73,18 @@ class Machine(RuleBasedStateMachine):
     def working(self, pick, *roles):
         """A lease with no call in flight, claimed now if need be."""
         self.claim()
+        if not rows(self.db, t.runs, t.runs.c.status == "running"):
+            self.unblock()
         free = [access.lease_of(run) for run in rows(self.db, t.runs, t.runs.c.status == "running")]
         return one((each for each in free if each not in self.calls and self.run_of(each).role in roles), pick)
+
+    def unblock(self):
+        """What a person does when nothing moves. Without it, most walks would stand still after a few steps."""
+        self.approve(0, yes=True)
+        for task in rows(self.db, t.tasks, t.tasks.c.status.in_(("failed", "cancelled")), ~t.tasks.c.superseded):
+            self.attempt(tasks.retry, task.id)
+        self.steer("resume")
+        self.claim()
 
     @initialize(plan=plans(), by_model=st.booleans())
     def begin(self, plan, by_model):
@@ -99,7 +114,7 @@ class Machine(RuleBasedStateMachine):
             self.leases.append(lease)
             self.db.write(lifecycle.check_in, lease)
 
-    @rule(pick=picks, size=st.sampled_from([100, 2000, 9000]), percent=st.sampled_from([100, 60, 5]))
+    @rule(pick=picks, size=sizes, percent=percents)
     def hold(self, pick, size, percent):
         if not (lease := self.working(pick, "plan", "work", "review")):
             return
@@ -113,8 +128,10 @@ class Machine(RuleBasedStateMachine):
         elif self.db.write(budgets.run_out, lease, ask):
             self.reached["run out"] += 1
 
-    @rule(pick=picks, unacknowledged=st.booleans())
-    def settle(self, pick, unacknowledged):
+    @rule(pick=picks, size=sizes, percent=percents, unacknowledged=st.booleans())
+    def settle(self, pick, size, percent, unacknowledged):
+        if not self.calls:
+            self.hold(pick, size, percent)
         if not (lease := one(self.calls, pick)):
             return
         (hold, cost), current = self.calls.pop(lease), self.is_current(lease)
@@ -145,6 +162,7 @@ class Machine(RuleBasedStateMachine):
             self.db.write(recovery.expire, lease)
             self.db.write(recovery.expire, lease)
             assert not self.is_current(lease)
+            self.reached["expire"] += 1
 
     @rule(pick=picks)
     def write_with_a_stale_lease(self, pick):
@@ -159,14 +177,15 @@ class Machine(RuleBasedStateMachine):
 
     @rule(pick=picks, operation=st.sampled_from([tasks.cancel, tasks.retry]))
     def cancel_or_retry(self, pick, operation):
-        self.attempt(operation, one(rows(self.db, t.tasks), pick).id)
+        if task := one(rows(self.db, t.tasks, t.tasks.c.parent_task_id.is_not(None))[::-1], pick):
+            self.attempt(operation, task.id)
 
     @rule(choice=st.sampled_from(["resume", "raise", "raise", "pause", "cancel"]))
     def steer(self, choice):
         if choice == "raise":
             cap = self.db.read(Tx.get, t.goals, self.goal_id).budget_micros
             self.attempt(goals.resume, self.goal_id, Budgeted(budget=(cap + 30_000) / 1e6))
-        else:
+        elif choice != "cancel" or len(self.leases) > 4:  # an early cancel would leave the other rules nothing to do
             self.attempt(getattr(goals, choice), self.goal_id)
 
     @invariant()
@@ -200,16 +219,19 @@ class Machine(RuleBasedStateMachine):
 
 
 def test_operations_in_any_order_keep_the_invariants(db, provider):
-    reached = Counter()
+    reached, wanted = Counter(), {"plan", "approvals.approve", "settle", "verify", "expire", "stale", "tasks.cancel"}
     quick = settings(
         max_examples=EXAMPLES,
         stateful_step_count=40,
-        derandomize=True,
+        database=None,
         deadline=None,
         suppress_health_check=list(HealthCheck),
     )
 
-    run_state_machine_as_test(lambda: Machine(db, reached), settings=quick)
+    for number in range(5):  # a few walks can miss an operation, and then prove nothing about it
+        run_state_machine_as_test(seed(number)(lambda: Machine(db, reached)), settings=quick)
+        if reached.keys() >= wanted:
+            break
 
     print(reached)
-    assert reached.keys() >= {"plan", "approvals.approve", "settle", "verify", "stale", "tasks.cancel"}
+    assert reached.keys() >= wanted

@@ -46,7 +46,7 @@ def steps_of(reply: Reply, turn: int, bill: dict[str, Any], masker: Masker, used
         )
     for step in steps:
         step["turn"] = turn
-    steps[0].update(bill)
+    steps[0].update(bill, first_tool=next((step["tool_name"] for step in steps if step["tool_name"]), None))
     # Masking would break a signature, so a block that holds a secret is dropped whole.
     if message.opaque is not None and masker.value(message.opaque) == message.opaque:
         steps[0]["extra"] = {**(steps[0]["extra"] or {}), "opaque": message.opaque, "issuer": bill["model"]}
