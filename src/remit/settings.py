@@ -78,6 +78,7 @@ class Settings(BaseSettings):
     shell_timeout_seconds: Annotated[float, Field(gt=0)] = 120
     harness_idle_seconds: Annotated[float, Field(gt=0)] = 600
     harness_total_seconds: Annotated[float, Field(gt=0)] = 7200
+    preset_concurrency: Count = 8
     fetch_allow: list[str] = []
 
     webhook_url: str | None = None
