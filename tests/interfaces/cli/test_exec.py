@@ -100,7 +100,7 @@ except KeyboardInterrupt:
     process = subprocess.Popen(command, stdin=theirs, stdout=theirs, stderr=theirs)
     os.close(theirs)
 
-    with open(ours, "r+b", buffering=0) as terminal:
+    with os.fdopen(ours, "r+b", buffering=0) as terminal:
         for prompt, keys in [(b"terminal: True> ", b"\x03"), (b"interrupted> ", b"Go on\n"), (b"Reply: Done.", b"")]:
             shown = b""
             while prompt not in shown:

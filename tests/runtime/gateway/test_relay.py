@@ -262,3 +262,18 @@ async def test_embeddings_are_metered_and_are_no_turn(program, provider):
     row = await run.run()
     assert (len(made.data), row.cost_micros, row.model_calls) == (2, provider.bill, 0)
     assert (await (await program(budget=0)).send("openai/v1/embeddings", {"model": "scripted", "input": "x"}))[0] == 402
+
+
+@sqlite_only
+async def test_the_server_s_gateway_streams_large_calls_from_the_same_budget(program, provider, api):
+    gate, provider.script = halfway()
+    run = await program(budget=4)
+    body = request(Messages, "word " * 1_000_000, stream=True)  # $2.50
+
+    async with run.http.post(f"{api.url}/gateway/{Messages.path}", json=body) as response:
+        await response.content.readuntil(b"\n\n")
+        gate.open()
+        await response.read()
+
+    assert (await run.send(Messages.path, body))[0] == 402
+    assert (await run.run()).cost_micros == provider.bill

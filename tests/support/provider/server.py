@@ -111,8 +111,8 @@ class Provider:
 @web.middleware
 async def _check_key(request, handler):
     key = request.headers.get("Authorization", "").removeprefix("Bearer ")
-    if "/messages" in request.path or "anthropic-version" in request.headers:
-        key = request.headers.get("x-api-key")
+    if "anthropic-version" in request.headers:
+        key = key or request.headers.get("x-api-key")
     return await handler(request) if key == KEY else _error(Refuse(401, "Incorrect API key provided."))
 
 

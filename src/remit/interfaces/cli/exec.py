@@ -33,7 +33,7 @@ _OTHER_CREDENTIALS = ("ANTHROPIC_AUTH_TOKEN", "OPENAI_ADMIN_KEY")
 
 
 def execute(
-    command: Annotated[list[str], typer.Argument(metavar="-- COMMAND...", help="The program and its arguments.")],
+    command: Annotated[list[str], typer.Argument(metavar="COMMAND", help="The program and its arguments, after --.")],
     model: Annotated[
         str | None, typer.Option(metavar="PROVIDER:NAME", help="Use this model, whichever the program asks for.")
     ] = None,
@@ -57,7 +57,8 @@ def execute(
         print(run.model_dump_json(), file=sys.stderr)
     else:
         if session.reason:
-            say(session.reason)
+            priced = session.ask and session.ask.input_rate is not None  # else the reason has its own remedy
+            say(session.reason, " Start it again with a larger budget." if priced else "")
         elif not session.heard:
             say("Remit saw no model calls. Its budget covers only those sent to OPENAI_BASE_URL or ANTHROPIC_BASE_URL.")
         cost = spend(run.cost_micros, run.input_tokens + run.output_tokens)

@@ -14,6 +14,24 @@ _KEEP_ALIVE_SECONDS = 600  # longer than clients keep a connection, so that none
 
 
 class _Server(uvicorn.Server):
+    """It stops at once if it is idle. Uvicorn's own polls and sleeps, which would add 0.2 s to every run."""
+
+    def __init__(self, config: uvicorn.Config) -> None:
+        super().__init__(config)
+        self.stop = asyncio.Event()
+
+    async def main_loop(self) -> None:
+        await self.stop.wait()
+
+    async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
+        if self.server_state.tasks:
+            await super().shutdown(sockets)
+            return
+        for server in self.servers:
+            server.close()
+        for connection in list(self.server_state.connections):
+            connection.shutdown()
+
     @contextlib.contextmanager
     def capture_signals(self) -> Iterator[None]:
         yield  # they belong to the process that this is a small part of
@@ -44,7 +62,7 @@ async def serving(
         try:
             yield "http://localhost" if unix_path else f"http://127.0.0.1:{listener.getsockname()[1]}"
         finally:
-            server.should_exit = True
+            server.stop.set()
             await asyncio.shield(task)
 
 
