@@ -9,13 +9,14 @@ import sqlalchemy as sa
 
 from remit.domain.states import LIVE_GOAL, LIVE_RUN, GoalStatus, TaskStatus
 from remit.insight import attention, task_trees
-from remit.services import access, goals, limits, paging, runs, sharing, task_views, tasks, views
+from remit.services import access, goals, limits, runs, sharing, task_views, tasks, views
 from remit.services.actors import Actor
 from remit.store import tables as t
 from remit.store.transaction import Row, Tx
 
 MESSAGES = 40
 STEPS = 150
+_GOALS = 25  # on a page, which counts the tasks of each
 _LISTED = 6
 _T, _R, _A = t.tasks.c, t.runs.c, t.approvals.c
 # The statuses of tasks, as a person watching a goal groups them.
@@ -118,9 +119,9 @@ def with_progress(tx: Tx, found: Sequence[views.GoalSummary]) -> list[Progress]:
 
 
 def goal_list(
-    tx: Tx, actor: Actor, status: GoalStatus | None = None, cursor: str | None = None, limit: int = paging.DEFAULT_LIMIT
+    tx: Tx, actor: Actor, status: GoalStatus | None = None, cursor: str | None = None
 ) -> views.Page[Progress]:
-    found = goals.page(tx, actor, status, cursor, limit)
+    found = goals.page(tx, actor, status, cursor, _GOALS)
     return views.Page(items=with_progress(tx, found.items), next=found.next)
 
 

@@ -108,7 +108,7 @@ def _lines(tx: Tx, placed: Sequence[tuple[Row, int]], opened: Collection[int]) -
         latest[verdict.task_id] = views.Verdict.of(verdict)
         if verdict.passed is False:
             rejected[verdict.task_id].add(verdict.attempt)
-    runs, spent = attempts(tx, ids), _spent_below(tx, counts.keys())
+    runs, spent = attempts(tx, ids), _spent_below(tx, counts.keys()) if counts else {}
     return [
         Line.of(
             row,
