@@ -138,6 +138,13 @@ def dispatch(process, client):
     yield "ready_to_first_model_call_p50_ms", round(1000 * statistics.median(waits), 1)
 
 
+def large_plan(client):
+    tasks = [{"key": f"t{n}", "title": f"Task {n}", "after": [f"t{n // 2}"] if n else []} for n in range(10_000)]
+    plan = {"title": "Large", "agents": [external("maker")], "tasks": tasks}
+    yield "POST /goals of 10,000 tasks ms", kit.median_ms(lambda: post(client, "/goals", **plan).raise_for_status())
+    yield "MCP create_goal of 10,000 tasks ms", kit.median_ms(lambda: use(client, "create_goal", **plan))
+
+
 def reads(client):
     for path in READS:
         yield f"GET {path} p50_ms", kit.median_ms(lambda path=path: client.get(V1 + path).raise_for_status(), 7)
@@ -150,7 +157,9 @@ def measure():
     with kit.clean_home() as folder, kit.empty_databases(folder) as new, kit.instant_model():
         for kind in ("sqlite", "postgres"):
             with Database(Settings.load(database_url=new(kind))) as db, serving(folder, db) as served:
-                found = itertools.chain(idle(*served), dispatch(*served), agent_calls(*served), claims(*served))
+                found = itertools.chain(
+                    idle(*served), dispatch(*served), agent_calls(*served), claims(*served), large_plan(served[1])
+                )
                 results |= {f"{kind} {name}": value for name, value in found}
             with Database(Settings.load(database_url=new(kind))) as db:
                 seed.seed(db)

@@ -5,6 +5,7 @@ from datetime import UTC, datetime
 
 import pytest
 
+from remit.services import claims, keys
 from remit.store import tables as t
 from tests.support.api import V1, external, get, ok, outside_goal, post, refused
 from tests.support.provider import call, say, turns
@@ -76,6 +77,19 @@ def test_sixteen_requests_for_each_of_several_tasks_give_one_claim_each(api, bos
     assert sorted(answer.json()["task_id"] for answer in answers if answer.is_success) == tasks
     assert {answer.json()["code"] for answer in answers if not answer.is_success} == {"already_claimed"}
     assert len(get(boss, "/runs")["items"]) == 4
+
+
+def test_claims_that_share_a_commit_are_each_judged_alone(api, boss, db, owner):
+    _, one, two = outside_goal(boss, PLAIN, {"key": "two", "title": "Two"}, max_parallel=1)
+    _, theirs = outside_goal(api.user("other@example.com"))
+    _, elsewhere = outside_goal(boss)
+    maker = db.read(keys.authenticate, "key", api.key(agent="maker")).actor
+    asked = [(owner, one), (maker, one), (maker, one), (maker, two), (maker, theirs), (maker, "x"), (maker, elsewhere)]
+    outcomes = db.write(claims.claim_all, [claims.Bid(actor, task, None) for actor, task in asked])
+    assert [getattr(each, "code", None) or each.task_id for each in outcomes] == [
+        *("external_agent_only", one, "already_claimed", "not_ready", "not_found", "not_found", elsewhere)
+    ]
+    assert sorted(run["task_id"] for run in get(boss, "/runs")["items"]) == [one, elsewhere]
 
 
 def test_a_stale_claimer_changes_nothing_even_under_the_same_agent(api, boss, db):

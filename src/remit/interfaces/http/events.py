@@ -19,7 +19,8 @@ from remit.store.transaction import Tx
 
 router = APIRouter(tags=["events"])
 _POLL_SECONDS = 0.5
-_REST_SECONDS = 0.05  # between reads, however busy the database is
+# Between reads, however busy the database is. The longer one follows a read that found only others' commits.
+_REST_SECONDS, _QUIET_REST_SECONDS = 0.05, 0.25
 _BATCH = 200
 # The next events with their ids, and the status of their subject if no more will follow.
 News = tuple[Sequence[tuple[int, views.View]], str | None]
@@ -94,6 +95,6 @@ async def _stream(
                 yield ServerSentEvent(data={"status": ending}, event="end")
                 return
             if len(events) < _BATCH:
-                await asyncio.sleep(_REST_SECONDS)
+                await asyncio.sleep(_REST_SECONDS if events else _QUIET_REST_SECONDS)
                 with contextlib.suppress(TimeoutError):
                     await asyncio.wait_for(changed.wait(), _POLL_SECONDS)
