@@ -138,8 +138,9 @@ def page(
         agent_id=None if agent is None else access.agent(tx, actor, agent).id,
     )
     filters += [_R.prompt.icontains(search, autoescape=True)] if search else []
-    query = _SUMMARY.where(access.visible(tx, actor, _R.user_id, _R.goal_id), *filters)
-    rows, after = paging.fetch(tx, query, _R.id, cursor, limit)
+    if goal is None:  # a goal has been checked already, and this would lead away from its index
+        filters.append(access.visible(tx, actor, _R.user_id, _R.goal_id))
+    rows, after = paging.fetch(tx, _SUMMARY.where(*filters), _R.id, cursor, limit)
     return views.Page(items=[views.RunSummary.of(row) for row in rows], next=after)
 
 
