@@ -5,7 +5,7 @@ import html
 import json
 import re
 from collections.abc import Iterable, Iterator
-from os.path import commonprefix
+from itertools import takewhile
 from typing import Any
 from urllib.parse import quote, quote_plus
 
@@ -45,7 +45,11 @@ def _without_starts(text: str, value: str, label: str) -> str:
     stem = value[: max(_MIN_PART_LENGTH, len(value) // 2 + 1)]
     first, *others = text.split(stem)
     rest = value[len(stem) :]
-    return label.join([first, *(other[len(commonprefix([rest, other[: len(rest)]])) :] for other in others)])
+    return label.join([first, *(other[_common_start(rest, other) :] for other in others)])
+
+
+def _common_start(one: str, other: str) -> int:
+    return sum(1 for _ in takewhile(bool, map(str.__eq__, one, other)))
 
 
 class Masker:

@@ -4,7 +4,7 @@ import asyncio
 
 import pytest
 
-from remit import Agent
+from remit import Agent, Remit
 from remit.runtime.harnesses import command
 from remit.services import agents, goals
 from remit.store import tables as t
@@ -124,6 +124,17 @@ async def test_a_call_that_needs_approval_waits_without_a_process_and_runs_once(
 
     assert "Your call to shell returned: deployed" in (await remit.resume(run)).final_answer
     assert (folder / "ran").read_text() == "\n"
+
+
+async def test_only_so_many_run_at_once(database_url, provider, monkeypatch):
+    monkeypatch.setenv("REMIT_PRESET_CONCURRENCY", "1")
+    alone = "os.mkdir('busy'); time.sleep(0.2); os.rmdir('busy')"
+    agent = answering("claude-code", "'Done.'", before=alone, tools=["write_file"])
+
+    async with Remit() as remit:
+        runs = await asyncio.gather(*(remit.run(agent, "Go.") for _ in range(3)))
+
+    assert [run.final_answer for run in runs] == ["Done."] * 3
 
 
 async def test_it_is_started_again_when_its_grant_narrows(remit, folder):

@@ -22,7 +22,7 @@ from remit.settings import Settings
 from remit.store import tables as t
 from tests.support.books import Gate, booked, findings, rows
 from tests.support.harnesses import as_task
-from tests.support.provider import Reply, say, turns
+from tests.support.provider import Refuse, Reply, say, turns
 from tests.support.shell import results, sqlite_only
 from tests.support.waiting import until
 
@@ -117,6 +117,18 @@ async def test_it_stops_when_the_budget_ends_and_goes_on_with_more(client, remit
     run = await remit.resume(run, budget=2)
     assert (run.final_answer, run.cost_micros, findings(db)) == ("Done.", provider.bill, []), run.error
     assert (folder / "turns").read_text().split() == list("012345")
+
+
+async def test_a_wrong_key_fails_it_promptly_and_a_passing_fault_does_not(client, remit, provider):
+    provider.script = turns(Refuse(401, "Incorrect API key provided."))
+    run = await remit.run(client.agent(), "Go.", timeout=45)
+    assert run.status == "failed"
+    assert "API key" in run.error
+
+    faults = iter([Refuse(429, headers={"retry-after": "1"}), Refuse(500)])
+    provider.script = lambda seen: next(faults, say("Done."))
+    run = await remit.run(client.agent(), "Go.")
+    assert run.final_answer == "Done.", run.error
 
 
 async def test_it_resumes_after_a_crash(client, remit, provider, cli, folder):

@@ -15,6 +15,6 @@ async def drive(context: RunContext) -> None:
     elif context.run.harness == "builtin":
         await builtin.run(context)
     else:
-        # The MCP SDK is slow to import, and other runs shouldn't stand still for it.
+        # The web server is slow to import, and other runs shouldn't stand still for it.
         command = await asyncio.to_thread(import_module, "remit.runtime.harnesses.command")
         await command.run(context)

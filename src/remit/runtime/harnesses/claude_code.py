@@ -53,6 +53,8 @@ class ClaudeCode(Preset):
             if event.get("is_error"):  # a failure's subtype can still be "success"
                 self.error = text or str(event.get("errors") or event.get("subtype"))
             self.answer = text
+        elif event.get("subtype") == "api_retry" and event["error_status"] == 401:  # it would go on for minutes
+            self.concluded, self.error = True, "The provider refused the API key (401). Check the worker's key."
         elif event.get("subtype") == "init":
             status = {each["name"]: each["status"] for each in event["mcp_servers"]}.get(SERVER, "missing")
             if status not in ("connected", "pending"):

@@ -1,17 +1,18 @@
 """A run that someone else's program carries: start it, watch it, and judge how it ended."""
 
 import asyncio
+import contextlib
 import os
 import shlex
 import time
-from collections.abc import Iterator
+from collections.abc import AsyncIterator, Iterator
 from pathlib import Path
 
 from remit.domain import clock
 from remit.domain.errors import Invalid
 from remit.domain.states import StepType
 from remit.runtime import gateway, sandbox, toolbox
-from remit.runtime.context import RunContext, Stop
+from remit.runtime.context import RunContext, Runtime, Stop
 from remit.runtime.harnesses import consent, doorway, homes
 from remit.runtime.harnesses.claude_code import ClaudeCode
 from remit.runtime.harnesses.codex import Codex
@@ -35,9 +36,16 @@ async def run(context: RunContext) -> None:
             program = _PROGRAMS[context.run.harness](context, home, await toolbox.for_run(context))
         except Invalid as error:  # another attempt would be set up the same way
             await context.fail(error.message, for_good=True)
-        await _Attempt(context, program).run()
+        async with await context.runtime.shared(_places) if program.resumable else contextlib.nullcontext():
+            await _Attempt(context, program).run()
     finally:
         await asyncio.shield(asyncio.to_thread(homes.sweep, context.runtime.db))
+
+
+@contextlib.asynccontextmanager
+async def _places(runtime: Runtime) -> AsyncIterator[asyncio.Semaphore]:
+    """A coding CLI takes hundreds of megabytes, so a worker can't start one for each of its runs."""
+    yield asyncio.Semaphore(runtime.settings.preset_concurrency)
 
 
 class _Attempt:
@@ -99,11 +107,13 @@ class _Attempt:
     async def _carry(self, session: gateway.Session, tools: ToolServer) -> int | None:
         context, program = self.context, self.program
         news = await tools.catch_up()
+        if self._regranted(session):  # while it waited for a place
+            return None
         parts = (program.opening(), _RESTARTED if self.restarted else "", news)
         secrets, network = await sandbox.granted_secrets(context), sandbox.has_network(context)
         door = doorway.Doorway(gateway.app(context.runtime), tools)
         isolated = not network and sandbox.problem(self.settings) is None
-        async with doorway.opened(door, program.home, isolated=isolated) as address, tools.running():
+        async with doorway.opened(door, program.home, isolated=isolated) as address, contextlib.aclosing(tools):
             launch = program.launch(address.origin)
             command = sandbox.Command(
                 [*address.prefix, *launch.argv],

@@ -52,7 +52,7 @@ class Program(ABC):
 
     def opening(self) -> str:
         """The start of its standard input."""
-        return self.context.run.prompt
+        return str(self.context.run.prompt)
 
     def asks(self, tool: Tool) -> bool:
         return needs_approval(self.context.grant.tier, read_only=tool.read_only, marked=tool.requires_approval)
@@ -118,10 +118,10 @@ class Preset(Program):
     def opening(self) -> str:
         if self.has_session():
             return ""
-        context = self.context
+        context, prompt = self.context, super().opening()
         if {"read_file", "shell"} & context.grant.tools and (context.workdir() / self.conventions).is_file():
-            return f"{context.run.prompt}\n\nFirst read {self.conventions}, which has this project's conventions."
-        return context.run.prompt
+            return f"{prompt}\n\nFirst read {self.conventions}, which has this project's conventions."
+        return prompt
 
     @abstractmethod
     def take(self, event: dict[str, Any]) -> None: ...

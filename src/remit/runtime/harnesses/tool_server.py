@@ -1,18 +1,14 @@
 """A run's own Remit tools, over MCP, for the program that carries it. Each call goes the way that the loop's does."""
 
 import asyncio
-import contextlib
 import hmac
-from collections.abc import AsyncIterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
+from importlib import import_module
 from typing import Any
 
-from mcp import types
-from mcp.server.context import ServerRequestContext
-from mcp.server.lowlevel import Server
-from mcp.server.streamable_http_manager import StreamableHTTPSessionManager
 from starlette.datastructures import Headers
 from starlette.responses import Response
-from starlette.types import Receive, Scope, Send
+from starlette.types import ASGIApp, Receive, Scope, Send
 
 from remit.domain.errors import LeaseLost
 from remit.domain.states import StepType
@@ -28,7 +24,6 @@ from remit.services.actors import Lease
 from remit.services.trace import Step
 from remit.store.transaction import Tx
 
-Request = ServerRequestContext[Any, Any]
 _SERVED = {"served": True}  # tells these calls from those that the gateway saw the program make to its own tools
 
 
@@ -41,16 +36,23 @@ class ToolServer:
         self._synced = 0
         self._one_at_a_time = asyncio.Lock()
         self.stopped = False  # a call ended the run, or left it waiting
-        server: Server[Any] = Server("remit", on_list_tools=self._list, on_call_tool=self._call)
-        self._manager = StreamableHTTPSessionManager(server, json_response=True, stateless=True)
+        self._serving: asyncio.Task[None] | None = None
+        self._endpoint: asyncio.Future[ASGIApp] = asyncio.Future()
 
-    @contextlib.asynccontextmanager
-    async def running(self) -> AsyncIterator[None]:
-        try:
-            async with self._manager.run():
-                yield
-        except ExceptionGroup as group:  # its task group wraps whatever the block raised
-            raise group.exceptions[0] from None
+    async def _serve(self) -> None:
+        module = await asyncio.to_thread(import_module, "remit.runtime.harnesses.mcp_endpoint")
+        manager = module.manager(self._tools.values(), self._call)
+        async with manager.run():
+            self._endpoint.set_result(manager.handle_request)
+            await asyncio.Future()
+
+    async def aclose(self) -> None:
+        """End the calls that are still running."""
+        if self._serving:
+            self._serving.cancel()
+            await asyncio.wait([self._serving])
+        if not self._endpoint.done():
+            self._endpoint.set_result(Response(status_code=503))
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         given = Headers(scope=scope).get("authorization", "").encode()
@@ -59,7 +61,8 @@ class ToolServer:
         elif scope["method"] != "POST":  # it has nothing to say unasked, so it keeps no stream open
             await Response(status_code=405)(scope, receive, send)
         else:
-            await self._manager.handle_request(scope, receive, send)
+            self._serving = self._serving or asyncio.create_task(self._serve())
+            await (await self._endpoint)(scope, receive, send)
 
     async def catch_up(self) -> str:
         """Finish any call that an earlier process made, and say what the program hasn't heard of."""
@@ -82,20 +85,8 @@ class ToolServer:
         await self._sync()
         return bool(_mail(self._context.transcript.steps[known:]))
 
-    async def _list(self, request: Request, params: types.PaginatedRequestParams | None) -> types.ListToolsResult:
-        listed = [
-            types.Tool(
-                name=tool.name,
-                description=tool.description,
-                input_schema=tool.schema.parameters,
-                annotations=types.ToolAnnotations(read_only_hint=tool.read_only and not tool.operation),
-            )
-            for tool in self._tools.values()
-        ]
-        return types.ListToolsResult(tools=listed)
-
-    async def _call(self, request: Request, params: types.CallToolRequestParams) -> types.CallToolResult:
-        asked = Reply(AssistantMessage("", [ToolCall("", params.name, params.arguments or {})]), stop="calls")
+    async def _call(self, name: str, arguments: dict[str, Any]) -> tuple[list[str], bool]:
+        asked = Reply(AssistantMessage("", (ToolCall("", name, arguments),)))
         (call,) = replies.steps_of(asked, 0, {}, self._session.masker, ())
         call.update(turn=None, extra=_SERVED)
         async with self._one_at_a_time:
@@ -109,8 +100,7 @@ class ToolServer:
                 await asyncio.Future()  # the process is ended before it can take silence for an answer
             new = self._context.transcript.steps[known:]
         result = next(step for step in new if step["call_step_id"] == call["id"])
-        texts = [types.TextContent(text=text) for text in (self._shown(result), *_mail(new))]
-        return types.CallToolResult(content=[*texts], is_error=result["is_error"])
+        return [self._shown(result), *_mail(new)], result["is_error"]
 
     async def _carry_out(self, call: Step) -> None:
         transcript = self._context.transcript
