@@ -45,3 +45,18 @@
   name: stock
   prompt: A shop had 640 pens and sold 183. How many pens remain?
   expect_answer: 457
+
+- <<: *sum
+  name: pages
+  prompt: A book has 512 pages and I have read 278. How many pages are left?
+  expect_answer: 234
+
+- <<: *sum
+  name: boxes
+  prompt: 1794 eggs are packed in boxes of 6. How many boxes are needed?
+  expect_answer: 299
+
+- <<: *sum
+  name: trip
+  prompt: We drove 386 km on Monday and 259 km on Tuesday. How far did we drive in all?
+  expect_answer: 645

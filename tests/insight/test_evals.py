@@ -5,9 +5,11 @@ import pytest
 
 from remit import Agent, Remit, tool
 from remit.domain.errors import Invalid
+from remit.domain.specs import AgentSpec, Budgeted
 from remit.insight import evals, junit, trials
 from remit.services import agents, runs, secrets
 from remit.store import tables as t
+from tests.support.books import findings
 from tests.support.provider import Refuse, call, say, turns
 from tests.support.teams import Held, rows
 from tests.support.waiting import until
@@ -79,6 +81,20 @@ async def test_one_budget_holds_over_all_trials_and_more_lets_the_eval_finish(re
     assert len(provider.requests) == 60
 
 
+@sqlite_only
+async def test_trials_count_once_toward_the_agents_month_and_the_books_balance(remit, provider, db):
+    provider.script = adding
+    await remit.write(agents.define, AgentSpec(name="clerk", tools=["calculate"]))
+    await remit.write(agents.edit, "clerk", {}, Budgeted(budget=1))
+
+    await remit.evaluate(sums(2), "clerk")
+
+    assert (await remit.read(agents.get, "clerk")).monthly.spent_micros == provider.bill
+    await remit.fork((await remit.eval_trials(1))[0].run_id, 2)
+    await remit.import_recordings([{"case": "c", "messages": [{"role": "assistant", "content": "Hi."}]}])
+    assert findings(db) == []
+
+
 async def test_cancelling_keeps_the_scores_so_far(remit, provider):
     @tool(requires_approval=True)
     def wire() -> str:
@@ -126,10 +142,11 @@ async def test_compare_pairs_cases_and_names_those_that_regressed(remit, provide
 
 
 async def test_an_eval_that_cannot_start_stores_nothing(remit):
-    cases = [{"prompt": "Hello.", "files": {"a.txt": "a"}}]
+    cases = [{"prompt": "Hello.", "files": {"a.txt": "a"}, "expect_tools": ["Edit-File"]}]
     for options, problem in (
         ({"tools": ["nonesuch"]}, "nonesuch"),
         ({"model": "openrouter:x"}, "OPENROUTER_API_KEY"),
+        ({"tools": ["edit_file"]}, "Did you mean edit_file"),
         ({"trials": 0}, "trials"),
     ):
         with pytest.raises(Invalid, match=problem):
@@ -170,6 +187,13 @@ async def test_a_multi_turn_recording_becomes_a_run_with_secrets_masked(remit, p
     results = [(step.tool_output, index[step.call_step_id]) for step in run.steps if step.call_step_id]
     assert results == [("B", 3), ("A", 2), ("again", 6)]
     assert "hunter2" not in run.model_dump_json()
+
+
+@sqlite_only
+async def test_an_accent_matches_however_it_is_composed(remit, provider):
+    provider.script = turns(say("At the caf\u00e9."))
+
+    assert (await remit.evaluate([{"prompt": "Where?", "expect_answer": "cafe\u0301"}])).pass_rate == 1
 
 
 @sqlite_only

@@ -70,6 +70,7 @@ def test_a_suite_reads_the_same_however_it_was_saved(folder, name):
         ("s.csv", 'prompt,optimal_steps\n"a\nb",1\nc,0\n', "line 4: optimal_steps"),
         ("s.csv", "prompt,expect_answer\nAdd 1, 2,3\n", "line 2: Column 3 has no heading"),
         ("s.csv", 'prompt\n"a\nb\n', "line 2: This is not CSV"),
+        ("s.csv", "prompt,expected answer\na,b\n", "line 1: expected_answer: .*Did you mean expect_answer"),
         ("s.csv", "question\na\n", "line 1: prompt"),
         ("s.csv", "prompt\ncafé\n".encode("cp1252"), "UTF-8"),
         ("s.txt", "- prompt: a\n", "not a suite"),

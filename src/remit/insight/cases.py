@@ -3,7 +3,7 @@
 import hashlib
 import re
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Collection, Iterator, Sequence
 from pathlib import PurePosixPath
 from typing import Annotated, Any, Self
 
@@ -11,7 +11,7 @@ import orjson
 from pydantic import AfterValidator, AliasChoices, BeforeValidator, Field, JsonValue, model_validator
 
 from remit.domain.specs import Budgeted, Label, Name, Prose, Spec, Steps, Words
-from remit.domain.text import one_line
+from remit.domain.text import one_line, slugify
 
 MAX_RUNS = 100_000
 MAX_TRIALS = 100
@@ -66,6 +66,15 @@ class Case(Expected):
         if clash := folders.intersection(self.files):
             raise ValueError(f"files: {min(clash)} is both a file and a folder. Rename one.")
         return self
+
+
+def misspelt_tools(cases: Sequence[Case], tools: Collection[str]) -> Iterator[str]:
+    """A case may expect a tool that the agent lacks. One that differs only in case or punctuation is a slip."""
+    known = {slugify(name, name): name for name in tools}
+    for name, case in zip(names_of(cases), cases, strict=True):
+        for call in case.expect_tools or ():
+            if call.name not in tools and (meant := known.get(slugify(call.name, call.name))):
+                yield f"Case {name!r}: expect_tools: There is no tool {call.name!r}. Did you mean {meant}?"
 
 
 def names_of(cases: Sequence[Case]) -> list[str]:

@@ -34,8 +34,8 @@ def compare(tx: Tx, actor: Actor, run_id: str, source_id: str | None = None) -> 
 
 def _aligned(before: Sequence[views.Step], after: Sequence[views.Step]) -> Iterator[StepPair]:
     """Matched by type and tool, so that one extra step doesn't put all later ones out of line."""
-    shapes = ([(step.step_type, step.tool_name) for step in steps] for steps in (before, after))
-    for _, start, end, other_start, other_end in SequenceMatcher(None, *shapes).get_opcodes():
+    ours, theirs = ([(step.step_type, step.tool_name) for step in steps] for steps in (before, after))
+    for _, start, end, other_start, other_end in SequenceMatcher(None, ours, theirs).get_opcodes():
         for a, b in zip_longest(before[start:end], after[other_start:other_end]):
             if a is None or b is None:
                 yield StepPair(change="only_source" if a else "only_fork", source=a, fork=b)

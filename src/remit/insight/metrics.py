@@ -5,6 +5,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 from statistics import NormalDist, fmean
 from typing import Any, NamedTuple, TypedDict
+from unicodedata import normalize
 
 from remit.domain.states import StepType
 from remit.domain.text import one_line
@@ -91,7 +92,7 @@ def _matched(wanted: Sequence[ExpectedCall], calls: Sequence[trace.Step]) -> int
 def miss(expected: Expected, answer: str | None, scored: Score) -> str | None:
     """How a trial falls short of the answer that was expected or, if none was, of the tools."""
     if expected.expect_answer is not None:
-        found = expected.expect_answer in (answer or "")
+        found = normalize("NFC", expected.expect_answer) in normalize("NFC", answer or "")
         return None if found else f"The answer lacks {expected.expect_answer[:200]!r}: {one_line(answer or '', 200)}"
     if scored["expected_tools"] is not None and not _chose_right(scored):
         called, wanted = (", ".join(names) or "no tool" for names in (scored["tools"], scored["expected_tools"]))

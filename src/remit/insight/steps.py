@@ -84,4 +84,4 @@ def _equals(path: list[str], value: Any) -> sa.ColumnElement[bool]:
     if value is None or isinstance(value, bool):
         return kind == orjson.dumps(value).decode()
     kinds = ("text",) if isinstance(value, str) else ("integer", "real")
-    return (sa.func.json_extract(_S.tool_input, place) == value) & kind.in_(kinds)
+    return sa.and_(sa.func.json_extract(_S.tool_input, place) == value, kind.in_(kinds))

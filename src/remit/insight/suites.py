@@ -12,7 +12,7 @@ import yaml
 from pydantic import BaseModel, ValidationError
 
 from remit.domain.errors import Invalid
-from remit.domain.parsing import describe, refuse
+from remit.domain.parsing import describe, refuse, suggest
 from remit.domain.specs import MAX_TEXT
 from remit.insight.cases import MAX_RUNS, Case
 from remit.insight.recordings import Recording
@@ -23,6 +23,7 @@ M = TypeVar("M", bound=BaseModel)
 _Entry = tuple[str, Any, dict[str, str]]
 _MAX_PROBLEMS = 100
 _HEADER_WITHIN = 20
+_OTHER_NAMES = ("case", "id")  # of the column `name`
 YAML, _LINES, _TABLE = (".yaml", ".yml"), (".jsonl", ".ndjson", ".json"), (".csv", ".tsv")
 _Loader: Any = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
 
@@ -165,6 +166,10 @@ def _csv_entries(text: str) -> Iterator[_Entry]:
         if twice := [name for name in columns if name and columns.count(name) > 1]:
             yield header, _Unreadable(f"{twice[0]}: Two columns have this name. Remove one."), {}
             return
+        if unknown := [name for name in columns if name and name not in (*Case.model_fields, *_OTHER_NAMES)]:
+            hint = suggest(unknown[0], Case.model_fields) or " Remove it, or name it notes."
+            yield header, _Unreadable(f"{unknown[0][:60]}: Unknown column.{hint}"), {}
+            return
         while True:
             place = f"line {reader.line_num + 1}"
             if (row := next(reader, None)) is None:
@@ -208,7 +213,7 @@ def addition(case: Case, text: str, file: str) -> str:
 def _csv_row(given: dict[str, Any], text: str, file: str) -> str:
     table = _table(text)
     columns = table[1] if table else ["name", "prompt", "expect_tools", "expect_answer", "optimal_steps", "verify"]
-    columns = ["name" if column in ("case", "id") else column for column in columns]
+    columns = ["name" if column in _OTHER_NAMES else column for column in columns]
     if missing := given.keys() - columns:
         raise Invalid(f"{file} has no column for {min(missing)}. Add one, or save the case in a YAML suite.")
     given["expect_tools"] = orjson.dumps(given["expect_tools"]).decode()

@@ -19,7 +19,7 @@ def _names(measure: str) -> list[str]:
 
 
 def _cells(spread: Percentiles | None) -> list[float | None]:
-    return [spread and getattr(spread, name) for name in Percentiles.model_fields]
+    return [getattr(spread, name, None) for name in Percentiles.model_fields]
 
 
 def stats_csv(stats: Stats) -> str:

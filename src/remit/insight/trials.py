@@ -11,10 +11,11 @@ from remit.domain.grants import Grant
 from remit.domain.ids import new_id
 from remit.domain.masking import Masker
 from remit.domain.money import Caps
+from remit.domain.parsing import refuse
 from remit.domain.specs import Budgeted, RunSpec
 from remit.domain.states import LIVE_RUN, Role, RunStatus, Wait
 from remit.insight import evals, metrics, recordings
-from remit.insight.cases import Case, EvalSpec, Expected, ExpectedCall, names_of
+from remit.insight.cases import Case, EvalSpec, Expected, ExpectedCall, misspelt_tools, names_of
 from remit.insight.metrics import Score
 from remit.insight.recordings import ImportSpec, Recording
 from remit.insight.views import Eval
@@ -56,10 +57,10 @@ def start(tx: Tx, actor: Actor, spec: EvalSpec, run_ids: Sequence[str], python_t
         for run_id, (_, case, _) in zip(run_ids, planned, strict=True)
     ]
     shared = RunSpec(prompt=spec.cases[0].prompt, **spec.model_dump(exclude={"cases", "name", "trials"}))
-    monthly = [f"agent:{access.agent(tx, actor, spec.agent).id}"] if spec.agent else []
-    keys = [key, *monthly, f"user:{actor.user_id}"]
     # The first run is checked and frozen like any other. The rest differ from it only in their `own` columns.
-    first = runs.start(tx, actor, shared, python_tools, id=run_ids[0], workdir=own[0]["workdir"], limit_keys=keys)
+    first = runs.start(tx, actor, shared, python_tools, id=run_ids[0], workdir=own[0]["workdir"], limit_keys=[key])
+    if slips := list(misspelt_tools(spec.cases, first.config["tools"])):
+        raise refuse(slips, spec.name)
     frozen = {str(name): value for name, value in first._asdict().items() if value is not None}
     tx.insert_many(t.runs, [frozen | each for each in own[1:]])
     rows = [

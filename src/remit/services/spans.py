@@ -115,7 +115,7 @@ def _run_spans(tx: Tx, run: Row, goal: Row | None, content: bool) -> Iterator[Sp
         attributes["gen_ai.output.messages"] = run.final_answer and _output([_text(run.final_answer)], "stop")
     error = ((content and run.error) or "failed") if run.status == RunStatus.FAILED else None
     times = (run.started_at or run.created_at, run.finished_at or tx.now)
-    parent = goal and f"goal:{goal.trace_id}"
+    parent = f"goal:{goal.trace_id}" if goal else None
     yield _span(trace_id, run.id, parent, ("invoke_agent", run.config["agent"]), times, attributes, error)
     yield from _step_spans(trace_id, run, steps, content)
 
@@ -126,7 +126,7 @@ def _step_spans(trace_id: str, run: Row, steps: Sequence[Step], content: bool) -
     for index, step in enumerate(steps):
         call, attributes = calls.get(step["call_step_id"]), {}
         if step["metering"]:
-            title, attributes = ("chat", step["model"].partition(":")[2]), _usage(step)
+            title, attributes = ("chat", _model(step["model"]).get("gen_ai.request.model")), _usage(step)
             if content:
                 attributes |= {"gen_ai.input.messages": _json(unread), "gen_ai.output.messages": _reply(steps, index)}
         elif call and index >= (run.forked_at_step or 0):
@@ -149,9 +149,12 @@ def _step_spans(trace_id: str, run: Row, steps: Sequence[Step], content: bool) -
             yield _span(trace_id, step["id"], run.id, title, times, attributes, error)
 
 
-def _model(spec: str) -> dict[str, Any]:
-    provider, _, name = spec.partition(":")
-    return {"gen_ai.provider.name": _PROVIDERS.get(provider, provider), "gen_ai.request.model": name} if name else {}
+def _model(spec: str | None) -> dict[str, Any]:
+    """A model that was reported from outside may have no provider, or no name at all."""
+    provider, _, name = (spec or "").partition(":")
+    if not name:
+        return {"gen_ai.request.model": spec or None}
+    return {"gen_ai.provider.name": _PROVIDERS.get(provider, provider), "gen_ai.request.model": name}
 
 
 def _usage(step: Step) -> dict[str, Any]:

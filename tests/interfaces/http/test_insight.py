@@ -2,6 +2,7 @@ import contextlib
 
 import pytest
 
+from tests.support.api import ok, outside_goal, post
 from tests.support.provider import call, say
 from tests.support.server import Server
 from tests.support.waiting import wait_for
@@ -51,6 +52,19 @@ def test_evals_forks_and_figures_over_http(provider, server):
     bad = client.post("/api/v1/evals", json={"cases": [{"prompt": "a", "files": {"/etc/x": ""}}]})
     assert (bad.status_code, len(get("evals").json()["items"])) == (422, 2)
     assert "cases[0].files" in bad.json()["detail"]
+
+
+def test_usage_that_an_outside_agent_reported_is_counted_and_exported(api):
+    get = getter(boss := api.client())
+    _, task = outside_goal(boss)
+    maker = api.agent("maker")
+    run_id = ok(post(maker, f"/tasks/{task}/claim"))["run_id"]
+    ok(post(maker, f"/tasks/{task}/renew", usage={"model": "big", "input_tokens": 70, "cost": 0.5}))
+    ok(post(maker, f"/tasks/{task}/submit", attempt=1, result="done", usage={"cost": "0.25"}))
+
+    assert {g["key"]: g["cost_micros"] for g in get("stats").json()["groups"]} == {"big": 500_000, None: 250_000}
+    assert '"chat big"' in get(f"runs/{run_id}/export").text
+    assert maker.get("/api/v1/stats").status_code == 403
 
 
 @pytest.mark.parametrize("database_url", ["sqlite"], indirect=True)

@@ -84,7 +84,7 @@ def _regressed(changes: Sequence[CaseChange]) -> None:
 def comparison(found: EvalComparison) -> None:
     pair = (found.before, found.after)
     rates = ("pass_rate", "tool_selection_accuracy", "argument_accuracy", "step_efficiency")
-    rows = {
+    rows: dict[str, list[str | None]] = {
         "name": [each.name for each in pair],
         "agent": [each.agent for each in pair],
         "model": [each.model for each in pair],
@@ -96,7 +96,7 @@ def comparison(found: EvalComparison) -> None:
     for column in grid.columns[1:]:  # models' names may differ only at the end
         column.no_wrap, column.overflow = False, "fold"
     out.print(grid)
-    low, high = (f"{100 * end:+.0f}" for end in found.interval)
+    low, high = (f"{100 * end:+.1f}" for end in found.interval)
     out.print(
         text(f"\n{found.verdict.capitalize()}", _VERDICTS[found.verdict])
         + text(
