@@ -2,7 +2,7 @@
 
     python -m benchmarks.bills [--tries 10] [--seed 1000] [--model provider:name] [--keep DIR]
 
-Each try delegates the example's goal.yaml with a new database. The total is judged here, apart from the example's verifier.
+Each try delegates the example's goal.yaml with a new database. The total is judged here, not by its verifier.
 The tries share one model process, so only the first pays for loading it and reading the worked examples.
 """
 

@@ -55,16 +55,16 @@ _EXAMPLES = (
             (
                 "read_file",
                 {"path": "plan.txt"},
-                "The old hall was 10.25 m long. With the annex, the length of the hall is 12.5 m.\nHeight: 4.2 m",
+                "Hall plan, drawn in May\nOld length: 10.25 m\nLength: 12.5 m\nA porch of 2.4 m may be added later.",
             )
         ],
-        "The length of the hall is 12.5 m.",
+        "plan.txt says: Length: 12.5 m",  # a model that quotes is less apt to do sums in its head
         in_team=True,
     ),
     _Example(
         f"{_TEAM}Results of the tasks before yours:\n"
-        "- length (Find the length of the hall in plan.txt): The length of the hall is 12.5 m.\n"
-        "- width (Find the width of the hall in survey.txt): The width of the hall is 8.25 m.\n\n"
+        "- length (Find the length of the hall in plan.txt): plan.txt says: Length: 12.5 m\n"
+        "- width (Find the width of the hall in survey.txt): survey.txt says: Width: 8.25 m\n\n"
         "Your task:\nWork out the area and write it to hall.txt",
         [
             ("calculate", {"expression": "12.5 * 8.25"}, "103.125"),
