@@ -1,3 +1,4 @@
+import asyncio
 import gzip
 
 import pytest
@@ -6,6 +7,8 @@ from aiohttp import web
 from remit import Agent, Remit
 from remit.domain.errors import Invalid
 from remit.runtime.tools import fetch
+from remit.store import tables as t
+from remit.store.database import Database
 from tests.support.provider import call, say, turns
 from tests.support.tools import outputs, use
 
@@ -122,3 +125,16 @@ async def test_an_assisted_agent_must_ask(provider, site, monkeypatch):
         run = await remit.run(Agent("reader", tools=["fetch_url"]), "Go.")
 
     assert (run.status, site.visits) == ("waiting", [])
+
+
+async def test_an_owner_who_is_no_longer_an_admin_gets_no_network(provider, site, monkeypatch, cli):
+    monkeypatch.setenv("REMIT_FETCH_ALLOW", '["127.0.0.1"]')
+    provider.script = turns(call("fetch_url", url=f"{site.url}/page"), say("Done."))
+
+    async with Remit() as remit:
+        await remit.run(Agent("reader", tools=["fetch_url"], autonomy_tier="autonomous"), "Go.", detach=True)
+        with Database(remit.settings) as db:
+            db.write(lambda tx: tx.execute(t.users.update().values(is_admin=False)))
+    await asyncio.to_thread(cli, "worker", "--until-idle")
+
+    assert "Only an admin" in provider.requests[-1].results[0] and site.visits == []

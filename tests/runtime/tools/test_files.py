@@ -67,12 +67,23 @@ async def test_nothing_outside_the_folder_or_private_is_reached(do, folder, tmp_
 
 async def test_remits_own_data_and_code_are_safe_inside_the_folder(do, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(sys, "prefix", str(tmp_path / "venv"))
+    monkeypatch.setattr(sys, "prefix", str(tmp_path))
 
-    config, planted = await do(read("home/config.toml"), write("venv/lib/planted.pth"))
+    config, planted, plain = await do(read("home/config.toml"), write("lib/planted.pth"), write("notes.txt"))
 
     assert "is private" in config
-    assert "Python that Remit runs on" in planted and not (tmp_path / "venv").exists()
+    assert "Python that Remit runs on" in planted and not (tmp_path / "lib").exists()
+    assert plain.startswith("Wrote")
+
+
+async def test_a_read_only_file_stays_as_it_is(do, folder):
+    (folder / "a.txt").write_text("theirs")
+    (folder / "a.txt").chmod(0o444)
+
+    _, written, edited = await do(read("a.txt"), write("a.txt"), edit("a.txt", "theirs", "mine"))
+
+    assert "read-only" in written and "read-only" in edited
+    assert (folder / "a.txt").read_text() == "theirs"
 
 
 async def test_a_file_is_replaced_only_as_it_was_last_read(do, folder):

@@ -1,3 +1,4 @@
+import contextlib
 import json
 import os
 import shutil
@@ -100,9 +101,8 @@ async def test_the_server_ends_with_the_runtime(provider, notes):
     await until(lambda: is_gone(int(about.tool_output.split()[0])))
 
 
-@pytest.fixture(scope="module")
-def url():
-    port = free_port()
+@contextlib.contextmanager
+def serving(port):
     process = subprocess.Popen([*SERVER, str(port)])
 
     def listening():
@@ -115,6 +115,26 @@ def url():
     finally:
         process.kill()
         process.wait()
+
+
+@pytest.fixture(scope="module")
+def url():
+    with serving(free_port()) as url:
+        yield url
+
+
+async def test_an_http_server_that_was_restarted_is_reached_again(remit, provider, configure, monkeypatch):
+    monkeypatch.setenv("NOTES_TOKEN", mcp_server.TOKEN)
+    port = free_port()
+    with serving(port) as url:
+        configure(f'[mcp_servers.notes]\nurl = "{url}"\nbearer_token_env = "NOTES_TOKEN"')
+        opened = await remit()
+        (before,) = await use(opened, provider, ("notes__about", {}), mcp_servers=["notes"])
+    with serving(port):
+        (after,) = await use(opened, provider, ("notes__about", {}), mcp_servers=["notes"])
+
+    assert not (before.is_error or after.is_error)
+    assert before.tool_output.split()[0] != after.tool_output.split()[0]
 
 
 async def test_an_http_server_gets_its_token_and_a_call_has_a_deadline(remit, provider, configure, url, monkeypatch):

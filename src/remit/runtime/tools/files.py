@@ -3,6 +3,7 @@
 import contextlib
 import hashlib
 import os
+import stat
 import threading
 from collections.abc import Iterator
 from fnmatch import fnmatch
@@ -11,7 +12,7 @@ from pathlib import Path
 
 from pydantic import Field
 
-from remit.domain.errors import Conflict, Invalid, TooLarge
+from remit.domain.errors import Conflict, Forbidden, Invalid, TooLarge
 from remit.domain.ids import new_id
 from remit.domain.specs import Spec
 from remit.domain.text import clip
@@ -134,8 +135,10 @@ def search_files(context: RunContext, wanted: Search) -> str:
         for path in _walk(workspace, wanted.path, wanted.glob):
             name = workspace.name(path)
             with contextlib.suppress(Invalid):  # binary, huge or unreadable
-                # Masked first, so that a search can't confirm a guess at part of a secret.
-                lines = context.masker.text(text_of(path, name)).splitlines()
+                if query not in (text := text_of(path, name)).casefold():
+                    continue
+                # Matched again once masked, so that a search can't confirm a guess at part of a secret.
+                lines = context.masker.text(text).replace("\r\n", "\n").split("\n")
                 yield from (
                     f"{name}:{n}: {clip(line, 300)}" for n, line in enumerate(lines, 1) if query in line.casefold()
                 )
@@ -156,14 +159,17 @@ def _replace(path: Path, name: str, data: bytes) -> None:
     """Whole or not at all, and on disk before the step says so."""
     draft = path.with_name(f".remit-{new_id()}")
     with _explaining(name):
+        mode = path.stat().st_mode if path.exists() else None
+        if mode is not None and not (mode & stat.S_IWUSR and os.access(path, os.W_OK)):  # a rename wouldn't ask
+            raise Forbidden(f"{name} is read-only. Write to another file.")
         path.parent.mkdir(parents=True, exist_ok=True)
         try:
             with draft.open("xb") as file:
+                if mode is not None:
+                    draft.chmod(mode)
                 file.write(data)
                 file.flush()
                 os.fsync(file.fileno())
-            if path.exists():
-                draft.chmod(path.stat().st_mode)
             draft.replace(path)
         finally:
             draft.unlink(missing_ok=True)

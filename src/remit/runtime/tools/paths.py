@@ -7,6 +7,8 @@ from remit.domain.errors import Forbidden, Invalid
 from remit.runtime.context import RunContext
 from remit.services import protection
 
+_PYTHON_PARTS = ("bin", "lib", "lib64", "pyvenv.cfg")  # not the whole prefix, which may be /usr or the project itself
+
 
 class Workspace:
     """A run's working folder. Paths are judged after links are resolved."""
@@ -38,7 +40,7 @@ class Workspace:
 
     def check_writable(self, resolved: Path) -> None:
         # The worker goes on importing from there, so a write would be code that runs outside any sandbox.
-        if resolved.is_relative_to(Path(sys.prefix).resolve()):
+        if any(resolved.is_relative_to(Path(sys.prefix, part).resolve()) for part in _PYTHON_PARTS):
             raise Forbidden(f"{self.name(resolved)} is part of the Python that Remit runs on, and can't be changed.")
         if any(resolved.is_relative_to(each.resolve()) for each in protection.matches(str(self.root), self._protected)):
             raise Forbidden(f"{self.name(resolved)} is protected by a verifier, and can't be changed.")
