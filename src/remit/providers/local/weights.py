@@ -11,6 +11,7 @@ import httpx2
 import huggingface_hub as hub
 import platformdirs
 from filelock import FileLock, Timeout
+from huggingface_hub.utils.tqdm import disable_progress_bars
 
 from remit.domain.errors import Invalid
 from remit.domain.text import one_line
@@ -73,7 +74,7 @@ def _download(repo: str, choice: str | None, target: Path) -> None:
         draft.symlink_to(_snapshot(repo, parts) / first)
     else:
         top = [name for name in files if "/" not in name]
-        with _explaining(repo), hub.utils.disable_progress_bars():
+        with _explaining(repo), disable_progress_bars():
             small = [name for name in top if name.endswith((".json", ".txt"))]
             folder = Path(hub.snapshot_download(repo, allow_patterns=small))
         shards = [name for name in top if name.endswith(".safetensors")]
@@ -100,7 +101,7 @@ def _choose(repo: str, choice: str | None, files: list[str]) -> str:
 def _snapshot(repo: str, names: list[str]) -> Path:
     with _explaining(repo):
         planned = [hub.hf_hub_download(repo, name, dry_run=True) for name in names]
-        if size := sum(file.file_size for file in planned if file.will_download):
+        if size := sum(file.file_size or 0 for file in planned if file.will_download):
             _say(f"Downloading {repo} ({size / 1e9:.2f} GB), once, to {hub.constants.HF_HUB_CACHE}")
         paths = [hub.hf_hub_download(repo, file.filename) for file in planned]
     return Path(paths[0].removesuffix(names[0]))

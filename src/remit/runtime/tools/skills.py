@@ -5,6 +5,7 @@ import re
 from collections.abc import Collection
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 import yaml
 from pydantic import Field
@@ -36,7 +37,7 @@ def tool_for(folders: Collection[str]) -> Tool:
 
     lines = [f"- {name}: {_summary(Path(folder))}" for name, folder in sorted(skills.items())]
     about = "\n".join(["Read a skill's instructions before you do the work that it covers. Your skills:", *lines])
-    flags = {"read_only": True, "idempotent": True, "granted": lambda grant: bool(grant.skills)}
+    flags: dict[str, Any] = {"read_only": True, "idempotent": True, "granted": lambda grant: bool(grant.skills)}
     return described(read_skill, description=about, run=read_skill, **flags)
 
 
