@@ -8,6 +8,7 @@ import sqlalchemy as sa
 
 from remit.domain.states import TaskStatus
 from remit.services import views
+from remit.services.planting import ENDED_BADLY
 from remit.store import tables as t
 from remit.store.transaction import Row, Tx
 
@@ -30,10 +31,11 @@ def derive(tx: Tx, rows: Sequence[Row], among: sa.ColumnElement[bool] | None = N
     ids = [row.id for row in rows] if among is None else sa.select(_T.id).where(among).correlate(None)
     after, blocked = defaultdict(list), {}
     edges = sa.select(_D.task_id, _T.id, _T.key, _T.status, _T.parent_task_id).join(t.tasks, _T.id == _D.after_id)
-    for task_id, other_id, key, status, parent_id in tx.all(edges.where(_D.task_id.in_(ids))):
+    telling = sa.or_(_T.parent_task_id != _D.task_id, _T.status.in_(ENDED_BADLY))  # a group has an edge to each child
+    for task_id, other_id, key, status, parent_id in tx.all(edges.where(_D.task_id.in_(ids), telling)):
         if parent_id != task_id:
             after[task_id].append(other_id)
-        if status in (TaskStatus.FAILED, TaskStatus.CANCELLED):
+        if status in ENDED_BADLY:
             blocked[task_id] = f"It needs {key} (task {other_id}), which is {status}. Retry that task, or cancel this."
     waiting = sa.select(t.runs.c.task_id, t.runs.c.reason).where(t.runs.c.status.in_(("waiting", "pending")))
     waits = {row.task_id: row.reason for row in tx.all(waiting.where(t.runs.c.task_id.in_(ids)))}
