@@ -4,6 +4,8 @@ import pty
 import signal
 import subprocess
 import sys
+import threading
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
 from remit.store import tables as t
@@ -72,6 +74,26 @@ def test_the_program_keeps_its_environment_but_no_key_or_setting(cli, provider, 
     assert (names & set(given), where) == ({"MINE"}, str(folder / "inner"))
     assert {name for name in names if name.startswith("REMIT_")} == {"REMIT_RUN_ID"}
     assert KEY not in done.stdout + done.stderr
+
+
+def test_its_alerts_and_its_trace_are_sent_with_no_worker(cli, provider, folder):
+    posts = []
+
+    class Receiver(BaseHTTPRequestHandler):
+        def do_POST(self):
+            posts.append((self.path, self.rfile.read(int(self.headers["content-length"]))))
+            self.send_response(200)
+            self.end_headers()
+
+    with ThreadingHTTPServer(("127.0.0.1", 0), Receiver) as server:
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        url = f"http://127.0.0.1:{server.server_port}"
+        env = {"REMIT_WEBHOOK_URL": f"{url}/hook", "REMIT_OTLP_ENDPOINT": url}
+        subprocess.run([REMIT, "exec", "--budget", "0", *python(folder, "ask('Go')")], env=os.environ | env)
+        server.shutdown()
+
+    assert {path for path, _ in posts} == {"/hook", "/v1/traces"}
+    assert any(b"budget.exhausted" in body for _, body in posts)
 
 
 def test_bad_input_gets_one_line_and_leaves_no_run(cli, provider):

@@ -6,8 +6,10 @@ import pytest
 
 from remit.runtime.gateway import exchange
 from remit.services import runs
+from remit.store import tables as t
+from remit.store.transaction import Tx
 from tests.support.clients import Chat, Messages, Responses, every_client
-from tests.support.provider import KEY
+from tests.support.provider import KEY, MODEL
 from tests.support.shell import sqlite_only
 
 pytestmark = sqlite_only
@@ -130,3 +132,16 @@ async def test_a_missing_key_is_named(program, monkeypatch):
     status, text = await (await program()).send(Messages.path, HELLO)
 
     assert status == 400 and "Set ANTHROPIC_API_KEY" in text
+
+
+@pytest.mark.parametrize(("model_written", "other"), [(True, 403), (False, 200)])
+async def test_a_harness_gets_only_the_models_that_it_may_use(program, db, api, model_written, other):
+    run = await program(model=MODEL)
+    config = {**run.session.run.config, "model_written": model_written}
+    db.write(Tx.update, t.runs, run.session.run.id, harness="command", config=config)
+
+    async def status(model):
+        async with run.http.post(f"{api.url}/gateway/{Chat.path}", json=HELLO | {"model": model}) as response:
+            return response.status
+
+    assert [await status(model) for model in ("scripted", "gpt-4o", "local:missing.gguf")] == [200, other, 403]

@@ -18,7 +18,7 @@ from remit.domain.specs import RunSpec
 from remit.interfaces.cli.common import FAILED, WAITING, Budget, BudgetTokens, MaxSteps, Workdir, opened
 from remit.interfaces.cli.terminal import say, spend, status
 from remit.providers import catalog
-from remit.runtime import gateway
+from remit.runtime import gateway, otlp, webhook
 from remit.runtime.context import RunContext, Runtime
 from remit.runtime.gateway.session import GRACE_SECONDS
 from remit.runtime.keeper import Keeper
@@ -49,9 +49,10 @@ def execute(
     program, folder = command[0], Path(workdir or ".").absolute()
     if folder.is_dir() and not shutil.which(folder / program if "/" in program else program):
         raise Invalid(f"{program!r} is not a program that can be run. Check its name, its permissions and your PATH.")
-    with opened() as (db, actor):
+    with opened() as (db, actor), otlp.exporting(db) as export, webhook.sending(db):
         standing = db.write(programs.start, actor, command, spec, f"exec:{os.getpid()}:{new_id()[-8:]}")
         code, session = asyncio.run(_carry(db, standing, command, quiet=as_json))
+        export(standing.run.id)
         run = db.read(runs.get if as_json else runs.summary, actor, standing.run.id)
     if as_json:
         print(run.model_dump_json(), file=sys.stderr)

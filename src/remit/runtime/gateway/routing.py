@@ -30,7 +30,7 @@ def model_for(session: Session, usual: str, name: str | None, settings: Settings
     elif run.model and speaks(run.model) and not run.model.startswith("local:"):
         spec = f"{run.model.partition(':')[0]}:{named}"
     else:
-        same = (each for each in (run.model, settings.model) if speaks(each) and each.partition(":")[2] == named)
+        same = (each for each in (run.model, settings.model) if speaks(each) and str(each).partition(":")[2] == named)
         spec = next(same, f"{usual}:{named}")
     # What a model wrote may use only what it was granted. And naming a local model makes the server load it.
     restricted = (name and run.config["model_written"]) or (spec.startswith("local:") and run.harness != programs.EXEC)
