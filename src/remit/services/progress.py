@@ -1,7 +1,8 @@
 """Moving a goal on: dispatching what is ready, and noticing when it is done or stuck. Code does this, not a model."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import cache, partial
+from itertools import islice
 from typing import Any
 
 import sqlalchemy as sa
@@ -33,14 +34,17 @@ _READY = (
     )
     .order_by(_T.id)
 )
-_STARTABLE = _READY.where(
+_NEXT_READY = _READY.where(_T.id > sa.bindparam("after")).limit(sa.bindparam("room"))
+_STARTABLE = _NEXT_READY.where(
     sa.or_(
         _T.is_group & (_T.failures == 0),
         _T.required_agent_id.in_(sa.bindparam("agents", expanding=True)),
         _T.required_agent_id.is_(None) & sa.bindparam("anyone", type_=sa.Boolean),
-    ),
-    _T.id > sa.bindparam("after"),
-).limit(sa.bindparam("room"))
+    )
+)
+_VERDICT_AWAITED = sa.select(
+    sa.exists().where(_T.goal_id == _GOAL, _T.status == TaskStatus.AWAITING_VERIFICATION.value)
+)
 # A run that waits for a person, money or the clock keeps its place, so that waking it can't pass the goal's cap.
 # One that waits for other tasks gives its place to them.
 _UNDER_WAY = sa.select(sa.func.count(), sa.func.count().filter(_R.role != Role.PLAN.value)).where(
@@ -123,12 +127,11 @@ def start_attempt(tx: Tx, goal: Row, task: Row, agent: Row, **values: Any) -> Ro
 
 def _come_to_rest(tx: Tx, goal: Row, last_word: str | None) -> None:
     """No run is under way. Unless a verdict or an outside agent is awaited, the goal is done or stuck."""
-    if tx.exists(_T.goal_id == goal.id, _T.status == TaskStatus.AWAITING_VERIFICATION.value):
+    if tx.scalar(_VERDICT_AWAITED, {"goal": goal.id}):
         return
     team = roster.members(tx, goal.id)
     outsiders = [agent for agent in team if agent.harness == "external" and not roster.unavailable(agent)]
-    ready = sa.select(_READY.subquery()).limit(500)
-    if outsiders and any(eligible(tx, goal, task, outsiders) for task in tx.all(ready, {"goal": goal.id})):
+    if outsiders and any(eligible(tx, goal, task, outsiders) for task in _ready(tx, goal)):
         return
     root = tx.get(t.tasks, goal.root_task_id)
     if root.status == TaskStatus.DONE:
@@ -146,12 +149,20 @@ def _come_to_rest(tx: Tx, goal: Row, last_word: str | None) -> None:
             move_goal(tx, goal, GoalStatus.STUCK, reason + said)
 
 
+def _ready(tx: Tx, goal: Row) -> Iterator[Row]:
+    """Read in pages that grow, since the first task is nearly always enough."""
+    after, room = 0, 1
+    while page := tx.all(_NEXT_READY, {"goal": goal.id, "after": after, "room": room}):
+        yield from page
+        after, room = page[-1].id, room * 8
+
+
 def _why_stuck(tx: Tx, goal: Row, root: Row, team: Sequence[Row]) -> str:
     reasons = [
         f"Task {task.key} ({task.id}) is {task.status}: {one_line(task.failure_reason or '', 400)}"
         for task in tree.setbacks(tx, goal.id)[:5]
     ]
-    for task in tx.all(_READY.limit(5), {"goal": goal.id}):
+    for task in islice(_ready(tx, goal), 5):
         why = filter(None, map(roster.unavailable, eligible(tx, goal, task, team)))
         reasons.append(f"No agent can take task {task.key} ({task.id}): {next(why, 'none is eligible')}.")
     return "\n".join(reasons) or root.failure_reason or "No task can run: none is left, or they wait for each other."

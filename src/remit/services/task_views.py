@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
+from functools import cache
 from typing import Any
 
 import sqlalchemy as sa
@@ -18,6 +19,7 @@ _ASSIGNEE, _REQUIRED = t.agents.alias("assignee"), t.agents.alias("required")
 PLANNED = (_T.parent_task_id.is_not(None), sa.or_(_T.approved_at.is_not(None), _T.status == "proposed"))
 
 
+@cache
 def select() -> sa.Select[*tuple[Any, ...]]:
     return (
         sa.select(t.tasks, _ASSIGNEE.c.name.label("assignee"), _REQUIRED.c.name.label("agent"))

@@ -5,7 +5,7 @@ import asyncio
 import pytest
 
 from remit.domain.errors import Conflict, Invalid
-from remit.services import goals, tasks
+from remit.services import agents, goals, tasks
 from remit.store import tables as t
 from tests.support.provider import call, say, turns
 from tests.support.teams import (
@@ -227,3 +227,15 @@ async def test_all_of_a_plans_problems_are_reported_before_anything_is_written(r
     ):
         assert problem in refused.value.message
     assert [await rows(remit, table) for table in (t.goals, t.agents, t.tasks)] == [[], [], []]
+
+
+async def test_a_goal_waits_for_an_outside_agent_however_many_tasks_nobody_can_take(remit):
+    team = [agent("gone", harness="external"), agent("ann", harness="external")]
+    work = [*(task(f"t{n}", "gone") for n in range(600)), task("last")]
+    goal = await remit.delegate(plan(*work, agents=team), detach=True)
+
+    await remit.write(agents.retire, "gone")
+    assert (await remit.read(goals.get, goal.id)).status == "active"
+
+    await remit.write(agents.retire, "ann")
+    assert "agent gone is retired" in (await remit.read(goals.get, goal.id)).reason
