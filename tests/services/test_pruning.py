@@ -1,5 +1,6 @@
 """Pruning drops old payloads, and nothing else."""
 
+import pytest
 import sqlalchemy as sa
 
 from remit.domain import clock
@@ -23,6 +24,10 @@ def prune(db, before=None):
     return [batch.runs for batch in batches]
 
 
+def without_payloads(step):
+    return step._asdict() | dict.fromkeys(("content", "tool_input", "tool_output", "extra"))
+
+
 def has_payloads(db, run_id):
     return any(step.content or step.tool_input or step.tool_output for step in steps(db, run_id))
 
@@ -40,7 +45,7 @@ def test_figures_verdicts_and_waiting_work_outlive_a_prune(db, cli, provider):
     assert {name for name, found in contents(db).items() if found != before[name]} == {"runs", "steps"}
     assert [(run.prompt, run.final_answer) for run in rows(db, t.runs)] == words
     assert (db.read(stats.stats, first_user(db)), findings(db)) == (figures, [])
-    assert [step[:-4] for step in rows(db, t.steps)] == [step[:-4] for step in before["steps"]]
+    assert list(map(without_payloads, rows(db, t.steps))) == list(map(without_payloads, before["steps"]))
 
     [asked] = rows(db, t.approvals, t.approvals.c.status == "pending")
     cli("approvals", "approve", asked.id)
@@ -90,5 +95,6 @@ async def test_a_run_s_size_is_linear_in_its_steps_and_pruning_frees_it(remit, p
     assert used() - sizes[0] < (small + large) / 3
 
 
-def test_an_age_without_a_unit_is_refused(cli):
-    assert "Write days as 30d" in cli("prune", "--older-than", "30", code=2).stderr
+@pytest.mark.parametrize(("age", "remedy"), [("30", "Write days as 30d"), ("6M", "Write 180d or 360s")])
+def test_an_age_that_could_be_misread_is_refused(cli, age, remedy):
+    assert remedy in cli("prune", "--older-than", age, code=2).stderr

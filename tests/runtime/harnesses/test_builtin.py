@@ -13,7 +13,8 @@ from remit.services import runs
 from remit.store import tables as t
 from remit.store.transaction import Tx
 from tests.support.books import Gate, echo, findings, rows, spend, spender
-from tests.support.provider import MODEL, Drop, Refuse, Reply, call, say, turns
+from tests.support.provider import MODEL, MODELS, Drop, Refuse, Reply, call, say, turns
+from tests.support.shell import sqlite_only
 from tests.support.waiting import until
 
 
@@ -242,6 +243,28 @@ async def test_a_long_run_fits_a_small_window_without_a_model_s_help(window, rem
     assert any(seen.cost is None for seen in provider.requests) == (window == "unknown")  # else it acts in time
     outputs = [step.tool_output for step in run.steps if step.step_type == "tool_result"]
     assert outputs == [f"{n} {'x' * 400}" for n in range(100)]
+
+
+@sqlite_only
+@pytest.mark.parametrize("model", MODELS)
+async def test_wherever_a_history_is_cut_parallel_calls_keep_their_results(remit, provider, model):
+    too_long, last, starts = Refuse(413), 7, set()
+
+    def script(seen):
+        turn = int(seen.results[-1].split()[0]) + 1 if seen.results else 0
+        filler = "x" * (5000 if turn == int(seen.prompt) else 1)
+        if turn < last:
+            return Reply(calls=[("echo", {"text": f"{turn} {n} {filler}"}) for n in range(3)], reasoning="Hm.")
+        return too_long if len(seen.results) == 3 * last else say(seen.results[0].split()[0])
+
+    provider.script = script
+    for long_turn in range(last):  # the cut falls after it, as it is most of the history
+        run = await remit.run(spender, str(long_turn), model=model, budget="none")
+        starts.add(first := int(run.final_answer))
+        kept = [result.split()[:2] for result in provider.requests[-1].results]
+        assert kept == [[str(turn), str(n)] for turn in range(first, last) for n in range(3)]
+
+    assert starts == set(range(1, last))
 
 
 async def test_one_turn_s_results_that_overflow_are_cut(window, remit, provider):

@@ -1,5 +1,6 @@
 """`remit backup`, `restore`, `prune` and `db`."""
 
+import re
 import time
 from datetime import timedelta
 from pathlib import Path
@@ -71,9 +72,7 @@ def prune(
     as_json: Json = False,
 ) -> None:
     """Drop the steps' texts, arguments and outputs of old runs, for good. Spend, verdicts and reputation stay."""
-    if older_than.strip().replace(".", "").isdigit():  # elsewhere that means seconds, which here would drop it all
-        raise Invalid(f"--older-than {older_than} has no unit. Write days as {older_than.strip()}d.")
-    before = clock.now() - timedelta(seconds=clock.parse_duration(older_than))
+    before = clock.now() - _age(older_than)
     total, after = Pruned(), None
     with opened() as (database, actor):
         while batch := database.write(pruning.prune, actor, before, after):
@@ -81,6 +80,16 @@ def prune(
             if not database.postgres:
                 time.sleep(0.1)  # as long as a writer that waits for SQLite's lock may sleep
     show(total, as_json, lambda total: print(f"Pruned {total.steps:,} steps of {total.runs:,} runs."))
+
+
+def _age(text: str) -> timedelta:
+    """Elsewhere `30` is seconds and `6m` minutes. Here they may mean days and months, and a misreading drops it all."""
+    seconds, text = clock.parse_duration(text), text.strip().lower()
+    if seconds and re.fullmatch(r"[\d.]+", text):
+        raise Invalid(f"--older-than {text} has no unit. Write days as {text}d.")
+    if seconds and re.fullmatch(r"[\d.]+\s*m", text):
+        raise Invalid(f"--older-than {text} could be months or minutes. Write {seconds / 2:g}d or {seconds:g}s.")
+    return timedelta(seconds=seconds)
 
 
 @db.command()
