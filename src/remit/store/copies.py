@@ -22,9 +22,9 @@ def drafting(path: Path) -> Iterator[Path]:
             # One file with no journal beside it, which can be read from a read-only disk.
             with contextlib.closing(sqlite3.connect(draft)) as connection:
                 connection.execute("PRAGMA journal_mode=DELETE")
-            _sync(draft)
+            sync(draft)
             draft.replace(path)
-            _sync(path.parent)
+            sync(path.parent)
     except (OSError, sqlite3.Error) as error:
         cause = getattr(error, "strerror", None) or error
         raise Unavailable(f"{path} can't be written ({cause}). Check that its folder exists and has room.") from None
@@ -39,7 +39,8 @@ def copy(source: Path, target: Path) -> None:
         reader.backup(writer)
 
 
-def _sync(path: Path) -> None:
+def sync(path: Path) -> None:
+    """Wait until a file, or the names in a folder, are on the disk."""
     descriptor = os.open(path, os.O_RDONLY)
     try:
         os.fsync(descriptor)
