@@ -1,7 +1,8 @@
-"""The real server, on a thread of the test's process."""
+"""The real server, on a thread of the test's process or as a process."""
 
 import asyncio
 import contextlib
+import re
 import threading
 
 import httpx2
@@ -9,7 +10,7 @@ import pytest
 
 from remit.services import keys, logins, users
 from remit.services.queue import Scope
-from tests.support.waiting import PATIENCE
+from tests.support.waiting import PATIENCE, wait_for
 
 
 class Server:
@@ -75,6 +76,19 @@ class Server:
             client.close()
         self._loop.call_soon_threadsafe(self._stop.set)
         self._thread.join(PATIENCE)
+
+
+def serve(cli, *options):
+    """`remit serve`, as a process of its own."""
+    process = cli.start("serve", "--port", 0, *options)
+    process.url = wait_for(lambda: re.search(r"serving at (http://[\d.:]+)", process.log.read_text()))[1]
+    return process
+
+
+def client_of(process, key=None):
+    return httpx2.Client(
+        base_url=process.url, headers={"Authorization": f"Bearer {key}"} if key else {}, timeout=PATIENCE
+    )
 
 
 @pytest.fixture

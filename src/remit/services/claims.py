@@ -197,7 +197,8 @@ def _used_up(tx: Tx, *keys: str) -> str | None:
 
 
 def _require_room(tx: Tx, goal: Row, task: Row, agent: Row) -> None:
-    if key := tx.once(_used_up, *task.limit_keys, f"agent:{agent.id}", f"user:{goal.owner_user_id}"):
+    agents = [f"agent:{each.id}" for each in authority.lineage(tx, agent) if not each.is_coordinator]
+    if key := tx.once(_used_up, *task.limit_keys, *agents, f"user:{goal.owner_user_id}"):
         raise Conflict(
             f"The budget of {limits.describe(key)} is used up. Ask to have it raised.", code="budget_exceeded"
         )
@@ -325,7 +326,10 @@ def _book(tx: Tx, run: Row, usage: Usage | None) -> Row:
     holds.add_spend(tx, run.id, micros, usage.input_tokens, usage.output_tokens)
     keys = limits.for_month(run.limit_keys, clock.month_of(tx.now))
     with limits.changing(tx, keys) as ledger:
+        had_room = not _used_up(tx, *run.limit_keys)
         ledger.book(keys, spent=(micros or 0, usage.input_tokens + usage.output_tokens))
     if due := [limit.key for limit in ledger.chain(keys) if limit.alert_due]:
         budgets.alert(tx, access.lease_of(run), due)
+    if had_room and (key := _used_up(tx, *run.limit_keys)):
+        budgets.tell(tx, run, "budget.exhausted", f"The budget of {limits.describe(key)} is used up by reported usage.")
     return trace.append(tx, run.id, [step])  # after the ledger, which opens a new month from the steps

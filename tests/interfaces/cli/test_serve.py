@@ -4,29 +4,16 @@ import json
 import re
 import signal
 
-import httpx2
-
 from tests.support.api import V1, get, ok, post
 from tests.support.provider import call, say, turns
+from tests.support.server import client_of, serve
 from tests.support.waiting import PATIENCE, wait_for
-
-
-def serve(cli, *options):
-    process = cli.start("serve", "--port", 0, *options)
-    process.url = wait_for(lambda: re.search(r"serving at (http://[\d.:]+)", process.log.read_text()))[1]
-    return process
-
-
-def client(process, key=None):
-    return httpx2.Client(
-        base_url=process.url, headers={"Authorization": f"Bearer {key}"} if key else {}, timeout=PATIENCE
-    )
 
 
 def test_a_first_start_prints_a_login_link_and_stops_cleanly_with_a_stream_open(cli, provider):
     server = serve(cli, "--log-level", "debug")
     link = wait_for(lambda: re.search(r"http://\S+/login/\w+", server.log.read_text()))[0]
-    with client(server) as browser:
+    with client_of(server) as browser:
         assert browser.get(link).status_code == 303
         browser.headers["Origin"] = server.url
         run = ok(post(browser, "/runs", prompt="Hello."))["id"]
@@ -47,7 +34,7 @@ def test_a_first_start_prints_a_login_link_and_stops_cleanly_with_a_stream_open(
 def test_an_approval_through_a_server_wakes_a_run_in_a_separate_worker(cli, provider, database_url, folder):
     provider.script = turns(call("shell", command="echo ran > proof.txt"), say("It ran."))
     key = cli("keys", "create").stdout.strip()
-    with client(serve(cli, "--no-worker"), key) as boss:
+    with client_of(serve(cli, "--no-worker"), key) as boss:
         run = ok(post(boss, "/runs", prompt="Run it.", tools=["shell"], workdir=str(folder)))["id"]
         worker = cli.start("worker")
         [approval] = wait_for(lambda: get(boss, "/approvals")["items"])

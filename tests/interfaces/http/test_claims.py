@@ -148,7 +148,8 @@ def test_reported_usage_is_labelled_counts_against_the_budget_and_stops_further_
     ]
     shown = get(boss, f"/goals/{goal}")
     assert (shown["spent_micros"], shown["spent_tokens"], shown["tasks"][0]["spent_micros"]) == (1150000, 75, 1150000)
-    assert [m["kind"] for m in get(boss, f"/goals/{goal}/messages")["items"]].count("budget.warning") == 1
+    kinds = [message["kind"] for message in get(boss, f"/goals/{goal}/messages")["items"]]
+    assert [kind for kind in kinds if kind.startswith("budget.")] == ["budget.warning", "budget.exhausted"]
     refused(post(maker, f"/tasks/{two}/claim"), 409, "budget_exceeded")
     ok(post(boss, f"/goals/{goal}/resume", budget=2))
     ok(post(maker, f"/tasks/{two}/claim"))

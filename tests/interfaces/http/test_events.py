@@ -1,13 +1,10 @@
 """Server-sent events."""
 
-import contextlib
 import json
 
-from remit.settings import Settings
-from remit.store.database import Database
 from tests.support.api import V1, get, ok, outside_goal, post
 from tests.support.provider import call, say, turns
-from tests.support.server import Server
+from tests.support.server import client_of, serve
 
 
 def events(response):
@@ -29,19 +26,17 @@ def read_until(stream, kind):
     return seen
 
 
-def test_a_stream_is_live_across_servers_and_resumes_on_another_without_gap_or_repeat(api, owner):
+def test_a_stream_is_live_across_processes_and_resumes_on_another_without_gap_or_repeat(api, cli):
     boss = api.client()
     goal, task = outside_goal(boss, {"key": "one", "title": "One"})
     maker, path = api.agent("maker"), f"{V1}/goals/{goal}/events"
-    with (
-        Database(Settings.load()) as db,
-        contextlib.closing(Server(db, owner, worker=False)) as second,
-        second.client().stream("GET", path) as response,
-    ):
+    second = serve(cli, "--no-worker")
+    with client_of(second, boss.key) as watcher, watcher.stream("GET", path) as response:
         stream = events(response)
         seen = read_until(stream, "goal.active")
         ok(post(maker, f"/tasks/{task}/claim"))
         seen += read_until(stream, "task.claimed")
+        second.kill()
     ok(post(maker, f"/tasks/{task}/submit", attempt=1, result="Two\n\nlines."))
     with boss.stream("GET", f"{path}?after=1", headers={"Last-Event-ID": seen[-1]["id"]}) as response:
         *rest, end = events(response)

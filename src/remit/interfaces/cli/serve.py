@@ -1,6 +1,7 @@
 """`remit serve`."""
 
 import asyncio
+import gc
 import logging
 from typing import Annotated
 
@@ -32,6 +33,7 @@ def serve(
 
         async def job(worker: Worker) -> None:
             async with serving(create_app(worker.runtime, host), listener) as server:
+                gc.freeze()  # or each full collection would pause every request to walk the imported modules
                 log.info("Remit is serving at %s", url)
                 if link := await worker.runtime.storage.write(logins.first_link, actor):
                     print(f"Sign in with this link, which works once, within an hour:\n{link.url}", flush=True)

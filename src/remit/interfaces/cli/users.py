@@ -1,5 +1,6 @@
 """`remit users`."""
 
+import sys
 from typing import Annotated
 
 import typer
@@ -91,7 +92,10 @@ def enable(email: str, as_json: Json = False) -> None:
 
 @app.command()
 def delete(email: str, as_json: Json = False) -> None:
-    """Delete a user for good, with their goals, runs, agents, secrets and keys."""
+    """Delete a user for good, with their goals, runs, agents, secrets and keys. At a terminal, it asks first."""
+    if sys.stdin.isatty():
+        user = read(users.get, email)
+        typer.confirm(f"Delete {user.email} and all their work? `disable` would keep it", abort=True, err=True)
     show(write(users.delete, email), as_json, lambda user: out.print(f"{user.email} is deleted."))
 
 
