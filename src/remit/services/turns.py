@@ -7,7 +7,7 @@ from typing import Any
 from remit.domain import clock
 from remit.domain.ledger import Ask, Ledger, Refusal
 from remit.domain.states import RunStatus
-from remit.services import holds, limits, trace
+from remit.services import holds, limits, trace, vault
 from remit.services.actors import Lease
 from remit.services.holds import Hold
 from remit.store import bulk
@@ -94,6 +94,8 @@ class _Batch:
         if fence != write.lease.fence:
             outcome.lost = True
             return
+        if outcome.attention and not write.settle:
+            self._mask_again(write)
         run = self.runs[run_id]
         for step in write.steps:
             step["run_id"], step["step_index"] = run_id, run["step_count"]
@@ -110,6 +112,12 @@ class _Batch:
         if write.answer is not None and not outcome.attention:
             ending = {"status": RunStatus.SUCCEEDED.value, "final_answer": write.answer, "finished_at": self.tx.now}
             self._change(run_id, lease_expires_at=None, worker=None, deadline_at=None, **ending)
+
+    def _mask_again(self, write: Write) -> None:
+        """What changed may be a new secret, which the run didn't know of when it made these steps."""
+        masker = self.tx.once(vault.masker, self.tx.get(t.runs, write.lease.run_id).user_id)
+        for step in write.steps:
+            step.update({name: masker.value(step[name]) for name in ("content", "tool_output")})
 
     def _change(self, run_id: str, **values: Any) -> None:
         self.runs[run_id].update(values)

@@ -133,13 +133,15 @@ async def test_secrets_reach_neither_the_model_nor_the_trace(program, provider, 
 
 
 @sqlite_only
-async def test_a_secret_stored_while_the_program_runs_is_kept_from_the_model(program, provider, db, owner):
-    agent = (await program()).client(Chat)
+async def test_a_secret_stored_while_the_program_runs_is_masked_at_once(program, provider, db, owner):
+    run = await program()
+    agent = run.client(Chat)
     db.write(secrets.store, owner, "LATE", "hunter2-0042")
 
     await agent.ask("It is hunter2-0042.")
 
     assert provider.requests[0].prompt == "It is [secret:LATE]."
+    assert shape(await run.steps())[0] == ("message", "It is [secret:LATE].")
 
 
 @sqlite_only
