@@ -51,8 +51,8 @@ def create_app(runtime: Runtime, host: str = "localhost") -> FastAPI:
     app.openapi = cache(partial(describe, app))  # type: ignore[method-assign]
     app.state.tools, app.state.closing, app.state.login_failures = runtime.tools, False, login.Failures()
     # Requests that arrive together share these transactions. Nothing is cached, so a revoked key stops at once.
-    app.state.credentials = Batches(partial(runtime.storage.read, keys.authenticate_all))
-    app.state.claims = Batches(partial(runtime.storage.write, claims.claim_all))
+    app.state.credentials = Batches(lambda tokens: runtime.storage.read(keys.authenticate_all, tokens))
+    app.state.claims = Batches(lambda bids: runtime.storage.write(claims.claim_all, bids))
     problems.install(app)
     app.add_middleware(Guard, storage=runtime.storage, host=host)
     app.add_middleware(observing.Observer)
