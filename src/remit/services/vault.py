@@ -15,6 +15,7 @@ from remit.domain.masking import Masker
 from remit.providers import catalog
 from remit.settings import Settings
 from remit.store import tables as t
+from remit.store.copies import sync
 from remit.store.transaction import Tx
 
 KEY_BYTES = 32
@@ -100,17 +101,9 @@ def _write_keys(path: Path, keys: Sequence[bytes], put: Callable[[Path, Path], N
         draft = Path(folder, path.name)
         draft.touch(0o600)
         draft.write_bytes(b"".join(base64.b64encode(key) + b"\n" for key in keys))
-        _sync(draft)
+        sync(draft)
         put(draft, path)
-    _sync(path.parent)
-
-
-def _sync(path: Path) -> None:
-    fd = os.open(path, os.O_RDONLY)
-    try:
-        os.fsync(fd)
-    finally:
-        os.close(fd)
+    sync(path.parent)
 
 
 def _decode(text: str, source: str) -> bytes:

@@ -295,6 +295,20 @@ print(*ThreadPoolExecutor(8).map(work, range(24)))"""
 
 
 @sqlite_only
+async def test_a_tool_that_is_still_running_ends_with_the_program(remit, caplog):
+    sleeper = Sleeper()
+    code = f"""
+import threading
+threading.Thread(target=use, args=["shell"], kwargs={{"command": "touch begun; {sleeper}"}}, daemon=True).start()
+wait_for_file("begun"); print("Done.")"""
+
+    run = await remit.run(fake(code, tools=["shell"], autonomy_tier="autonomous"), "Go.")
+
+    assert (run.final_answer, caplog.text) == ("Done.", "")
+    await until(lambda: sleeper.count() == 0)
+
+
+@sqlite_only
 async def test_it_can_give_its_task_up(remit):
     (task,) = (await as_task(remit, fake("use('fail_task', reason='No such file.'); print('Done.')"))).tasks
 

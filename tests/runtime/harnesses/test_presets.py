@@ -114,11 +114,11 @@ async def test_it_has_its_own_tools_only_where_the_tier_would_not_ask(remit, tie
 
 
 @both
-async def test_a_call_that_needs_approval_waits_without_a_process_and_runs_once(remit, folder, harness):
+async def test_a_call_that_needs_approval_waits_without_a_process_and_runs_once(remit, folder, harness, caplog):
     ask = "if 'returned' not in (told := sys.stdin.read()): use('shell', command='echo >> ran; echo deployed')"
     run = await remit.run(answering(harness, "told", before=ask, tools=["shell"]), "Go.")
     (approval,) = await remit.approvals()
-    assert (run.status, (folder / "ran").exists()) == ("waiting", False)
+    assert (run.status, (folder / "ran").exists(), caplog.text) == ("waiting", False, "")
 
     await remit.approve(approval.id)
 

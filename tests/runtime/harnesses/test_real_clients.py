@@ -146,7 +146,7 @@ async def test_it_resumes_after_a_crash(client, remit, provider, cli, folder):
     assert "".join(provider.requests[-1].said).count("Do it once.") == 1
 
 
-async def test_a_call_that_the_tier_gates_waits_for_a_person(client, remit, provider, folder):
+async def test_a_call_that_the_tier_gates_waits_for_a_person(client, remit, provider, folder, caplog):
     def script(seen):
         told = "returned: deployed" in "".join(seen.said)
         return say("Done.") if told else client.remits("shell", command="echo >> ran; echo deployed")
@@ -155,6 +155,8 @@ async def test_a_call_that_the_tier_gates_waits_for_a_person(client, remit, prov
     run = await remit.run(client.agent("shell"), "Deploy.")
     (approval,) = await remit.approvals()
     assert (run.status, (folder / "ran").exists()) == ("waiting", False)
+
+    assert caplog.text == ""
 
     await remit.approve(approval.id)
 

@@ -7,6 +7,7 @@ from mcp import types
 from mcp.server.context import ServerRequestContext
 from mcp.server.lowlevel import Server
 from mcp.server.streamable_http_manager import StreamableHTTPSessionManager
+from starlette.types import Receive, Scope, Send
 
 from remit.runtime.harnesses.programs import SERVER
 from remit.runtime.tools.base import Tool
@@ -15,8 +16,8 @@ Request = ServerRequestContext[Any, Any]
 Call = Callable[[str, dict[str, Any]], Awaitable[tuple[list[str], bool]]]
 
 
-def manager(tools: Collection[Tool], call: Call) -> StreamableHTTPSessionManager:
-    """`call` returns the texts of a result, and whether it is an error."""
+async def answer(tools: Collection[Tool], call: Call, scope: Scope, receive: Receive, send: Send) -> None:
+    """Answer one request. `call` returns the texts of a result, and whether it is an error."""
 
     async def on_list(request: Request, params: types.PaginatedRequestParams | None) -> types.ListToolsResult:
         return types.ListToolsResult(tools=[_described(tool) for tool in tools])
@@ -26,7 +27,9 @@ def manager(tools: Collection[Tool], call: Call) -> StreamableHTTPSessionManager
         return types.CallToolResult(content=[types.TextContent(text=text) for text in texts], is_error=is_error)
 
     server: Server[Any] = Server(SERVER, on_list_tools=on_list, on_call_tool=on_call)
-    return StreamableHTTPSessionManager(server, json_response=True, stateless=True)
+    manager = StreamableHTTPSessionManager(server, json_response=True, stateless=True)
+    async with manager.run():
+        await manager.handle_request(scope, receive, send)
 
 
 def _described(tool: Tool) -> types.Tool:

@@ -8,7 +8,7 @@ from typing import Any
 
 from starlette.datastructures import Headers
 from starlette.responses import Response
-from starlette.types import ASGIApp, Receive, Scope, Send
+from starlette.types import Receive, Scope, Send
 
 from remit.domain.errors import LeaseLost
 from remit.domain.states import StepType
@@ -36,23 +36,16 @@ class ToolServer:
         self._synced = 0
         self._one_at_a_time = asyncio.Lock()
         self.stopped = False  # a call ended the run, or left it waiting
-        self._serving: asyncio.Task[None] | None = None
-        self._endpoint: asyncio.Future[ASGIApp] = asyncio.Future()
-
-    async def _serve(self) -> None:
-        module = await asyncio.to_thread(import_module, "remit.runtime.harnesses.mcp_endpoint")
-        manager = module.manager(self._tools.values(), self._call)
-        async with manager.run():
-            self._endpoint.set_result(manager.handle_request)
-            await asyncio.Future()
+        self._running: set[asyncio.Task[tuple[list[str], bool]]] = set()
+        self._closed = False
 
     async def aclose(self) -> None:
-        """End the calls that are still running."""
-        if self._serving:
-            self._serving.cancel()
-            await asyncio.wait([self._serving])
-        if not self._endpoint.done():
-            self._endpoint.set_result(Response(status_code=503))
+        """End the calls that are still running, once the process has ended."""
+        self._closed = True
+        for task in self._running:
+            task.cancel()
+        if self._running:
+            await asyncio.wait(self._running)
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         given = Headers(scope=scope).get("authorization", "").encode()
@@ -61,8 +54,8 @@ class ToolServer:
         elif scope["method"] != "POST":  # it has nothing to say unasked, so it keeps no stream open
             await Response(status_code=405)(scope, receive, send)
         else:
-            self._serving = self._serving or asyncio.create_task(self._serve())
-            await (await self._endpoint)(scope, receive, send)
+            endpoint = await asyncio.to_thread(import_module, "remit.runtime.harnesses.mcp_endpoint")
+            await endpoint.answer(self._tools.values(), self._call, scope, receive, send)
 
     async def catch_up(self) -> str:
         """Finish any call that an earlier process made, and say what the program hasn't heard of."""
@@ -86,6 +79,16 @@ class ToolServer:
         return bool(_mail(self._context.transcript.steps[known:]))
 
     async def _call(self, name: str, arguments: dict[str, Any]) -> tuple[list[str], bool]:
+        """In a task of its own, so that a client which gives up can't leave a call half recorded."""
+        if not self._closed:
+            self._running.add(task := asyncio.create_task(self._record_and_run(name, arguments)))
+            task.add_done_callback(self._running.discard)
+            await asyncio.wait([task])
+            if not task.cancelled():
+                return task.result()
+        return ["The run has stopped."], True
+
+    async def _record_and_run(self, name: str, arguments: dict[str, Any]) -> tuple[list[str], bool]:
         asked = Reply(AssistantMessage("", (ToolCall("", name, arguments),)))
         (call,) = replies.steps_of(asked, 0, {}, self._session.masker, ())
         call.update(turn=None, extra=_SERVED)
