@@ -64,13 +64,13 @@ def _readable(span: Span) -> "ReadableSpan":
         span.name,
         context(span.span_id),
         context(span.parent_id) if span.parent_id else None,
-        Resource(spans.RESOURCE),
+        Resource(spans.resource()),
         span.attributes,
         kind=SpanKind.CLIENT if span.is_client else SpanKind.INTERNAL,
         status=Status() if span.error is None else Status(StatusCode.ERROR, span.error),
         start_time=span.start,
         end_time=span.end,
-        instrumentation_scope=InstrumentationScope("remit", spans.RESOURCE["service.version"]),
+        instrumentation_scope=InstrumentationScope("remit", spans.resource()["service.version"]),
     )
 
 

@@ -4,12 +4,13 @@ import hashlib
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
+from functools import cache
+from importlib.metadata import version
 from typing import Any
 
 import orjson
 import sqlalchemy as sa
 
-from remit import __version__
 from remit.domain.states import GoalStatus, RunStatus, StepType
 from remit.services import access, trace
 from remit.services.actors import Actor
@@ -18,7 +19,6 @@ from remit.store import tables as t
 from remit.store.bulk import among
 from remit.store.transaction import Row, Tx
 
-RESOURCE = {"service.name": "remit", "service.version": __version__}
 _PROVIDERS = {"openai-chat": "openai", "google": "gcp.gemini"}
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _R = t.runs.c
@@ -37,6 +37,11 @@ class Span:
     end: int
     attributes: dict[str, str | int]
     error: str | None  # None if it didn't fail
+
+
+@cache
+def resource() -> dict[str, str]:
+    return {"service.name": "remit", "service.version": version("remit")}
 
 
 def of(tx: Tx, actor: Actor, ref: str, content: bool = False) -> list[Span]:
@@ -218,5 +223,5 @@ def as_otlp(spans: Sequence[Span]) -> dict[str, Any]:
         }
         for span in spans
     ]
-    scope = {"scope": {"name": "remit", "version": __version__}, "spans": encoded}
-    return {"resourceSpans": [{"resource": {"attributes": listed(RESOURCE)}, "scopeSpans": [scope]}]}
+    scope = {"scope": {"name": "remit", "version": resource()["service.version"]}, "spans": encoded}
+    return {"resourceSpans": [{"resource": {"attributes": listed(resource())}, "scopeSpans": [scope]}]}
