@@ -149,3 +149,18 @@ def test_a_run_that_stops_says_why_and_exits_to_match(provider, cli, options, co
     done = cli("run", "Add", *options, code=code)
 
     assert advice in done.stderr and done.stdout == ""
+
+
+@pytest.mark.parametrize(("start", "noun"), [("run", "runs"), ("delegate", "goals")])
+def test_resuming_after_a_kill_says_what_it_waits_for(provider, gate, cli, monkeypatch, start, noun):
+    monkeypatch.setenv("REMIT_LEASE_SECONDS", "2")
+    provider.script = held(gate, say("Done."))
+    killed = cli.start(start, "Think")
+    wait_for(lambda: provider.requests)
+    killed.kill()
+    gate.set()
+
+    resumed = cli(noun, "resume", cli.json(noun, "list")["items"][0]["id"], code=None)
+
+    assert "takes over within 2 s" in resumed.stderr and "takes over" not in killed.log.read_text()
+    assert len(provider.requests) > 1

@@ -84,6 +84,8 @@ def _carry(
         async with watching(watch(worker.runtime.storage)):
             await worker.follow(scope)
 
+    if _is_running(db, actor, scope):
+        say(f"Another process is at work on it. If that died, this takes over within {db.settings.lease_seconds:g} s.")
     fetch_models(db, scope)
     # No worker runs while a question is on the screen, so Ctrl-C there simply leaves it in the inbox.
     while work(db, tools, job):
@@ -96,6 +98,12 @@ def _carry(
         except typer.Abort:
             break
     return False
+
+
+def _is_running(db: Database, actor: Actor, scope: Scope) -> bool:
+    alone = (db.read(runs.summary, actor, run_id).status == RunStatus.RUNNING for run_id in scope.run_ids)
+    teams = (db.read(runs.page, actor, goal=goal, status=RunStatus.RUNNING, limit=1).items for goal in scope.goal_ids)
+    return any(alone) or any(teams)
 
 
 def fetch_models(db: Database, scope: Scope) -> None:
