@@ -5,7 +5,7 @@ import contextlib
 from collections.abc import AsyncIterator, Callable, Coroutine, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
-from functools import partial, wraps
+from functools import wraps
 from os import PathLike, fspath
 from typing import Any, Concatenate, ParamSpec, Self, TypeVar
 
@@ -30,13 +30,14 @@ from remit.store.transaction import Tx
 P = ParamSpec("P")
 R = TypeVar("R")
 Folder = str | PathLike[str]
+_Starts = Batches[RunSpec, lifecycle.Standing]
 
 
 @dataclass
 class _Open:
     actor: Actor
     worker: Worker
-    starts: Batches[RunSpec, lifecycle.Standing]
+    starts: _Starts
     defined: dict[str, AgentSpec]
 
 
@@ -89,7 +90,7 @@ class Remit(Insight):
         with await asyncio.to_thread(Database, self.settings) as db:
             actor = await asyncio.to_thread(owner.first_user, db)
             async with contextlib.aclosing(Runtime(db)) as runtime, Worker(runtime) as worker:
-                starts = Batches(partial(runtime.storage.write, _start_leased, actor, worker.name))
+                starts = _Starts(lambda specs: runtime.storage.write(_start_leased, actor, worker.name, specs))
                 yield _Open(actor, worker, starts, {})
 
     @contextlib.asynccontextmanager

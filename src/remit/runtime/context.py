@@ -4,7 +4,6 @@ import asyncio
 import contextlib
 from collections.abc import Callable, Mapping
 from concurrent.futures import ThreadPoolExecutor
-from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Concatenate, NoReturn, ParamSpec, TypeVar
 
@@ -42,8 +41,10 @@ class Runtime:
         self.tools = dict(tools or {})  # the Python tools that this process has
         self.storage = Storage(db)
         self.writer = Writer(self.storage)
-        self.check_ins = Batches(partial(self.storage.write, lifecycle.check_in_all))
-        self.finishes = Batches(partial(self.storage.write, lifecycle.finish_all))
+        self.check_ins = Batches[Lease, Standing | None](
+            lambda batch: self.storage.write(lifecycle.check_in_all, batch)
+        )
+        self.finishes = Batches[tuple[Lease, str], bool](lambda batch: self.storage.write(lifecycle.finish_all, batch))
         self.meter = Meter(self.storage, self.writer)
         self.clients = Clients(db.settings)
         self.tool_threads = ThreadPoolExecutor(db.settings.concurrency, "remit-tool")

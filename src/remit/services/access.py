@@ -1,5 +1,6 @@
 """Finding an object for an actor. What the actor may not see looks as if it didn't exist."""
 
+from collections.abc import Sequence
 from typing import Literal
 
 import sqlalchemy as sa
@@ -136,10 +137,18 @@ def lock_run(tx: Tx, run_id: str, task_id: int | None, goal_id: int | None) -> R
 
 def leased(tx: Tx, lease: Lease) -> Row:
     """Lock the run, with its goal and task, if the lease still holds."""
-    found = lock_run(tx, lease.run_id, lease.task_id, lease.goal_id)
-    if found.status != RunStatus.RUNNING or found.fence != lease.fence:
-        raise LeaseLost(lease.run_id)
-    return found
+    return all_leased(tx, [lease])[0]
+
+
+def all_leased(tx: Tx, leases: Sequence[Lease]) -> list[Row]:
+    tx.lock(t.goals, (lease.goal_id for lease in leases))
+    tx.lock(t.tasks, (lease.task_id for lease in leases))
+    found = {row.id: row for row in tx.lock_all(t.runs, [lease.run_id for lease in leases])}
+    for lease in leases:
+        row = found.get(lease.run_id)
+        if row is None or row.status != RunStatus.RUNNING or row.fence != lease.fence:
+            raise LeaseLost(lease.run_id)
+    return [found[lease.run_id] for lease in leases]
 
 
 def lease_of(found: Row) -> Lease:

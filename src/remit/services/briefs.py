@@ -14,12 +14,6 @@ from remit.store.transaction import Row, Tx
 
 _RESULTS_CHARS = 48_000  # shared among the results in one brief
 _MAX_LISTED = 200
-_WAITED_FOR = (
-    sa.select(t.tasks)
-    .join(t.task_deps, t.task_deps.c.after_id == t.tasks.c.id)
-    .where(t.task_deps.c.task_id == sa.bindparam("task"))
-    .order_by(t.tasks.c.id)
-)
 
 SOLO = "Use your tools to find out what you need. Then answer plainly, and say so if you could not do it."
 
@@ -64,10 +58,6 @@ def _outcome(task: Row, limit: int) -> str:
     return f" is {task.status}" + (f": {clip(task.failure_reason, limit)}" if task.failure_reason else "")
 
 
-def waited_for(tx: Tx, task: Row) -> Sequence[Row]:
-    return tx.all(_WAITED_FOR, {"task": task.id})
-
-
 def _context(goal: Row, task: Row) -> list[tuple[str, str | None]]:
     above = [
         f"- {node['title']}"
@@ -78,13 +68,13 @@ def _context(goal: Row, task: Row) -> list[tuple[str, str | None]]:
     return [("The team's goal", _goal(goal)), ("This task is part of", "\n".join(above))]
 
 
-def work(tx: Tx, goal: Row, task: Row) -> str:
+def work(goal: Row, task: Row, before: Sequence[Row]) -> str:
     earlier = None
     if task.failure_reason:
         earlier = task.failure_reason + (f"\nIts result was: {clip(task.result, 4000)}" if task.result else "")
     return _sections(
         *_context(goal, task),
-        ("Results of the tasks before yours", results(waited_for(tx, task))),
+        ("Results of the tasks before yours", results(before)),
         ("Your task", _what(task)),
         ("It is accepted if", task.acceptance_criteria),
         ("The last attempt was not accepted", earlier),

@@ -8,9 +8,13 @@ import sqlalchemy as sa
 from remit.domain.text import clip
 from remit.services.actors import Actor
 from remit.store import tables as t
+from remit.store.bulk import among
 from remit.store.transaction import Row, Tx
 
 _EVENT_CHARS = 2000
+_WITH_MAIL = sa.select(t.messages.c.recipient).where(
+    among(t.messages.c.recipient, "recipients"), t.messages.c.delivered_at.is_(None)
+)
 
 
 def post(
@@ -45,11 +49,12 @@ def event(tx: Tx, goal: Row, kind: str, body: str, **about: Any) -> int:
     return int(post(tx, goal.owner_user_id, goal.channel_id, kind, clip(body, _EVENT_CHARS), **about).id)
 
 
-def events(tx: Tx, goal: Row, kind: str, bodies: Sequence[tuple[int, str]]) -> None:
-    """One event for each (task id, body)."""
+def events(tx: Tx, goal: Row, kind: str, bodies: Sequence[tuple[int, str]]) -> list[int]:
+    """One event for each (task id, body). Returns their ids."""
     tx.announce()
-    shared = {"owner_user_id": goal.owner_user_id, "channel_id": goal.channel_id, "kind": kind, "created_at": tx.now}
-    tx.insert_many(t.messages, [{**shared, "task_id": task_id, "body": body} for task_id, body in bodies])
+    shared = {"owner_user_id": goal.owner_user_id, "channel_id": goal.channel_id, "kind": kind}
+    rows = [{**shared, "task_id": task_id, "body": clip(body, _EVENT_CHARS)} for task_id, body in bodies]
+    return [row.id for row in tx.insert_all(t.messages, rows)]
 
 
 def channel_of(tx: Tx, goal_id: int | None) -> int | None:
@@ -63,6 +68,10 @@ def address(run: Row) -> str:
 
 def unread(tx: Tx, recipient: str) -> Sequence[Row]:
     return tx.all(_UNREAD, {"recipient": recipient})
+
+
+def with_mail(tx: Tx, recipients: Sequence[str]) -> set[str]:
+    return set(tx.column(_WITH_MAIL, {"recipients": recipients}))
 
 
 def with_senders() -> sa.Select[*tuple[Any, ...]]:

@@ -1,6 +1,7 @@
 """Agents that Remit doesn't run. A claim is a run with the harness `external`, held under a lease."""
 
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Collection, Sequence
 from datetime import UTC, datetime
 from typing import Annotated, Any, NamedTuple
 
@@ -40,6 +41,7 @@ from remit.store.transaction import Row, Tx
 # An assistant renews between its own steps and not on a timer, so it gets this many of a worker's leases.
 LEASE_MULTIPLE = 20
 _TAKEN = (TaskStatus.CLAIMED, TaskStatus.IN_PROGRESS, TaskStatus.AWAITING_VERIFICATION)
+_BUSY = ("pending", "running")
 _R, _L = t.runs.c, t.limits.c
 _USED_UP = sa.select(_L.id).where(
     among(_L.id, "keys"),
@@ -130,36 +132,35 @@ def claim_all(tx: Tx, bids: Sequence[Bid]) -> list[Claim | RemitError]:
     """A goal's claims queue on its lock, so those that come together share a commit. A refusal writes nothing."""
     ids = [as_serial(bid.task) for bid in bids]
     goals = {row.id: row for row in tx.all(_GOALS_OF, {"ids": ids})}
-    untouched = {row.id: row for row in tx.lock_all(t.tasks, ids)}
-    outcomes: list[Claim | RemitError] = []
+    found = {row.id: row for row in tx.lock_all(t.tasks, ids)}
+    won: defaultdict[int, dict[int, progress.Attempt]] = defaultdict(dict)  # by goal, then by task
+    outcomes: list[int | RemitError] = []
     for task_id, bid in zip(ids, bids, strict=True):
-        task = untouched.pop(task_id, None) or tx.find(t.tasks, task_id)
+        task = found.get(task_id)
         goal = task and goals.get(task.goal_id)
         try:
             access.check(tx, bid.actor, goal, "work", "task", bid.task)
             assert goal and task
-            agent = _admit(tx, bid.actor, goal, task)
+            won[goal.id][task.id] = _admit(tx, bid, goal, task, won[goal.id].keys())
+            outcomes.append(task.id)
         except (NotFound, Forbidden, Conflict) as refusal:
             outcomes.append(refusal)
-        else:
-            outcomes.append(_start(tx, goal, task, agent, bid.terms))
-    return outcomes
+    runs = [run for key, each in won.items() for run in progress.start_attempts(tx, goals[key], list(each.values()))]
+    claims = {run.task_id: _view(run, TaskStatus.CLAIMED, has_messages=run.attention) for run in runs}
+    return [claims[each] if isinstance(each, int) else each for each in outcomes]
 
 
-def _admit(tx: Tx, actor: Actor, goal: Row, task: Row) -> Row:
-    agent = _external_agent(tx, actor, "claim a task")
+def _admit(tx: Tx, bid: Bid, goal: Row, task: Row, just_claimed: Collection[int]) -> progress.Attempt:
+    agent = _external_agent(tx, bid.actor, "claim a task")
+    if task.status in _TAKEN or task.id in just_claimed:
+        raise Conflict(f"Task {task.id} is already claimed. Take another.", code="already_claimed")
     _require_ready(goal, task)
     if not progress.eligible(tx, goal, task, [agent]):
         why = "names another agent" if task.required_agent_id else f"is {agent.name}'s to review"
         raise Forbidden(f"Task {task.id} {why}. List the tasks that are ready for you.", code="not_eligible")
-    _require_room(tx, goal, task, agent)
-    return agent
-
-
-def _start(tx: Tx, goal: Row, task: Row, agent: Row, terms: Terms | None) -> Claim:
-    seconds = (terms and terms.lease_seconds) or LEASE_MULTIPLE * tx.settings.lease_seconds
-    run = progress.start_attempt(tx, goal, task, agent, config={"lease_seconds": seconds}, **_lease(tx, agent, seconds))
-    return _view(run, TaskStatus.CLAIMED, has_messages=run.attention)
+    _require_room(tx, goal, task, agent, len(just_claimed))
+    seconds = (bid.terms and bid.terms.lease_seconds) or LEASE_MULTIPLE * tx.settings.lease_seconds
+    return progress.Attempt(task, agent, {"config": {"lease_seconds": seconds}, **_lease(tx, agent, seconds)})
 
 
 def _lease(tx: Tx, agent: Row, seconds: float | None = None) -> dict[str, Any]:
@@ -179,8 +180,6 @@ def _external_agent(tx: Tx, actor: Actor, action: str) -> Row:
 
 
 def _require_ready(goal: Row, task: Row) -> None:
-    if task.status in _TAKEN:
-        raise Conflict(f"Task {task.id} is already claimed. Take another.", code="already_claimed")
     if task.approved_at is None:
         raise Conflict(f"Task {task.id} is not approved. A person must approve its plan first.", code="not_approved")
     if task.status != TaskStatus.APPROVED:
@@ -196,7 +195,7 @@ def _used_up(tx: Tx, *keys: str) -> str | None:
     return key
 
 
-def _require_room(tx: Tx, goal: Row, task: Row, agent: Row) -> None:
+def _require_room(tx: Tx, goal: Row, task: Row, agent: Row, starting: int) -> None:
     agents = [f"agent:{each.id}" for each in authority.lineage(tx, agent) if not each.is_coordinator]
     if key := tx.once(_used_up, *task.limit_keys, *agents, f"user:{goal.owner_user_id}"):
         raise Conflict(
@@ -204,7 +203,7 @@ def _require_room(tx: Tx, goal: Row, task: Row, agent: Row) -> None:
         )
     # The server's own cap protects its workers, which a claim doesn't use. A lower one is the owner's wish.
     lowered = goal.max_parallel < tx.settings.max_runs_per_goal
-    if lowered and tx.count(t.runs, _R.goal_id == goal.id, _R.status.in_(("pending", "running"))) >= goal.max_parallel:
+    if lowered and starting + tx.count(t.runs, _R.goal_id == goal.id, _R.status.in_(_BUSY)) >= goal.max_parallel:
         raise Conflict(f"Goal {goal.id} allows {goal.max_parallel} tasks at once. Try again later.", code="not_ready")
 
 
@@ -256,7 +255,7 @@ def submit(tx: Tx, actor: Actor, ref: int | str, submission: Submission) -> view
     """The result goes to the task's verifier, like any other."""
     run = _held(tx, actor, ref, submission)
     result = vault.masker(tx, run.user_id).text(submission.result)
-    endings.succeed(tx, trace.append(tx, run.id, [trace.step(StepType.FINAL_ANSWER, content=result)]), result)
+    endings.succeed(tx, [(trace.append(tx, run.id, [trace.step(StepType.FINAL_ANSWER, content=result)]), result)])
     return tasks.view(tx, run.task_id)
 
 

@@ -1,29 +1,34 @@
 """The end of a locked run, and what it means for its task and goal."""
 
-from remit.domain.states import GoalStatus, Role, RunStatus, StepType, TaskStatus
+from collections import defaultdict
+from collections.abc import Sequence
+
+from remit.domain.states import LIVE_RUN, GoalStatus, Role, RunStatus, StepType, TaskStatus
 from remit.domain.text import clip
 from remit.services import channel, outcomes, progress, trace, verification
-from remit.services.transitions import move_goal, move_run, move_task
+from remit.services.transitions import Move, begin_tasks, move_goal, move_run, move_runs
 from remit.store import tables as t
 from remit.store.transaction import Row, Tx
 
 
-def succeed(tx: Tx, run: Row, answer: str) -> None:
-    deliver(tx, run, answer)
-    if run.role == Role.WORK:
-        progress.advance(tx, run.goal_id)
-
-
-def deliver(tx: Tx, run: Row, answer: str) -> None:
-    """`succeed` for runs that end together: the caller advances their goal, once."""
-    move_run(tx, run, RunStatus.SUCCEEDED, final_answer=answer)
-    if run.role == Role.WORK:
-        goal, task = _goal_and_task(tx, run)
-        if task.status == TaskStatus.CLAIMED:
-            task = move_task(tx, goal, task, TaskStatus.IN_PROGRESS)
-        verification.submit(tx, goal, task, answer)
-    elif run.goal_id:
-        _helper_ended(tx, run, answer, f"It ended without a verdict, saying: {clip(answer, 1000)}")
+def succeed(tx: Tx, answers: Sequence[tuple[Row, str]]) -> None:
+    """Attempts that end together share their statements, and one dispatch for each goal."""
+    attempts: defaultdict[int, list[Move]] = defaultdict(list)
+    for run, answer in answers:
+        if run.role == Role.WORK:
+            attempts[run.goal_id].append(Move(run, {"final_answer": answer}))
+    for goal_id, moves in sorted(attempts.items()):
+        goal, runs = tx.get(t.goals, goal_id), move_runs(tx, RunStatus.SUCCEEDED, moves)
+        tasks = begin_tasks(tx, goal, [run.task_id for run in runs])
+        verification.submit(tx, goal, [Move(tasks[run.task_id], {"result": run.final_answer}) for run in runs])
+    for run, answer in answers:
+        # What came before may have cancelled it.
+        if run.role != Role.WORK and (run := tx.get(t.runs, run.id)).status in LIVE_RUN:
+            move_run(tx, run, RunStatus.SUCCEEDED, final_answer=answer)
+            if run.goal_id:
+                _helper_ended(tx, run, answer, f"It ended without a verdict, saying: {clip(answer, 1000)}")
+    for goal_id in sorted(attempts):
+        progress.advance(tx, goal_id)
 
 
 def fail(tx: Tx, run: Row, error: str, *, for_good: bool = False, counts: bool = True) -> None:

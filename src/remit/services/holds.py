@@ -10,9 +10,10 @@ from remit.domain.ledger import Ledger
 from remit.domain.states import StepType
 from remit.services import limits, trace
 from remit.store import tables as t
+from remit.store.bulk import among
 from remit.store.transaction import Row, Tx
 
-_OPEN = sa.select(t.holds).where(t.holds.c.run_id == sa.bindparam("run_id"), t.holds.c.estimate_step_id.is_(None))
+_OPEN = sa.select(t.holds).where(among(t.holds.c.run_id, "runs"), t.holds.c.estimate_step_id.is_(None))
 
 
 @dataclass(frozen=True, slots=True)
@@ -53,15 +54,16 @@ def settle(ledger: Ledger, hold: Hold, steps: Sequence[trace.Step]) -> None:
     ledger.book(hold.limit_keys, spent=(micros or 0, read + written), held=(-held_micros, -held_tokens))
 
 
-def book_lost(tx: Tx, run: Row, why: str) -> None:
-    """Book the locked run's calls in flight at their holds."""
-    for hold in map(Hold.of, tx.all(_OPEN, {"run_id": run.id})):
+def book_lost(tx: Tx, run_ids: Sequence[str], why: str) -> None:
+    """Book locked runs' calls in flight at their holds."""
+    for row in tx.all(_OPEN, {"runs": run_ids}) if run_ids else ():
+        hold = Hold.of(row)
         text = f"A call to {hold.model} was in flight when {why}. It is booked at its hold, as an estimate."
         step = trace.step(StepType.ERROR, content=text, is_error=True, **hold.estimate())
         with limits.changing(tx, hold.limit_keys) as ledger:  # first: a month that opens here counts steps and holds
             settle(ledger, hold, [step])
-        trace.append(tx, run.id, [step])
-        add_spend(tx, run.id, *trace.spend_of([step]))
+        trace.append(tx, row.run_id, [step])
+        add_spend(tx, row.run_id, *trace.spend_of([step]))
         tx.update(t.holds, hold.id, estimate_step_id=step["id"])
 
 

@@ -1,5 +1,6 @@
 """What a worker asks of the database between a run's turns. Every call proves its lease first."""
 
+from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
@@ -8,10 +9,10 @@ import sqlalchemy as sa
 
 from remit.domain.grants import Grant
 from remit.domain.masking import Masker
-from remit.domain.states import GoalStatus, Role, RunStatus, StepType, TaskStatus, Wait
-from remit.services import access, authority, channel, endings, progress, queue, roster, trace, vault
+from remit.domain.states import GoalStatus, Role, RunStatus, StepType, Wait
+from remit.services import access, authority, channel, endings, queue, roster, trace, vault
 from remit.services.actors import Lease
-from remit.services.transitions import move_run, move_task
+from remit.services.transitions import begin_tasks, move_run
 from remit.store import tables as t
 from remit.store.transaction import Row, Tx
 from remit.store.types import db_now
@@ -37,8 +38,10 @@ def standing(tx: Tx, run: Row, known_steps: int = 0) -> Standing:
     goal = tx.once(Tx.get, t.goals, run.goal_id) if run.goal_id else None
     grant = Grant.load(run.config["grant"])
     if run.agent_id:
-        domain = tx.once(Tx.get, t.tasks, run.task_id).billing_code if run.task_id else None
-        now = authority.acting(tx, tx.once(Tx.get, t.agents, run.agent_id), goal, domain)
+        agent = tx.once(Tx.get, t.agents, run.agent_id)
+        # Only a spawned agent's tier depends on its record in the task's domain.
+        domain = tx.get(t.tasks, run.task_id).billing_code if run.task_id and agent.parent_agent_id else None
+        now = authority.acting(tx, agent, goal, domain)
         grant &= replace(now, tools=grant.tools) if run.config.get("own_tools") else now
     return Standing(
         run,
@@ -69,14 +72,29 @@ def _written_before(tx: Tx, run: Row) -> dict[str, str]:
 
 def check_in(tx: Tx, lease: Lease, known_steps: int = 0) -> Standing | None:
     """Take in whatever changed: mail, the grant, secrets. Returns None if the run must stop for now."""
-    run = access.leased(tx, lease)
-    if run.goal_id:
-        goal, task = tx.once(Tx.get, t.goals, run.goal_id), tx.once(Tx.get, t.tasks, run.task_id)
-        if goal.status == GoalStatus.PAUSED:
-            queue.park(tx, run, Wait.RESUME, queue.PAUSED)
-            return None
-        if run.role == Role.WORK and task.status == TaskStatus.CLAIMED:
-            move_task(tx, goal, task, TaskStatus.IN_PROGRESS)
+    return check_in_all(tx, [lease], known_steps)[0]
+
+
+def check_in_all(tx: Tx, leases: Sequence[Lease], known_steps: int = 0) -> list[Standing | None]:
+    """For runs that were claimed together."""
+    runs = access.all_leased(tx, leases)
+    at_work: defaultdict[int, list[int]] = defaultdict(list)
+    for run in runs:
+        if run.role == Role.WORK and not _is_paused(tx, run):
+            at_work[run.goal_id].append(run.task_id)
+    for goal_id, task_ids in at_work.items():
+        begin_tasks(tx, tx.once(Tx.get, t.goals, goal_id), task_ids)
+    return [_take_in(tx, run, known_steps) for run in runs]
+
+
+def _is_paused(tx: Tx, run: Row) -> bool:
+    return bool(run.goal_id and tx.once(Tx.get, t.goals, run.goal_id).status == GoalStatus.PAUSED)
+
+
+def _take_in(tx: Tx, run: Row, known_steps: int) -> Standing | None:
+    if _is_paused(tx, run):
+        queue.park(tx, run, Wait.RESUME, queue.PAUSED)
+        return None
     if run.attention:
         cooling = tx.exists(t.cooldowns.c.id == run.credential, t.cooldowns.c.until > db_now())
         if cooling or tx.get(t.users, run.user_id).disabled_at:
@@ -85,18 +103,6 @@ def check_in(tx: Tx, lease: Lease, known_steps: int = 0) -> Standing | None:
         deliver_mail(tx, run)
         run = tx.update(t.runs, run.id, attention=False)
     return standing(tx, run, known_steps)
-
-
-def check_in_all(tx: Tx, leases: Sequence[Lease]) -> list[Standing | None]:
-    """For runs that were claimed together."""
-    _lock_all(tx, leases)
-    return [check_in(tx, lease) for lease in leases]
-
-
-def _lock_all(tx: Tx, leases: Sequence[Lease]) -> None:
-    tx.lock(t.goals, (lease.goal_id for lease in leases))
-    tx.lock(t.tasks, (lease.task_id for lease in leases))
-    tx.lock(t.runs, (lease.run_id for lease in leases))
 
 
 def deliver_mail(tx: Tx, run: Row) -> None:
@@ -121,16 +127,11 @@ def finish(tx: Tx, lease: Lease, answer: str) -> bool:
 
 def finish_all(tx: Tx, answers: Sequence[tuple[Lease, str]]) -> list[bool]:
     """A goal's tasks queue on its lock, so those that end together share one commit and one dispatch."""
-    _lock_all(tx, [lease for lease, _ in answers])
-    ended, moved = [], set()
-    for lease, answer in answers:
-        run = access.leased(tx, lease)
-        ended.append(not (run.attention and run.harness == "builtin" and channel.unread(tx, channel.address(run))))
-        if ended[-1]:
-            endings.deliver(tx, run, answer)
-            moved |= {run.goal_id} if run.role == Role.WORK else set()
-    for goal_id in sorted(moved):
-        progress.advance(tx, goal_id)
+    runs = access.all_leased(tx, [lease for lease, _ in answers])
+    ended = [
+        not (run.attention and run.harness == "builtin" and channel.unread(tx, channel.address(run))) for run in runs
+    ]
+    endings.succeed(tx, [(run, answer) for run, (_, answer), ends in zip(runs, answers, ended, strict=True) if ends])
     return ended
 
 

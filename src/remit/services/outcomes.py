@@ -1,28 +1,31 @@
 """How a task ends: done, tried again, failed or cancelled. The caller has locked the goal, and advances it after."""
 
+from collections.abc import Sequence
+
 import sqlalchemy as sa
 
 from remit.domain.states import LIVE_TASK, RunStatus, TaskStatus, Wait
 from remit.domain.text import clip
 from remit.services import briefs, coordinator, limits, queue, reputation, tree
-from remit.services.transitions import move_run, move_task, withdraw_approvals
+from remit.services.transitions import Move, move_runs, move_task, move_tasks, withdraw_approvals
 from remit.store import tables as t
 from remit.store.transaction import Row, Tx
 
 _REASON_CHARS = 8000
 
 
-def done(tx: Tx, goal: Row, task: Row, *, verified: bool) -> None:
-    detail = "verified" if verified else "unverified"
-    task = move_task(tx, goal, task, TaskStatus.DONE, detail, verified=verified, failure_reason=None)
-    tree.unblock_dependants(tx, task.id)
-    if verified:
+def done(tx: Tx, goal: Row, tasks: Sequence[Row], *, verified: bool) -> None:
+    values, detail = {"verified": verified, "failure_reason": None}, "verified" if verified else "unverified"
+    tasks = move_tasks(tx, goal, TaskStatus.DONE, [Move(task, values, detail) for task in tasks])
+    tree.unblock_dependants(tx, [task.id for task in tasks])
+    for task in tasks if verified else ():
         reputation.record(tx, goal, task)
-    _ended(tx, goal, [task])
-    if task.parent_task_id:
-        _report_to_delegator(tx, goal, task)
-    elif goal.coordinator_agent_id:
-        coordinator.wake(tx, goal, "All the work is done. Sum up the outcome for the owner; propose nothing more.")
+    _ended(tx, goal, tasks)
+    for task in tasks:
+        if task.parent_task_id:
+            _report_to_delegator(tx, goal, task)
+        elif goal.coordinator_agent_id:
+            coordinator.wake(tx, goal, "All the work is done. Sum up the outcome for the owner; propose nothing more.")
 
 
 def attempt_failed(tx: Tx, goal: Row, task: Row, reason: str, *, counts: bool = True) -> None:
@@ -95,16 +98,16 @@ def _cancel_below(tx: Tx, goal: Row, task: Row, reason: str) -> list[Row]:
     )
     cancelled = {"failure_reason": reason, "superseded": True}
     # Withdrawing an approval cancels its proposed tasks, so each is read again.
-    fresh = [tx.get(t.tasks, each.id) for each in tasks]
+    fresh = tx.lock_all(t.tasks, [each.id for each in tasks])
     live = [each for each in fresh if each.status in LIVE_TASK]
-    ended = [move_task(tx, goal, each, TaskStatus.CANCELLED, reason, **cancelled) for each in live]
+    ended = move_tasks(tx, goal, TaskStatus.CANCELLED, [Move(each, cancelled, reason) for each in live])
     _ended(tx, goal, ended)
     return ended
 
 
 def cancel_runs(tx: Tx, reason: str, *where: sa.ColumnElement[bool]) -> None:
-    for run in queue.live_runs(tx, *where):
-        move_run(tx, run, RunStatus.CANCELLED, "it was cancelled", reason=reason)
+    moves = [Move(run, {"reason": reason}) for run in queue.live_runs(tx, *where)]
+    move_runs(tx, RunStatus.CANCELLED, moves, "it was cancelled")
 
 
 def drop(tx: Tx, goal: Row, task: Row) -> None:

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator, Sequence
 from functools import cache, partial
 from itertools import islice
-from typing import Any
+from typing import NamedTuple
 
 import sqlalchemy as sa
 
@@ -21,9 +21,9 @@ from remit.services import (
     tree,
     verification,
 )
-from remit.services.transitions import move_goal, move_task
+from remit.services.transitions import Move, move_goal, move_tasks
 from remit.store import tables as t
-from remit.store.transaction import Row, Tx
+from remit.store.transaction import Row, Tx, Values
 
 _T, _R = t.tasks.c, t.runs.c
 _GOAL = sa.bindparam("goal", type_=_T.goal_id.type)
@@ -82,16 +82,22 @@ def _dispatch(tx: Tx, goal: Row) -> bool:
         if room <= 0 or not (ready := tx.all(_STARTABLE, {**wanted, "room": room, "after": after})):
             return bool(under_way)
         after = ready[-1].id
-        for task in ready:
-            if task.is_group and not task.failures:
-                verification.submit(tx, goal, task, _children(tx, task), attempts=task.attempts + 1)
-                after = 0  # it may be done already, and have freed an earlier task
-            elif agent := _best(eligible(tx, goal, task, team), task, score):
-                start_attempt(tx, goal, task, agent)
+        groups = [task for task in ready if task.is_group and not task.failures]
+        work = [task for task in ready if not task.is_group or task.failures]
+        chosen = ((task, _best(eligible(tx, goal, task, team), task, score)) for task in work)
+        start_attempts(tx, goal, [Attempt(task, agent) for task, agent in chosen if agent])
+        if groups:
+            _submit_groups(tx, goal, groups)
+            after = 0  # they may be done already, and have freed an earlier task
 
 
-def _children(tx: Tx, group: Row) -> str:
-    return briefs.results([task for task in briefs.waited_for(tx, group) if task.parent_task_id == group.id])
+def _submit_groups(tx: Tx, goal: Row, groups: Sequence[Row]) -> None:
+    """A group's result is those of its children."""
+    before, moves = tree.waited_for(tx, [group.id for group in groups]), []
+    for group in groups:
+        result = briefs.results([task for task in before[group.id] if task.parent_task_id == group.id])
+        moves.append(Move(group, {"result": result, "attempts": group.attempts + 1}))
+    verification.submit(tx, goal, moves)
 
 
 def eligible(tx: Tx, goal: Row, task: Row, team: Sequence[Row]) -> list[Row]:
@@ -108,21 +114,33 @@ def _best(able: Sequence[Row], task: Row, score: Callable[[str, str | None], flo
     return max(able, key=lambda agent: score(agent.config_hash, task.billing_code))
 
 
-def start_attempt(tx: Tx, goal: Row, task: Row, agent: Row, **values: Any) -> Row:
-    """Claim a ready task for an agent, and return the run that is this attempt."""
-    claim = {"assignee_agent_id": agent.id, "attempts": task.attempts + 1}
-    task = move_task(tx, goal, task, TaskStatus.CLAIMED, f"{agent.name}, attempt {task.attempts + 1}", **claim)
-    columns: dict[str, Any] = {"attention": bool(channel.unread(tx, f"task:{task.id}"))}
-    columns |= queue.for_task(goal, task, Role.WORK) | heartbeats.first_wake(tx, goal, task, Role.WORK) | values
-    return queue.add(
-        tx,
-        goal.owner_user_id,
-        authority.spec_in(goal, agent),
-        authority.acting(tx, agent, goal, task.billing_code),
-        briefs.work(tx, goal, task),
-        agent=agent,
-        **columns,
-    )
+class Attempt(NamedTuple):
+    task: Row
+    agent: Row
+    values: Values = {}  # further columns of its run, which win
+
+
+def start_attempts(tx: Tx, goal: Row, attempts: Sequence[Attempt]) -> list[Row]:
+    """Claim ready tasks for their agents, and return the runs that are these attempts."""
+    if not attempts:
+        return []
+    claims = [
+        Move(
+            task,
+            {"assignee_agent_id": agent.id, "attempts": task.attempts + 1},
+            f"{agent.name}, attempt {task.attempts + 1}",
+        )
+        for task, agent, _ in attempts
+    ]
+    tasks = move_tasks(tx, goal, TaskStatus.CLAIMED, claims)
+    mailed = channel.with_mail(tx, [f"task:{task.id}" for task in tasks])
+    before, runs = tree.waited_for(tx, [task.id for task in tasks]), []
+    for task, (_, agent, values) in zip(tasks, attempts, strict=True):
+        columns = {"agent": agent, "attention": f"task:{task.id}" in mailed, **queue.for_task(goal, task, Role.WORK)}
+        columns |= {**heartbeats.first_wake(tx, goal, task, Role.WORK), **values}
+        spec, grant = authority.spec_in(goal, agent), authority.acting(tx, agent, goal, task.billing_code)
+        runs.append(queue.new(tx, goal.owner_user_id, spec, grant, briefs.work(goal, task, before[task.id]), **columns))
+    return queue.add_all(tx, runs)
 
 
 def _come_to_rest(tx: Tx, goal: Row, last_word: str | None) -> None:
@@ -136,8 +154,8 @@ def _come_to_rest(tx: Tx, goal: Row, last_word: str | None) -> None:
     root = tx.get(t.tasks, goal.root_task_id)
     if root.status == TaskStatus.DONE:
         complete(tx, goal, last_word)
-    elif not root.blockers and not root.failure_reason and (results := _children(tx, root)):
-        verification.submit(tx, goal, root, results, attempts=root.attempts + 1)
+    elif not root.blockers and not root.failure_reason and tx.exists(_T.parent_task_id == root.id, _T.status == "done"):
+        _submit_groups(tx, goal, [root])
         advance(tx, goal.id)
     else:
         reason = _why_stuck(tx, goal, root, team)

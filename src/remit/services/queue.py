@@ -17,7 +17,7 @@ from remit.services.actors import Actor, Lease
 from remit.services.transitions import move_run
 from remit.store import tables as t
 from remit.store.bulk import among
-from remit.store.transaction import Row, Tx
+from remit.store.transaction import Row, Tx, Values
 from remit.store.types import db_now
 
 _R = t.runs.c
@@ -26,7 +26,18 @@ _COOLING = sa.select(t.cooldowns.c.id).where(t.cooldowns.c.until > db_now())
 _NOW_AND_COOLING = sa.select(db_now(), _COOLING.exists())
 
 
-def add(
+def add(tx: Tx, owner_id: str, spec: AgentSpec, grant: Grant, prompt: str, **values: Any) -> Row:
+    return add_all(tx, [new(tx, owner_id, spec, grant, prompt, **values)])[0]
+
+
+def add_all(tx: Tx, runs: Sequence[Values]) -> list[Row]:
+    """Queue runs that `new` has described."""
+    if any("worker" not in run for run in runs):  # one that starts out claimed is no news to other workers
+        tx.announce()
+    return tx.insert_all(t.runs, runs)
+
+
+def new(
     tx: Tx,
     owner_id: str,
     spec: AgentSpec,
@@ -37,8 +48,8 @@ def add(
     agent: Row | None = None,
     config: dict[str, Any] | None = None,
     **values: Any,
-) -> Row:
-    """Queue a run with its configuration frozen. `values` are further columns, and win."""
+) -> Values:
+    """A run's columns, with its configuration frozen. `values` are further columns, and win."""
     tools = [name for name in dict.fromkeys(spec.tools) if name in grant.tools]
     frozen = {
         "agent": agent and agent.name,
@@ -66,9 +77,7 @@ def add(
         "system_prompt": masker.text(spec.system_prompt),
         "prompt": masker.text(prompt),
     }
-    if "worker" not in values:  # one that starts out claimed is no news to other workers
-        tx.announce()
-    return tx.insert(t.runs, **columns | values)
+    return columns | values
 
 
 def _monthly_keys(tx: Tx, agent: Row) -> list[str]:

@@ -5,7 +5,7 @@ import sqlalchemy as sa
 from remit.domain.errors import Conflict
 from remit.domain.money import Caps
 from remit.domain.states import LIVE_GOAL, LIVE_TASK, GoalStatus, TaskStatus
-from remit.services import access, briefs, channel, limits, outcomes, paging, progress, runs, task_views, tree, views
+from remit.services import access, channel, limits, outcomes, paging, progress, runs, task_views, tree, views
 from remit.services.actors import Actor
 from remit.store import tables as t
 from remit.store.transaction import Tx
@@ -89,7 +89,7 @@ def retry(tx: Tx, actor: Actor, ref: int | str) -> views.TaskDetail:
         keys = [f"task:{successor.id}", *task.limit_keys[1:]]
         limits.earmark(tx, goal.owner_user_id, [(keys, Caps(task.budget_micros, task.budget_tokens))])
         tx.update(t.tasks, successor.id, limit_keys=keys)
-    before = briefs.waited_for(tx, task)
+    before = tree.waited_for(tx, [task.id])[task.id]
     done = {each.id for each in before if each.status == TaskStatus.DONE}
     tree.connect(tx, [(successor.id, each.id) for each in before], done)
     if task.is_group:

@@ -1,6 +1,7 @@
 """Guarded changes of state. The caller has locked the row; each change posts its event."""
 
-from typing import Any
+from collections.abc import Collection, Sequence
+from typing import Any, NamedTuple
 
 import sqlalchemy as sa
 
@@ -8,46 +9,88 @@ from remit.domain import states
 from remit.domain.states import GoalStatus, RunStatus, TaskStatus
 from remit.services import channel, holds
 from remit.store import tables as t
-from remit.store.transaction import Row, Tx
+from remit.store.bulk import among
+from remit.store.transaction import Row, Tx, Values
 
-_TASK_STAMPS = {TaskStatus.CLAIMED: "claimed_at", TaskStatus.IN_PROGRESS: "started_at"}
 _GOAL_ALERTS = (GoalStatus.COMPLETED, GoalStatus.CANCELLED, GoalStatus.STUCK)
 _A = t.approvals.c
 _WITHDRAW = t.approvals.update().where(_A.status == "pending").returning(_A.id)
-_WITHDRAW_CALLS = _WITHDRAW.where(_A.run_id == sa.bindparam("run"), _A.step_id.is_not(None))
-_WITHDRAW_VERDICT = _WITHDRAW.where(_A.task_id == sa.bindparam("task"), _A.kind == states.ApprovalKind.VERDICT.value)
+_WITHDRAW_CALLS = _WITHDRAW.where(among(_A.run_id, "runs"), _A.step_id.is_not(None))
+_WITHDRAW_VERDICTS = _WITHDRAW.where(among(_A.task_id, "tasks"), _A.kind == states.ApprovalKind.VERDICT.value)
+_VOIDED = ("worker", "lease_expires_at", "token_hash", "waiting_for", "waiting_on", "wake_at", "reason")
+_STOPPED = "its run stopped"
 
 
-def move_run(tx: Tx, run: Row, status: RunStatus, why: str = "its run stopped", **values: Any) -> Row:
+class Move(NamedTuple):
+    """A run or task, further columns to set on it, and what a task's event adds. Many take as few statements as one."""
+
+    row: Row
+    values: Values = {}
+    detail: str = ""
+
+
+def move_run(tx: Tx, run: Row, status: RunStatus, why: str = _STOPPED, **values: Any) -> Row:
+    return move_runs(tx, status, [Move(run, values)], why)[0]
+
+
+def move_runs(tx: Tx, status: RunStatus, moves: Sequence[Move], why: str = _STOPPED) -> list[Row]:
     """Any move but the claim. It voids the lease and the run's token, and books calls that were in flight."""
-    states.check_move(states.RUN, f"Run {run.id}", run.status, status)
-    if run.status == RunStatus.RUNNING:
-        holds.book_lost(tx, run, why)
-    cleared = dict.fromkeys(
-        ("worker", "lease_expires_at", "token_hash", "waiting_for", "waiting_on", "wake_at", "reason")
-    )
+    runs = [move.row for move in moves]
+    if not runs:
+        return []
+    for run in runs:
+        states.check_move(states.RUN, f"Run {run.id}", run.status, status)
+    holds.book_lost(tx, [run.id for run in runs if run.status == RunStatus.RUNNING], why)
+    shared: dict[str, Any] = {**dict.fromkeys(_VOIDED), "status": status.value}
     if status not in states.LIVE_RUN:
-        cleared.update(finished_at=tx.now, deadline_at=None)
+        shared.update(finished_at=tx.now, deadline_at=None)
         # A request that a call is waiting on dies with the run. One made from outside a call stands.
-        _withdraw(tx, _WITHDRAW_CALLS, run=run.id)
+        _withdraw(tx, _WITHDRAW_CALLS, runs=[run.id for run in runs])
     tx.announce()
-    return tx.update(t.runs, run.id, **cleared | values, status=status.value, fence=run.fence + 1)
+    return tx.update_all(t.runs, [{"_id": run.id, "fence": run.fence + 1, **shared, **more} for run, more, _ in moves])
 
 
 def move_task(tx: Tx, goal: Row, task: Row, status: TaskStatus, detail: str = "", **values: Any) -> Row:
-    states.check_move(states.TASK, f"Task {task.id}", task.status, status)
-    name = "The goal" if task.parent_task_id is None else f"Task {task.key}"
-    body = f"{name} is {status.replace('_', ' ')}{f': {detail}' if detail else '.'}"
-    message_id = channel.event(tx, goal, f"task.{status}", body, task_id=task.id)
-    if status in _TASK_STAMPS:
-        values[_TASK_STAMPS[status]] = tx.now
+    return move_tasks(tx, goal, status, [Move(task, values, detail)])[0]
+
+
+def move_tasks(tx: Tx, goal: Row, status: TaskStatus, moves: Sequence[Move]) -> list[Row]:
+    if not moves:
+        return []
+    for task, *_ in moves:
+        states.check_move(states.TASK, f"Task {task.id}", task.status, status)
+    posted = channel.events(tx, goal, f"task.{status}", [(move.row.id, _news(move, status)) for move in moves])
+    if judged := [
+        row.id for row, *_ in moves if row.status == TaskStatus.AWAITING_VERIFICATION and row.verifier_config_json
+    ]:
+        _withdraw(tx, _WITHDRAW_VERDICTS, tasks=judged)
+    rows = [
+        {"_id": move.row.id, "status": status.value, **move.values, **_stamps(tx, status, message_id)}
+        for move, message_id in zip(moves, posted, strict=True)
+    ]
+    return tx.update_all(t.tasks, rows)
+
+
+def _news(move: Move, status: TaskStatus) -> str:
+    name = "The goal" if move.row.parent_task_id is None else f"Task {move.row.key}"
+    return f"{name} is {status.replace('_', ' ')}{f': {move.detail}' if move.detail else '.'}"
+
+
+def _stamps(tx: Tx, status: TaskStatus, message_id: int) -> Values:
     if status == TaskStatus.CLAIMED:
-        values["claim_message_id"] = message_id
-    if status not in states.LIVE_TASK:
-        values.update(completed_at=tx.now, completion_message_id=message_id)
-    if task.status == TaskStatus.AWAITING_VERIFICATION and task.verifier_config_json:
-        _withdraw(tx, _WITHDRAW_VERDICT, task=task.id)
-    return tx.update(t.tasks, task.id, status=status.value, **values)
+        return {"claimed_at": tx.now, "claim_message_id": message_id}
+    if status == TaskStatus.IN_PROGRESS:
+        return {"started_at": tx.now}
+    return {} if status in states.LIVE_TASK else {"completed_at": tx.now, "completion_message_id": message_id}
+
+
+def begin_tasks(tx: Tx, goal: Row, task_ids: Collection[int]) -> dict[int, Row]:
+    """The tasks by id. Those that were only claimed are now in progress."""
+    tasks = tx.lock_all(t.tasks, task_ids)
+    begun = move_tasks(
+        tx, goal, TaskStatus.IN_PROGRESS, [Move(task) for task in tasks if task.status == TaskStatus.CLAIMED]
+    )
+    return {task.id: task for task in (*tasks, *begun)}
 
 
 def move_goal(tx: Tx, goal: Row, status: GoalStatus, reason: str | None = None, **values: Any) -> Row:

@@ -1,6 +1,6 @@
 """A goal's task graph: subtrees, dependencies and their counts."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Sequence
 
 import sqlalchemy as sa
@@ -13,7 +13,19 @@ from remit.store.transaction import Row, Tx
 
 _T, _D = t.tasks.c, t.task_deps.c
 _DEPENDANTS = sa.select(_D.task_id).where(_D.after_id == sa.bindparam("done"))
-_UNBLOCK = t.tasks.update().where(_T.id.in_(_DEPENDANTS)).values(blockers=_T.blockers - 1)
+_FREED = (
+    sa.select(_D.task_id, sa.func.count().label("edges"))
+    .where(among(_D.after_id, "ids"))
+    .group_by(_D.task_id)
+    .subquery()
+)
+_UNBLOCK = t.tasks.update().where(_T.id == _FREED.c.task_id).values(blockers=_T.blockers - _FREED.c.edges)
+_WAITED_FOR = (
+    sa.select(t.tasks, _D.task_id.label("waiter"))
+    .join(t.task_deps, _D.after_id == _T.id)
+    .where(among(_D.task_id, "ids"))
+    .order_by(_T.id)
+)
 _VERIFIERS = sa.select(_T.verifier_config_json).where(among(_T.id, "ids"))
 _BLOCK = t.tasks.update().where(_T.id == sa.bindparam("task")).values(blockers=_T.blockers + sa.bindparam("more"))
 
@@ -41,6 +53,14 @@ def dependants(tx: Tx, task_id: int) -> Sequence[Row]:
     return tx.all(sa.select(t.tasks).where(_T.id.in_(_DEPENDANTS)).order_by(_T.id), {"done": task_id})
 
 
+def waited_for(tx: Tx, task_ids: Sequence[int]) -> defaultdict[int, list[Row]]:
+    """The tasks that each of these waits for."""
+    found: defaultdict[int, list[Row]] = defaultdict(list)
+    for row in tx.all(_WAITED_FOR, {"ids": task_ids}):
+        found[row.waiter].append(row)
+    return found
+
+
 def reviewers_over(tx: Tx, task: Row) -> set[int]:
     """The agents that are named to verify the task, or anything that it is part of."""
     above = [node["id"] for node in task.ancestry_json]
@@ -56,13 +76,13 @@ def connect(tx: Tx, edges: Iterable[tuple[int, int]], done: Collection[int] = ()
         tx.connection.execute(_BLOCK, [{"task": task_id, "more": more} for task_id, more in counts.items()])
 
 
-def unblock_dependants(tx: Tx, task_id: int) -> None:
-    tx.execute(_UNBLOCK, {"done": task_id})
+def unblock_dependants(tx: Tx, task_ids: Sequence[int]) -> None:
+    tx.execute(_UNBLOCK, {"ids": task_ids})
 
 
 def forget(tx: Tx, task_id: int) -> None:
     """Stop anything from waiting for a task that will never be done."""
-    unblock_dependants(tx, task_id)
+    unblock_dependants(tx, [task_id])
     tx.execute(t.task_deps.delete().where(_D.after_id == task_id))
 
 

@@ -1,8 +1,7 @@
 """From a submitted result to a verdict. The caller has locked the goal, and advances it after."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
-from typing import Any
 
 import sqlalchemy as sa
 
@@ -11,7 +10,7 @@ from remit.domain.specs import AgentSpec
 from remit.domain.states import ApprovalKind, Role, TaskStatus
 from remit.domain.text import clip
 from remit.services import asking, authority, briefs, channel, heartbeats, outcomes, protection, queue, roster, tree
-from remit.services.transitions import move_task
+from remit.services.transitions import Move, move_tasks
 from remit.store import tables as t
 from remit.store.transaction import Row, Tx
 
@@ -19,13 +18,21 @@ from remit.store.transaction import Row, Tx
 _NOT_FOR_REVIEW = {"write_file", "edit_file", *SPAWN_TOOLS}
 
 
-def submit(tx: Tx, goal: Row, task: Row, result: str, **values: Any) -> None:
-    task = move_task(tx, goal, task, TaskStatus.AWAITING_VERIFICATION, result=result, **values)
+def submit(tx: Tx, goal: Row, results: Sequence[Move]) -> None:
+    """Each move sets its task's `result`."""
+    tasks = move_tasks(tx, goal, TaskStatus.AWAITING_VERIFICATION, results)
+    if unchecked := [task for task in tasks if task.verifier_config_json is None]:
+        _store(tx, unchecked, "auto", None, "No verifier checked this.")
+        outcomes.done(tx, goal, unchecked, verified=False)
+    for task in tasks:
+        # Rejecting one task can cancel another.
+        if task.verifier_config_json and tx.get(t.tasks, task.id).status == TaskStatus.AWAITING_VERIFICATION:
+            _start_verifier(tx, goal, task)
+
+
+def _start_verifier(tx: Tx, goal: Row, task: Row) -> None:
     verifier = task.verifier_config_json
-    if verifier is None:
-        _store(tx, task, "auto", None, "No verifier checked this.")
-        outcomes.done(tx, goal, task, verified=False)
-    elif reason := protection.tampering(goal.workdir, verifier):
+    if reason := protection.tampering(goal.workdir, verifier):
         decide(tx, goal, task, verifier["kind"], False, reason)
     elif verifier["kind"] == "command":
         spec = AgentSpec.model_construct(name="verifier")
@@ -41,18 +48,18 @@ def decide(tx: Tx, goal: Row, task: Row, kind: str, passed: bool, reason: str, *
     verifier = task.verifier_config_json or {}
     if passed and (tampered := protection.tampering(goal.workdir, verifier)):
         passed, reason = False, tampered
-    _store(tx, task, kind, passed, reason, **by)
+    _store(tx, [task], kind, passed, reason, **by)
     if not passed:
         outcomes.attempt_failed(tx, goal, task, f"The {kind} verifier rejected it: {reason}")
     elif kind == "command" and verifier.get("agent_id"):
         _start_review(tx, goal, task)  # a goal with both a command and criteria must pass both
     else:
-        outcomes.done(tx, goal, task, verified=True)
+        outcomes.done(tx, goal, [task], verified=True)
 
 
 def escalate(tx: Tx, goal: Row, task: Row, kind: str, reason: str, **by: object) -> None:
     """A verifier that is missing or broke has neither passed nor rejected anything, so a person decides."""
-    _store(tx, task, kind, None, reason, **by)
+    _store(tx, [task], kind, None, reason, **by)
     payload = {
         "task": task.title,
         "attempt": task.attempts,
@@ -64,8 +71,9 @@ def escalate(tx: Tx, goal: Row, task: Row, kind: str, reason: str, **by: object)
     asking.ask(tx, ApprovalKind.VERDICT, title, payload, goal=goal, task_id=task.id, needs_person=True)
 
 
-def _store(tx: Tx, task: Row, kind: str, passed: bool | None, reason: str, **by: object) -> None:
-    tx.insert(t.verdicts, task_id=task.id, attempt=task.attempts, kind=kind, passed=passed, reason=reason, **by)
+def _store(tx: Tx, tasks: Sequence[Row], kind: str, passed: bool | None, reason: str, **by: object) -> None:
+    verdict = {"kind": kind, "passed": passed, "reason": reason, "created_at": tx.now, **by}
+    tx.insert_many(t.verdicts, [{"task_id": task.id, "attempt": task.attempts, **verdict} for task in tasks])
 
 
 def impartial(tx: Tx, task: Row, candidates: Iterable[Row]) -> list[Row]:

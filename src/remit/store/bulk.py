@@ -27,11 +27,19 @@ def update(dialect: sa.Dialect, table: sa.Table, names: tuple[str, ...]) -> str:
     return f"UPDATE {table.name} SET {changes} FROM {source} WHERE {table.name}.id = {values['_id']}"
 
 
+@cache
+def returning(dialect: sa.Dialect, table: sa.Table, statement: str) -> sa.Executable:
+    """One of the above, which returns the rows that it wrote. Its parameter is `rows`."""
+    columns = ", ".join(f'{table.name}."{column.name}"' for column in table.c)
+    named = statement.replace("%s" if dialect.name == "postgresql" else "?", ":rows")
+    return sa.text(f"{named} RETURNING {columns}").columns(*table.c)
+
+
 def _unpack(dialect: sa.Dialect, columns: dict[str, sa.Column[Any]]) -> tuple[str, dict[str, str]]:
     """The FROM item that yields the rows, and each field's expression."""
     if dialect.name == "postgresql":
         fields = ", ".join(f'"{name}" {column.type.compile(dialect)}' for name, column in columns.items())
-        return f"json_to_recordset(%s::json) AS given({fields})", {name: f'given."{name}"' for name in columns}
+        return f"json_to_recordset(CAST(%s AS json)) AS given({fields})", {name: f'given."{name}"' for name in columns}
     return "json_each(?) AS given", {name: _sqlite_field(name, column) for name, column in columns.items()}
 
 

@@ -1,8 +1,9 @@
 """One transaction, and the few statement shapes that every operation uses."""
 
 from collections import defaultdict
-from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from functools import cache
+from operator import attrgetter
 from typing import Any, Concatenate, ParamSpec, TypeAlias, TypeVar
 
 import sqlalchemy as sa
@@ -17,6 +18,7 @@ P = ParamSpec("P")
 R = TypeVar("R")
 Row: TypeAlias = sa.Row[*tuple[Any, ...]]
 Values: TypeAlias = Mapping[str, Any]
+_ID = attrgetter("id")
 
 
 class Tx:
@@ -107,12 +109,29 @@ class Tx:
         """Like `insert_many`. Each row has an `_id` of its own."""
         self._for_all(bulk.update, table, rows)
 
+    def insert_all(self, table: sa.Table, rows: Sequence[Values]) -> list[Row]:
+        """Like `insert_many`, and returns the rows in id order."""
+        return sorted(self._returning(bulk.insert, table, [self._stamped(table, row) for row in rows]), key=_ID)
+
+    def update_all(self, table: sa.Table, rows: Sequence[Values]) -> list[Row]:
+        """Like `update_many`, and returns the rows in the order given."""
+        found = {row.id: row for row in self._returning(bulk.update, table, rows)}
+        return [found[row["_id"]] for row in rows]
+
     def _for_all(self, build: Callable[..., str], table: sa.Table, rows: Sequence[Values]) -> None:
+        for statement, text in self._statements(build, table, rows):
+            self.connection.exec_driver_sql(statement, (text,))
+
+    def _returning(self, build: Callable[..., str], table: sa.Table, rows: Sequence[Values]) -> Iterator[Row]:
+        for statement, text in self._statements(build, table, rows):
+            yield from self.all(bulk.returning(self.connection.dialect, table, statement), {"rows": text})
+
+    def _statements(self, build: Callable[..., str], table: sa.Table, rows: Sequence[Values]) -> list[tuple[str, str]]:
+        """One for each set of keys among the rows, with its parameter."""
         alike: defaultdict[tuple[str, ...], list[Values]] = defaultdict(list)
         for row in rows:
             alike[tuple(row)].append(row)
-        for names, group in alike.items():
-            self.connection.exec_driver_sql(build(self.connection.dialect, table, names), (dump_json(group),))
+        return [(build(self.connection.dialect, table, names), dump_json(group)) for names, group in alike.items()]
 
     def _stamped(self, table: sa.Table, values: Values) -> Values:
         return {"created_at": self.now, **values} if "created_at" in table.c else values

@@ -76,7 +76,7 @@ def end_a_run(tx, pick):
     elif luck < 0.25:
         endings.fail(tx, run, "Broke.", for_good=luck < 0.15)
     else:
-        endings.succeed(tx, run, "Done.")
+        endings.succeed(tx, [(run, "Done.")])
     return True
 
 
