@@ -39,3 +39,21 @@ def test_a_list_may_be_longer_than_the_limit_on_parameters(db, owner):
 
         assert tx.column(query, {"ids": list(range(100_000))}) == [key]
         assert tx.column(query, {"ids": []}) == []
+
+
+def test_a_batch_returns_its_rows_as_a_read_would(db, owner):
+    rows = [notification(owner, text, MOMENTS[1]) for text in AWKWARD]
+    with db.writing() as tx:
+        made = tx.insert_all(t.notifications, rows)
+        assert made == [tx.get(t.notifications, row.id) for row in made]
+        assert [row.event for row in made[3:]] == AWKWARD[3:]
+
+        changes = [
+            {"_id": made[2].id, "attempts": 1},
+            {"_id": made[1].id, "event": "b"},
+            {"_id": made[0].id, "attempts": 3},
+        ]
+        changed = tx.update_all(t.notifications, changes)
+
+        assert changed == [tx.get(t.notifications, change["_id"]) for change in changes]
+        assert [(row.attempts, row.event) for row in changed[1:]] == [(2**62, "b"), (3, "plain")]
