@@ -140,7 +140,7 @@ def test_a_stopping_worker_keeps_the_reply_in_flight_and_hands_the_run_back(flee
     wait_for(lambda: gate.waiting)
 
     worker.terminate()
-    wait_for(lambda: "Stopping" in fleet.log.read_text())
+    wait_for(lambda: "is stopping" in fleet.log.read_text())
     gate.open()
     worker.join(90)
 
@@ -157,7 +157,7 @@ def test_a_second_signal_abandons_the_call_at_its_hold(fleet, provider, db):
     wait_for(lambda: gate.waiting)
 
     worker.terminate()
-    wait_for(lambda: "Stopping" in fleet.log.read_text())
+    wait_for(lambda: "is stopping" in fleet.log.read_text())
     worker.terminate()
     worker.join(90)
 
@@ -188,7 +188,8 @@ def test_resume_goes_on_after_the_foreground_is_stopped(cli, provider, db, numbe
     wait_for(lambda: gate.waiting)
 
     foreground.send_signal(number)
-    wait_for(lambda: foreground.poll() or "Stopping" in foreground.log.read_text())
+    if number == signal.SIGKILL:
+        foreground.wait()
     gate.open()
     code, [run] = foreground.wait(), rows(db, t.runs)
     if number == signal.SIGINT:

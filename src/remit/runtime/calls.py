@@ -124,7 +124,7 @@ class Calls:
             raise
         except RemitError as error:
             output = Output(error.message, is_error=True)
-        except (Exception, SystemExit) as error:  # a tool's fault is the model's to work around
+        except Exception as error:  # a tool's fault is the model's to work around
             output = Output(f"{type(error).__name__}: {error}", is_error=True)
         output = Output(output) if isinstance(output, str) else output
         # Masked before it is cut, so that the cut can't leave half a secret.

@@ -167,7 +167,7 @@ async def test_a_tool_that_raises_or_exits_is_an_error_for_the_model(remit, prov
     provider.script = turns(Reply(calls=[("crash", {}), ("leave", {})]), say("Done."))
 
     assert (await remit.run(Agent("clerk", tools=[crash, leave]), "Go")).status == "succeeded"
-    assert provider.requests[1].results == ["KeyError: 'k9'", "SystemExit: 2"]
+    assert provider.requests[1].results == ["KeyError: 'k9'", "The tool exited with 2."]
 
 
 async def test_max_steps_counts_model_calls(remit, provider):

@@ -11,6 +11,8 @@ from remit.interfaces.cli.common import App, opened
 from remit.runtime.worker import Worker
 from remit.services.queue import Scope
 
+log = logging.getLogger("remit.worker")
+
 
 def worker(
     until_idle: Annotated[bool, typer.Option("--until-idle", help="Exit when nothing is pending or running.")] = False,
@@ -21,8 +23,11 @@ def worker(
     """Work on queued runs, and recover those of workers that died. Any number of workers can share a database."""
 
     async def job(worker: Worker) -> None:
-        logging.getLogger("remit.worker").info("Worker %s is ready.", worker.name)
-        await (worker.until_idle() if until_idle else asyncio.Event().wait())
+        log.info("Worker %s is ready.", worker.name)
+        try:
+            await (worker.until_idle() if until_idle else asyncio.Event().wait())
+        finally:
+            log.info("Worker %s is stopping, once calls in flight have finished.", worker.name)
 
     logs.start(log_level)
     with opened() as (db, actor):
