@@ -2,6 +2,7 @@
 
 import inspect
 from pathlib import Path
+from typing import get_args
 
 import typer
 
@@ -46,7 +47,8 @@ def _argument(param):
 
 
 def _option(param):
-    value = param.metavar or "|".join(getattr(param.type, "choices", ())) or param.name.upper()
+    choices = [each for each in get_args(param.type_descriptor.annotation) if isinstance(each, str)]
+    value = param.metavar or "|".join(choices) or param.name.upper()
     usage = " / ".join(param.opts + param.secondary_opts) + ("" if param.is_flag else f" {value}")
     default = "" if param.is_flag or param.default in (None, "", (), []) else f" Default: `{param.default}`."
     return f"- `{usage}`: {param.help or ''}{default}".replace(":  ", ": ").removesuffix(": ")

@@ -1,12 +1,10 @@
 """The Python API's explanations, statistics, forks, traces and evals."""
 
 import asyncio
-from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping, Sequence
-from contextlib import AbstractAsyncContextManager
+from collections.abc import Mapping, Sequence
 from os import PathLike, fspath
 from pathlib import Path
-from typing import Any, Concatenate, ParamSpec, TypeVar
+from typing import Any
 
 from remit.domain.money import Amount
 from remit.domain.parsing import parse
@@ -16,16 +14,12 @@ from remit.insight.cases import Case, EvalSpec
 from remit.insight.recordings import ImportSpec
 from remit.insight.views import By, Eval, EvalComparison, RunComparison, Stats, Trial, Why
 from remit.interfaces import evaluating
+from remit.interfaces.sdk.connection import Connection, blocking
 from remit.runtime import otlp
 from remit.runtime.definitions import Agent
-from remit.runtime.worker import Worker
 from remit.services import forks, runs, spans, views
-from remit.services.actors import Actor
 from remit.services.queue import Scope
-from remit.store.transaction import Tx
 
-P = ParamSpec("P")
-R = TypeVar("R")
 File = str | PathLike[str]
 
 
@@ -33,20 +27,8 @@ def _id(given: Any) -> Any:
     return getattr(given, "id", given)
 
 
-class Insight(ABC):
+class Insight(Connection):
     """Wherever a method takes a run, a step or an eval, its id will do."""
-
-    @abstractmethod
-    def _working(self, agents: Sequence[Agent] = ()) -> AbstractAsyncContextManager[tuple[Actor, Worker]]:
-        """The user, and a worker that has the tools of `agents`, which are stored."""
-
-    @abstractmethod
-    async def read(self, operation: Callable[Concatenate[Tx, Actor, P], R], /, *args: P.args, **kwargs: P.kwargs) -> R:
-        """Call a reading operation."""
-
-    @abstractmethod
-    async def write(self, operation: Callable[Concatenate[Tx, Actor, P], R], /, *args: P.args, **kwargs: P.kwargs) -> R:
-        """Call an operation that changes something."""
 
     async def why(self, run: views.RunSummary | views.Step | str, step: int | None = None) -> Why:
         """Explain a step, or else the run's last decision, from rows alone."""
@@ -65,6 +47,7 @@ class Insight(ABC):
 
     async def fork(
         self,
+        /,
         run: views.RunSummary | str,
         at: int,
         *,
@@ -78,11 +61,10 @@ class Insight(ABC):
         In a new process, pass the `agents` whose Python tools it needs.
         """
         spec = parse(forks.ForkSpec, {"at": at, "workdir": workdir and fspath(workdir), **changes})
-        async with self._working(agents) as (actor, worker):
-            storage = worker.runtime.storage
-            fork_id = await storage.write(evaluating.start_fork, actor, _id(run), spec)
-            await worker.follow(Scope(run_ids={fork_id}))
-            return await storage.read(runs.get, actor, fork_id)
+        async with self._working(agents) as opened:
+            fork_id = await opened.storage.write(evaluating.start_fork, opened.actor, _id(run), spec)
+            await opened.worker.follow(Scope(run_ids={fork_id}))
+            return await opened.storage.read(runs.get, opened.actor, fork_id)
 
     async def compare_runs(
         self, run: views.RunSummary | str, source: views.RunSummary | str | None = None
@@ -101,6 +83,7 @@ class Insight(ABC):
 
     async def evaluate(
         self,
+        /,
         suite: File | Sequence[Case | Mapping[str, Any]],
         agent: Agent | str | None = None,
         *,
@@ -116,11 +99,11 @@ class Insight(ABC):
             given = {"cases": await asyncio.to_thread(evaluating.read_suite, Path(suite)), "name": Path(suite).stem}
         name = agent.name if isinstance(agent, Agent) else agent
         spec = parse(EvalSpec, {**given, "agent": name, "trials": trials, **options})
-        async with self._working([agent] if isinstance(agent, Agent) else []) as (actor, worker):
-            runtime = worker.runtime
-            async with grading.Folders(runtime.settings, spec) as run_ids:
-                started = await runtime.storage.write(evaluating.start_eval, actor, spec, run_ids, list(runtime.tools))
-            return await grading.carry(worker, actor, started.id)
+        async with self._working([agent] if isinstance(agent, Agent) else []) as opened:
+            tools = list(opened.worker.runtime.tools)
+            async with grading.Folders(self.settings, spec) as run_ids:
+                started = await opened.storage.write(evaluating.start_eval, opened.actor, spec, run_ids, tools)
+            return await grading.carry(opened.worker, opened.actor, started.id)
 
     async def resume_eval(
         self,
@@ -132,9 +115,9 @@ class Insight(ABC):
     ) -> Eval:
         """Go on with the trials that have no score. A budget is the new total."""
         change = parse(Budgeted, {"budget": budget, "budget_tokens": budget_tokens})
-        async with self._working(agents) as (actor, worker):
-            resumed = await worker.runtime.storage.write(trials.resume, actor, _id(evaluation), change)
-            return await grading.carry(worker, actor, resumed.id)
+        async with self._working(agents) as opened:
+            resumed = await opened.storage.write(trials.resume, opened.actor, _id(evaluation), change)
+            return await grading.carry(opened.worker, opened.actor, resumed.id)
 
     async def import_recordings(self, recordings: File | Sequence[Mapping[str, Any]]) -> Eval:
         """Store and score conversations that were recorded elsewhere, from a file or a list."""
@@ -156,3 +139,10 @@ class Insight(ABC):
     async def case_from(self, run: views.RunSummary | str, *, arguments: bool = False) -> Case:
         """A case that expects what the run did, with the tools' `arguments` if you ask."""
         return await self.read(trials.case_from, _id(run), arguments=arguments)
+
+    why_sync = blocking(why)
+    stats_sync = blocking(stats)
+    fork_sync = blocking(fork)
+    evaluate_sync = blocking(evaluate)
+    import_recordings_sync = blocking(import_recordings)
+    compare_evals_sync = blocking(compare_evals)

@@ -1,0 +1,5 @@
+"""The Python API."""
+
+from remit.interfaces.sdk.work import Remit
+
+__all__ = ["Remit"]
