@@ -74,11 +74,6 @@ _EXAMPLES = (
         in_team=True,
     ),
     _Example(
-        "Find the closing time on Saturday in hours.txt",
-        [("read_file", {"path": "hours.txt"}, "Library hours\nFriday: 9 to 20\nSaturday: 10 to 18\nSunday: 12 to 16")],
-        "The closing time on Saturday is 18.",
-    ),
-    _Example(
         "Which files are in the folder maps?",
         [("list_files", {"path": "maps"}, "maps/north.txt\nmaps/south.txt")],
         "north.txt and south.txt.",
@@ -105,6 +100,11 @@ _EXAMPLES = (
         "The door code is 4711. Write it to door.txt",
         [("write_file", {"path": "door.txt", "content": "The door code is 4711.\n"}, "Wrote 23 bytes to door.txt.")],
         "I wrote the door code, 4711, to door.txt.",
+    ),
+    _Example(  # late in the list, since a small model leans to the last example that it saw
+        "What does RULES say about dogs?",
+        [("read_file", {"path": "RULES"}, "Park rules\nNo fires.\nDogs must be on a lead, except on the beach.")],
+        "Dogs must be on a lead, except on the beach.",
     ),
     _Example(
         "Check that sign.txt says Welcome",
