@@ -8,7 +8,7 @@ import sqlalchemy as sa
 from remit.domain.grants import SPAWN_TOOLS, Grant
 from remit.domain.specs import AgentSpec
 from remit.domain.states import ApprovalKind, Role, TaskStatus
-from remit.domain.text import clip
+from remit.domain.text import clip, one_line
 from remit.services import asking, authority, briefs, channel, heartbeats, outcomes, protection, queue, roster, tree
 from remit.services.transitions import Move, move_tasks
 from remit.store import tables as t
@@ -67,7 +67,7 @@ def escalate(tx: Tx, goal: Row, task: Row, kind: str, reason: str, **by: object)
         "result": clip(task.result or "", 20_000),
         "problem": reason,
     }
-    title = f"Judge {task.title}: its verifier could not"
+    title = f"Did “{one_line(task.title, 150)}” pass? Its verifier gave no verdict"
     asking.ask(tx, ApprovalKind.VERDICT, title, payload, goal=goal, task_id=task.id, needs_person=True)
 
 

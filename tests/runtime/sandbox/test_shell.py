@@ -204,3 +204,9 @@ def test_the_probe_says_why_bubblewrap_does_not_work(database_url, tmp_path, mon
     assert "No permissions to create a namespace" in probe()
     monkeypatch.setattr(bubblewrap, "_program", lambda: None)
     assert "not installed" in probe()
+
+
+async def test_it_works_on_a_python_without_memfd_create(remit, provider, monkeypatch):
+    monkeypatch.delattr(os, "memfd_create", raising=False)
+
+    assert await shell(remit, provider, "echo hello") == ["hello"]

@@ -29,6 +29,7 @@ from remit.interfaces.cli.terminal import fields, listing, out, say, spend, stat
 from remit.services import agents, views
 
 app = typer.Typer()
+Name = Annotated[str, typer.Argument(help="The agent, by name.")]
 _CLEARABLE = ("tools", "secrets", "skills", "mcp_servers", "subagents", "command", "max_steps")
 _EVIDENCE_SHOWN = 20
 
@@ -96,7 +97,7 @@ def list_agents(limit: Limit = 50, cursor: Cursor = None, as_json: Json = False)
 
 
 @app.command("show")
-def show_agent(name: str, as_json: Json = False) -> None:
+def show_agent(name: Name, as_json: Json = False) -> None:
     """Show an agent's config, and the evidence behind its score."""
     show(read(agents.get, name), as_json, _explain)
 
@@ -109,7 +110,7 @@ def _each(flag: str, metavar: str, about: str) -> Any:
 @app.command("add", help="Add an agent. By default it is assisted, and can read files and calculate.")
 def add_or_edit(
     context: typer.Context,
-    name: str,
+    name: Name,
     prompt: Annotated[
         str | None, typer.Option("--system-prompt", "--prompt", metavar="TEXT", help="Its instructions.")
     ] = None,
@@ -175,12 +176,12 @@ def import_agent(
 
 
 @app.command()
-def release(name: str, as_json: Json = False) -> None:
+def release(name: Name, as_json: Json = False) -> None:
     """Let a quarantined agent work again. Its score stays."""
     show(write(agents.release, name), as_json, lambda agent: out.print(f"Agent {agent.name} is {_state(agent)}."))
 
 
 @app.command()
-def retire(name: str, as_json: Json = False) -> None:
+def retire(name: Name, as_json: Json = False) -> None:
     """Give an agent no more work, for good. Its runs and its record stay."""
     show(write(agents.retire, name), as_json, lambda agent: out.print(f"Agent {agent.name} is retired."))

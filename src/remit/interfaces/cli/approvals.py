@@ -10,7 +10,7 @@ from remit.interfaces.cli.terminal import brief, fields, listing, out, say, stat
 from remit.services import approvals, views
 
 app = typer.Typer()
-ApprovalId = Annotated[str, typer.Argument(metavar="ID")]
+ApprovalId = Annotated[str, typer.Argument(metavar="ID", help="An id from `remit approvals list`.")]
 
 
 def _row(approval: views.Approval) -> tuple[object, ...]:
@@ -78,5 +78,5 @@ def reject(
     reason: Annotated[str | None, typer.Option(metavar="TEXT", help="The agent is told this.")] = None,
     as_json: Json = False,
 ) -> None:
-    """Reject."""
+    """Refuse what was asked. The agent is told, and may try another way."""
     show(write(approvals.reject, approval_id, reason), as_json, _decided)

@@ -19,7 +19,9 @@ def _row(secret: views.Secret) -> tuple[object, ...]:
 @app.command("set")
 def set_secret(
     name: Name,
-    scope: Annotated[str | None, typer.Option(help="agent:NAME or task:ID. By default, all your agents.")] = None,
+    scope: Annotated[
+        str | None, typer.Option(help="agent:NAME or task:ID. By default, your agents that list it.")
+    ] = None,
     as_json: Json = False,
 ) -> None:
     """Store or replace a secret. The value is read from a prompt or standard input."""

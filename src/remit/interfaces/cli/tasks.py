@@ -11,7 +11,7 @@ from remit.interfaces.cli.terminal import brief, fields, listing, out, spend, st
 from remit.services import tasks, views
 
 app = typer.Typer()
-TaskId = Annotated[str, typer.Argument(metavar="ID")]
+TaskId = Annotated[str, typer.Argument(metavar="ID", help="An id from `remit tasks list`.")]
 _VERDICTS = {True: "verified", False: "rejected", None: "unverified"}
 
 
@@ -50,8 +50,8 @@ def _render(task: views.TaskDetail) -> None:
 
 @app.command("list")
 def list_tasks(
-    goal: str | None = None,
-    state: Annotated[TaskStatus | None, typer.Option("--status")] = None,
+    goal: Annotated[str | None, typer.Option(metavar="ID", help="Only the tasks of this goal.")] = None,
+    state: Annotated[TaskStatus | None, typer.Option("--status", help="Only those in this state.")] = None,
     limit: Limit = 50,
     cursor: Cursor = None,
     as_json: Json = False,

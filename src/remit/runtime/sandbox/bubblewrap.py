@@ -6,6 +6,7 @@ import os
 import shutil
 import subprocess
 import sys
+import tempfile
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import cache
 from pathlib import Path
@@ -18,6 +19,8 @@ log = logging.getLogger("remit.sandbox")
 # No --new-session: the process already has a session without a terminal, and must stay in the group that is killed.
 _ISOLATION = ("--unshare-all", "--die-with-parent", "--cap-drop", "ALL", "--clearenv")
 _KERNEL = ("--proc", "/proc", "--remount-ro", "/proc", "--dev", "/dev")
+# For nameless files that hold secrets. Some builds of Python, such as conda's, have no memfd_create.
+_MEMORY = "/dev/shm" if os.access("/dev/shm", os.W_OK) else None
 
 
 @cache
@@ -72,7 +75,8 @@ class Jail(contextlib.ExitStack):
         return fd
 
     def _file(self, content: bytes) -> int:
-        fd = self._keep(os.memfd_create("remit"))
+        with tempfile.TemporaryFile(dir=_MEMORY) as file:
+            fd = self._keep(os.dup(file.fileno()))
         os.pwrite(fd, content, 0)
         return fd
 
