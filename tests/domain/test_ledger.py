@@ -72,3 +72,12 @@ def test_float_rounding_never_adds_a_micro_dollar():
     books = ledger(goal := limit("goal", 21))
     books.admit(["goal"], Ask("m", 0, 8192, 0.07, 0.07, min_output=1))
     assert goal.micros.held <= 21
+
+
+def test_an_earmark_is_kept_from_a_sibling_when_their_group_caps_only_the_other_unit():
+    books = ledger(limit("goal", 100_000), group := limit("group", tokens=10**6), task := limit("task", 99_000))
+    books.attach(group, "goal")
+    books.attach(task, "group")
+
+    assert books.admit(["group", "goal"], ASK).why == "earmarked"
+    assert books.admit(["task", "group", "goal"], ASK) == 8000

@@ -53,6 +53,16 @@ def reserved(account: Account) -> int:
     return max(unused, account.earmarked)
 
 
+def _own_earmark(chain: Sequence[Limit], key: str, unit: int) -> int:
+    """The part of a limit's earmarks that a call under `chain` may use."""
+    for below in chain:
+        if below.parent_key == key:
+            account = below.accounts[unit]
+            # Without a cap of its own, it only passes on the earmarks of all its children.
+            return _own_earmark(chain, below.key, unit) if account.cap is None else reserved(account)
+    return 0
+
+
 @dataclass(frozen=True, slots=True)
 class Ask:
     """The worst case of a model call. Rates are micro-dollars per token, and None for an unpriced model."""
@@ -136,8 +146,7 @@ class Ledger:
             for unit, account in enumerate(limit.accounts):
                 if account.cap is None:
                     continue
-                own = sum(reserved(below.accounts[unit]) for below in chain if below.parent_key == limit.key)
-                others = account.earmarked - own
+                others = account.earmarked - _own_earmark(chain, limit.key, unit)
                 fit = ask.output_within(unit, account.cap - account.spent - account.held - others)
                 if fit == ask.max_output:
                     continue

@@ -53,7 +53,8 @@ def run_out(tx: Tx, lease: Lease, ask: Ask) -> str | None:
         return None
     reason = explain(tx, refusal, ask)
     summing_up = run.role == Role.PLAN and tx.get(t.tasks, run.task_id).status == TaskStatus.DONE
-    if refusal.why == "unpriced" or summing_up:  # finished work doesn't wait for the money to describe it
+    never_began = refusal.why == "unpriced" and not (run.model_calls or run.goal_id)  # so no work is lost
+    if never_began or summing_up:  # finished work doesn't wait for the money to describe it
         endings.fail(tx, run, reason, for_good=True)
     elif heartbeats.wake_is_spent(tx, run, refusal.key):
         heartbeats.sleep(tx, run)

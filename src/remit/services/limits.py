@@ -6,11 +6,13 @@ from typing import Any
 
 import sqlalchemy as sa
 
-from remit.domain import clock
+from remit.domain import clock, money
 from remit.domain.errors import Conflict
 from remit.domain.ledger import Account, Ledger, Limit, reserved
 from remit.domain.money import Caps
 from remit.domain.specs import Budgeted
+from remit.domain.states import LIVE_RUN
+from remit.providers import catalog
 from remit.services import views
 from remit.store import tables as t
 from remit.store.transaction import Row, Tx
@@ -121,7 +123,11 @@ def set_caps(tx: Tx, keys: Sequence[str], change: Budgeted) -> Caps:
         parent_key = limit.parent_key
         ledger.detach(limit)
         if change.budget is not None:
+            if limit.caps == money.DEFAULT_CAPS:  # as at the start, a budget replaces both halves of the default
+                limit.tokens.cap = None
             limit.micros.cap, limit.is_default = change.caps.micros, False
+            if not limit.key.startswith(_MONTHLY):
+                _require_prices(tx, limit)
         if change.budget_tokens is not None:
             limit.tokens.cap = change.caps.tokens
         limit.alerted = False  # a new cap earns a new alert, unless it is already past the mark
@@ -130,6 +136,15 @@ def set_caps(tx: Tx, keys: Sequence[str], change: Budgeted) -> Caps:
         if parent_key:
             _attach(ledger, limit, parent_key)
     return limit.caps
+
+
+def _require_prices(tx: Tx, limit: Limit) -> None:
+    """Refuse a dollar cap that would stop the unfinished runs below it."""
+    run = t.runs.c
+    below = sa.cast(run.limit_keys, sa.Text).contains(f'"{limit.key}"')
+    metered = sa.select(run.model).where(run.status.in_(LIVE_RUN), below, run.harness != "external", run.model != "")
+    for model in tx.column(metered.distinct()) if limit.caps.needs_price else ():
+        catalog.resolve(model, tx.settings).require_price(limit.caps)
 
 
 def set_monthly(tx: Tx, owner_id: str, key: str, change: Budgeted) -> None:
