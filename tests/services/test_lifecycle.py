@@ -4,8 +4,10 @@ import pytest
 
 from remit.domain.errors import LeaseLost
 from remit.domain.specs import GoalSpec
-from remit.services import goals, lifecycle, queue, runs
-from tests.support.teams import PASSES, plan, statuses, task
+from remit.domain.states import StepType
+from remit.runtime.tools.team import propose_plan
+from remit.services import approvals, goals, lifecycle, queue, runs, trace, turns
+from tests.support.teams import PASSES, agent, plan, statuses, task
 
 
 def claim(db):
@@ -50,3 +52,24 @@ def test_a_lost_lease_ends_nothing(db, owner):
     with pytest.raises(LeaseLost):
         db.write(lifecycle.finish_all, [(first, "A"), (second, "B")])
     assert set(statuses(db.read(goals.get, owner, goal.id)).values()) == {"claimed"}
+
+
+@pytest.mark.parametrize("order", [1, -1])
+def test_a_coordinator_that_ends_as_a_task_fails_still_hears_of_it(db, owner, provider, folder, order):
+    db.write(goals.create, owner, GoalSpec(title="Job", workdir=str(folder), tools=["shell"], auto_approve=True))
+    [planner], call = claim(db), trace.step(StepType.TOOL_CALL, tool_name="propose_plan")
+    db.write(turns.commit, [turns.Write(planner, [call])])
+    guarded = task("a", verifier=PASSES | {"protect": ["guarded"]}, max_attempts=1)
+    proposal = propose_plan.parse({"agents": [agent("ann")], "tasks": [guarded]})
+    db.write(lifecycle.operate, planner, propose_plan.operation, call, proposal)
+    for approval in db.read(approvals.page, owner).items:
+        db.write(approvals.approve, owner, approval.id)
+    db.write(goals.say, owner, 1, "How is it going?")
+    leases = claim(db)
+    db.write(lifecycle.check_in_all, leases)
+    (folder / "guarded").touch()
+
+    db.write(lifecycle.finish_all, [(lease, "Fine.") for lease in leases[::order]])
+
+    assert (len(leases), db.read(goals.get, owner, 1).status) == (2, "active")
+    assert "Task a is failed" in db.read(runs.get, owner, claim(db)[0].run_id).prompt

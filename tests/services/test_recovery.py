@@ -4,13 +4,16 @@ import asyncio
 
 import pytest
 
+from remit import Agent
 from remit.domain.specs import RunSpec
 from remit.runtime.keeper import Keeper
 from remit.services import access, goals, queue, recovery, runs
 from remit.store import tables as t
 from remit.store.transaction import Tx
 from tests.support.books import Gate, findings, rows, spend, spender
+from tests.support.harnesses import program
 from tests.support.provider import Refuse, say
+from tests.support.teams import plan, task
 from tests.support.waiting import until, wait_for
 
 PLAN = {"title": "One", "tasks": [{"key": "a", "title": "a", "agent": "spender"}]}
@@ -101,3 +104,23 @@ def test_a_worker_that_overslept_keeps_its_own_runs_and_recovers_the_others(db, 
     keeper.stop()
 
     assert (db.read(queue.held_by, "me"), lost) == ({mine.run_id: mine.fence}, [])
+
+
+async def test_a_program_whose_worker_died_before_starting_it_is_started(remit, db):
+    queued = await remit.run(program("echo", "Done."), "Go.", detach=True)
+
+    db.write(recovery.expire, lapse(db))
+
+    assert (await remit.resume(queued)).final_answer == "Done."
+
+
+async def test_a_worker_without_the_key_ends_nothing(remit, provider, db, cli):
+    provider.script = spend(0)
+    goal = await remit.delegate(plan(task("a")), detach=True)
+    run = await remit.run(Agent("bob"), "Go", detach=True)
+
+    cli("worker", "--until-idle", env={"OPENAI_API_KEY": ""})
+
+    assert [(each.status, "Set OPENAI_API_KEY" in each.reason) for each in rows(db, t.runs)] == [("waiting", True)] * 2
+    goal, run = await remit.resume(goal), await remit.resume(run)
+    assert (goal.status, goal.tasks[0].attempts, run.status) == ("completed", 1, "succeeded")

@@ -109,10 +109,10 @@ class Machine(RuleBasedStateMachine):
 
     @rule()
     def claim(self):
-        for lease in self.db.write(queue.claim, "worker", queue.Scope(everything=True), [""], 10):
-            assert lease not in self.leases
-            self.leases.append(lease)
-            self.db.write(lifecycle.check_in, lease)
+        claimed = self.db.write(queue.claim, "worker", queue.Scope(everything=True), [""], 10)
+        assert set(claimed).isdisjoint(self.leases)
+        self.leases += claimed
+        self.db.write(lifecycle.check_in_all, claimed)
 
     @rule(pick=picks, size=sizes, percent=percents)
     def hold(self, pick, size, percent):
@@ -144,12 +144,23 @@ class Machine(RuleBasedStateMachine):
     @rule(pick=picks, well=st.sampled_from([True, True, False]))
     def finish(self, pick, well):
         if lease := self.working(pick, "work", "plan"):
-            self.db.write(lifecycle.finish if well else lifecycle.fail, lease, "The end.")
+            if well:
+                self.db.write(lifecycle.finish_all, [(lease, "The end.")])
+            else:
+                self.db.write(lifecycle.fail, lease, "The end.")
+
+    @rule(backwards=st.booleans())
+    def finish_together(self, backwards):
+        self.claim()
+        free = [(each, "The end.") for each in self.leases if each not in self.calls and self.is_current(each)]
+        if len(free) > 1:
+            self.db.write(lifecycle.finish_all, free[::-1] if backwards else free)
+            self.reached["finish together"] += 1
 
     @rule(pick=picks, passed=st.booleans())
     def verify(self, pick, passed):
         if not self.working(pick, "review") and (lease := self.working(pick, "work")):
-            self.db.write(lifecycle.finish, lease, "The end.")
+            self.db.write(lifecycle.finish_all, [(lease, "The end.")])
         if lease := self.working(pick, "review"):
             self.db.write(lifecycle.give_verdict, lease, passed, "Looked.")
             self.reached["verify"] += 1
@@ -171,7 +182,7 @@ class Machine(RuleBasedStateMachine):
             write = turns.Write(lease, [trace.note("stale")], started=new_id(), answer="stale")
             assert self.db.write(turns.commit, [write])[0].lost
             with contextlib.suppress(LeaseLost):
-                self.db.write(lifecycle.finish, lease, "stale")
+                self.db.write(lifecycle.finish_all, [(lease, "stale")])
             assert self.run_of(lease) == before
             self.reached["stale"] += 1
 

@@ -25,6 +25,7 @@ log = logging.getLogger("remit.worker")
 GRACE_SECONDS = 10
 _POLL_SECONDS = 0.5
 _CLAIM_BATCH = 200
+_SET_UP_FAULTS = ("missing_key", "unknown_model")  # of this process's environment or config, and not of the run
 
 
 class Worker:
@@ -185,7 +186,7 @@ class Worker:
             task.cancel()
 
     async def _carry(self, lease: Lease, standing: Standing | None) -> None:
-        storage, context = self.runtime.storage, None
+        storage, context, set_up_wrong = self.runtime.storage, None, False
         about = {"run_id": lease.run_id, "goal_id": lease.goal_id, "task_id": lease.task_id}
         log.info("Run taken up.", extra=about)
         try:
@@ -196,7 +197,7 @@ class Worker:
         except (Stop, LeaseLost):
             return
         except RemitError as error:
-            message = error.message
+            message, set_up_wrong = error.message, error.code in _SET_UP_FAULTS
         except Exception as error:
             log.exception("Run failed unexpectedly.", extra=about)
             message = f"Remit failed unexpectedly ({type(error).__name__}: {error}). Please report this."
@@ -204,7 +205,9 @@ class Worker:
             log.info("Run put down.", extra=about)
         with contextlib.suppress(LeaseLost):
             text = context.masker.text(message) if context else message
-            await through_outages(lambda: storage.write(lifecycle.fail, lease, text))
+            await through_outages(
+                lambda: storage.write(lifecycle.set_aside if set_up_wrong else lifecycle.fail, lease, text)
+            )
 
 
 async def _wait(news: asyncio.Event) -> None:

@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Sequence
 
-from remit.domain.states import LIVE_RUN, GoalStatus, Role, RunStatus, StepType, TaskStatus
+from remit.domain.states import GoalStatus, Role, RunStatus, StepType, TaskStatus
 from remit.domain.text import clip
 from remit.services import channel, outcomes, progress, trace, verification
 from remit.services.transitions import Move, begin_tasks, move_goal, move_run, move_runs
@@ -14,20 +14,18 @@ from remit.store.transaction import Row, Tx
 def succeed(tx: Tx, answers: Sequence[tuple[Row, str]]) -> None:
     """Attempts that end together share their statements, and one dispatch for each goal."""
     attempts: defaultdict[int, list[Move]] = defaultdict(list)
-    for run, answer in answers:
+    # Coordinators end first. News of the others then starts a new one, and isn't mailed to one that is ending.
+    for run, answer in sorted(answers, key=lambda each: each[0].role != Role.PLAN):
         if run.role == Role.WORK:
             attempts[run.goal_id].append(Move(run, {"final_answer": answer}))
+            continue
+        move_run(tx, run, RunStatus.SUCCEEDED, final_answer=answer)
+        if run.goal_id:
+            _helper_ended(tx, run, answer, f"It ended without a verdict, saying: {clip(answer, 1000)}")
     for goal_id, moves in sorted(attempts.items()):
         goal, runs = tx.get(t.goals, goal_id), move_runs(tx, RunStatus.SUCCEEDED, moves)
         tasks = begin_tasks(tx, goal, [run.task_id for run in runs])
         verification.submit(tx, goal, [Move(tasks[run.task_id], {"result": run.final_answer}) for run in runs])
-    for run, answer in answers:
-        # What came before may have cancelled it.
-        if run.role != Role.WORK and (run := tx.get(t.runs, run.id)).status in LIVE_RUN:
-            move_run(tx, run, RunStatus.SUCCEEDED, final_answer=answer)
-            if run.goal_id:
-                _helper_ended(tx, run, answer, f"It ended without a verdict, saying: {clip(answer, 1000)}")
-    for goal_id in sorted(attempts):
         progress.advance(tx, goal_id)
 
 

@@ -120,13 +120,11 @@ def deliver_mail(tx: Tx, run: Row) -> None:
         tx.update_many(t.messages, [{"_id": each.id, "delivered_at": tx.now} for each in mail])
 
 
-def finish(tx: Tx, lease: Lease, answer: str) -> bool:
-    """End the run with its answer, unless mail came while it was writing that."""
-    return finish_all(tx, [(lease, answer)])[0]
-
-
 def finish_all(tx: Tx, answers: Sequence[tuple[Lease, str]]) -> list[bool]:
-    """A goal's tasks queue on its lock, so those that end together share one commit and one dispatch."""
+    """End each run with its answer, unless mail came while it was writing that.
+
+    A goal's tasks queue on its lock, so those that end together share one commit and one dispatch.
+    """
     runs = access.all_leased(tx, [lease for lease, _ in answers])
     ended = [
         not (run.attention and run.harness == "builtin" and channel.unread(tx, channel.address(run))) for run in runs
@@ -146,6 +144,11 @@ def give_verdict(tx: Tx, lease: Lease, passed: bool, reason: str) -> None:
 def release(tx: Tx, lease: Lease) -> None:
     """Hand the run back to the queue. This costs it no attempt."""
     move_run(tx, access.leased(tx, lease), RunStatus.PENDING, "its worker stopped")
+
+
+def set_aside(tx: Tx, lease: Lease, problem: str) -> None:
+    """Keep a run that this worker isn't set up for, until a person has put that right."""
+    queue.park(tx, access.leased(tx, lease), Wait.RESUME, f"Its worker could not take it on: {problem} Then resume it.")
 
 
 _COOLING = "Its provider asked for a pause (rate limit)."

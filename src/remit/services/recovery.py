@@ -5,9 +5,10 @@ from functools import partial
 
 import sqlalchemy as sa
 
-from remit.domain.states import LIVE_GOAL, LIVE_RUN, Role, RunStatus
+from remit.domain.states import LIVE_GOAL, LIVE_RUN, RunStatus
 from remit.services import access, endings, goals, queue
 from remit.services.actors import Lease
+from remit.services.programs import EXEC
 from remit.services.transitions import move_run
 from remit.store import tables as t
 from remit.store.transaction import Tx
@@ -15,8 +16,6 @@ from remit.store.types import db_now
 
 Chore = Callable[[Tx], None]
 MAX_RECOVERIES = 25  # crashes in a row with no step between: the run itself is the likely cause
-# These resume from their own state. Any other program may have done anything, so it is not run again blindly.
-_RESUMABLE = ("builtin", "claude-code", "codex")
 _R = t.runs.c
 _RUN = sa.select(_R.id, _R.fence, _R.task_id, _R.goal_id)
 _BATCH = 1000
@@ -48,7 +47,7 @@ def expire(tx: Tx, lease: Lease) -> None:
         return
     if run.harness == "external":
         endings.fail(tx, run, "Its claim was not renewed in time.", counts=False)
-    elif run.harness not in _RESUMABLE and run.role != Role.CHECK:
+    elif run.harness == EXEC:  # other programs go back in line, where a worker sees whether they had started
         endings.fail(tx, run, "Its worker died while the program ran: outcome unknown.")
     elif run.recoveries >= MAX_RECOVERIES:
         endings.fail(tx, run, f"Its worker died {MAX_RECOVERIES} times at the same step.")
