@@ -197,6 +197,6 @@ def say(tx: Tx, actor: Actor, run_id: str, text: str) -> views.Message:
         raise Invalid("The message is empty. Write what the agent should know.")
     if run.role == "plan":
         return goals.say(tx, actor, run.goal_id, text)
-    if run.role == "check" or run.harness not in ("builtin", "external"):
+    if run.role == "check" or run.harness not in ("builtin", "external", "claude-code", "codex"):
         raise Conflict("This run is a program, which has no way to read a message. Cancel it if it is going wrong.")
     return views.Message.of(queue.mail(tx, run, text, actor), sender=tx.get(t.users, actor.user_id).email)

@@ -21,7 +21,6 @@ from remit.store.database import Database
 from remit.store.transaction import Tx
 
 db = typer.Typer()
-File = Annotated[Path, typer.Argument(metavar="FILE")]
 
 
 class Copied(views.View):
@@ -43,7 +42,9 @@ class Upgraded(views.View):
     backup: Path | None
 
 
-def backup(file: File, as_json: Json = False) -> None:
+def backup(
+    file: Annotated[Path, typer.Argument(metavar="FILE", help="The file to write.")], as_json: Json = False
+) -> None:
     """Save the database as it is at one moment, while work goes on. The file is SQLite, from either database."""
     with Database(Settings.load()) as database:
         saved = Copied(file=file, rows=backups.save(database, file.expanduser()))
@@ -52,7 +53,10 @@ def backup(file: File, as_json: Json = False) -> None:
         say("The secrets in it are encrypted. Keep a copy of their key (secrets.key or REMIT_SECRETS_KEY) elsewhere.")
 
 
-def restore(file: File, as_json: Json = False) -> None:
+def restore(
+    file: Annotated[Path, typer.Argument(metavar="FILE", help="A file that `remit backup` wrote.")],
+    as_json: Json = False,
+) -> None:
     """Load a backup into an empty database. To move to PostgreSQL, restore with REMIT_DATABASE_URL set to it."""
     if not file.expanduser().is_file():
         raise Invalid(f"There is no file {file}. Name one that `remit backup` wrote.")
