@@ -39,6 +39,8 @@ def list_keys(limit: Limit = 50, cursor: Cursor = None, as_json: Json = False) -
 
 
 @app.command()
-def revoke(key_id: Annotated[str, typer.Argument(metavar="ID")], as_json: Json = False) -> None:
+def revoke(
+    key_id: Annotated[str, typer.Argument(metavar="ID", help="An id from `remit keys list`.")], as_json: Json = False
+) -> None:
     """Refuse a key from the next request on."""
     show(write(keys.revoke, key_id), as_json, lambda key: out.print(f"Key {key.id} is revoked."))

@@ -21,6 +21,7 @@ from remit.interfaces.cli.terminal import listing, out, say, spend, when
 from remit.services import logins, users
 
 app = typer.Typer()
+Email = Annotated[str, typer.Argument(help="The user, by address.")]
 DisplayName = Annotated[str | None, typer.Option("--name", help="The name to show.")]
 
 
@@ -44,9 +45,10 @@ def _state(user: users.User) -> None:
 
 @app.command()
 def add(
-    email: str,
+    email: Email,
     admin: Annotated[bool, typer.Option("--admin", help="They can manage users, and use the server's files.")] = False,
-    name: DisplayName = None,
+    name: Email = Annotated[str, typer.Argument(help="The user, by address.")]
+DisplayName = None,
     as_json: Json = False,
 ) -> None:
     """Add a user."""
@@ -63,10 +65,11 @@ def list_users(limit: Limit = 50, cursor: Cursor = None, as_json: Json = False) 
 
 @app.command()
 def edit(
-    email: str,
+    email: Email,
     new_email: Annotated[str | None, typer.Option("--email", help="A new address.")] = None,
-    name: DisplayName = None,
-    admin: Annotated[bool | None, typer.Option("--admin/--no-admin")] = None,
+    name: Email = Annotated[str, typer.Argument(help="The user, by address.")]
+DisplayName = None,
+    admin: Annotated[bool | None, typer.Option("--admin/--no-admin", help="Make them an admin, or not.")] = None,
     monthly_budget: MonthlyBudget = None,
     monthly_tokens: MonthlyTokens = None,
     as_json: Json = False,
@@ -79,19 +82,19 @@ def edit(
 
 
 @app.command()
-def disable(email: str, as_json: Json = False) -> None:
+def disable(email: Email, as_json: Json = False) -> None:
     """Refuse a user's keys and sessions, and stop their runs before the next call. Nothing is lost."""
     show(write(users.disable, email), as_json, _state)
 
 
 @app.command()
-def enable(email: str, as_json: Json = False) -> None:
+def enable(email: Email, as_json: Json = False) -> None:
     """Undo `disable`. Their runs go on."""
     show(write(users.edit, email, disabled=False), as_json, _state)
 
 
 @app.command()
-def delete(email: str, as_json: Json = False) -> None:
+def delete(email: Email, as_json: Json = False) -> None:
     """Delete a user for good, with their goals, runs, agents, secrets and keys. At a terminal, it asks first."""
     if sys.stdin.isatty():
         user = read(users.get, email)

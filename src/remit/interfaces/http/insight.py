@@ -33,7 +33,7 @@ async def _scoring(app: FastAPI) -> AsyncIterator[None]:
 router = APIRouter(lifespan=_scoring)
 
 
-def _see_through(who: Caller, found: Eval) -> Eval:
+def see_through(who: Caller, found: Eval) -> Eval:
     """Score its trials here as workers end them. After a restart, the next look at the eval takes that up again."""
     scoring = who.request.app.state.scoring
 
@@ -108,7 +108,7 @@ async def create_eval(who: Who, spec: EvalSpec) -> Eval:
     """Queue every trial. Read the eval until its `status` is no longer `running`."""
     who.actor.require_person("run an eval")  # before any folder is made
     async with grading.Folders(who.storage.db.settings, spec) as run_ids:
-        return _see_through(who, await who.write(trials.start, spec, run_ids, who.python_tools))
+        return see_through(who, await who.write(trials.start, spec, run_ids, who.python_tools))
 
 
 @router.post("/evals/import", tags=["evals"], status_code=201)
@@ -124,7 +124,7 @@ async def list_evals(who: Who, cursor: Cursor = None, limit: Limit = DEFAULT_LIM
 
 @router.get("/evals/{eval_id}", tags=["evals"])
 async def get_eval(who: Who, eval_id: str) -> Eval:
-    return _see_through(who, await who.read(evals.get, eval_id))
+    return see_through(who, await who.read(evals.get, eval_id))
 
 
 @router.get("/evals/{eval_id}/trials", tags=["evals"])
@@ -152,7 +152,7 @@ async def compare_evals(who: Who, eval_id: str, after_id: str) -> EvalComparison
 @router.post("/evals/{eval_id}/resume", tags=["evals"])
 async def resume_eval(who: Who, eval_id: str, budget: Budgeted | None = None) -> Eval:
     """A budget is the new total."""
-    return _see_through(who, await who.write(trials.resume, eval_id, budget))
+    return see_through(who, await who.write(trials.resume, eval_id, budget))
 
 
 @router.post("/evals/{eval_id}/cancel", tags=["evals"])
