@@ -9,7 +9,7 @@ from remit.services import runs
 from remit.store import tables as t
 from remit.store.transaction import Tx
 from tests.support.clients import Chat, Messages, Responses, every_client
-from tests.support.provider import KEY, MODEL
+from tests.support.provider import KEY, MODEL, Refuse, Reply, turns
 from tests.support.shell import sqlite_only
 
 pytestmark = sqlite_only
@@ -27,6 +27,21 @@ async def test_the_provider_gets_the_real_key_and_nothing_that_picks_an_account(
     assert KEY in str(seen.headers) and run.session.token not in str(seen.headers)
     assert {name.lower() for name in seen.headers} & set(headers) == {"anthropic-beta"}
     assert seen.url.endswith("?beta=true")
+
+
+@every_client
+async def test_a_reply_that_quotes_the_key_reaches_the_program_without_it(program, provider, client):
+    async def gives_up():
+        return Refuse(401, f"Bad key: {KEY}.")
+
+    run = await program()
+    hello = {"model": "scripted", "input": "Hello."} if client is Responses else HELLO | {"max_tokens": 100}
+    for reply, stream in [(Reply(f"Your key: {KEY}"), False), (Reply("Words.", halfway=gives_up), True)]:
+        provider.script = turns(reply)
+
+        status, text = await run.send(client.path, hello | {"stream": stream})
+
+        assert status == 200 and "key: [secret:PROVIDER_KEY]" in text and KEY not in text
 
 
 async def test_model_lists_and_token_counts_are_free(program):
@@ -53,6 +68,9 @@ async def test_what_no_cap_can_bound_is_refused_unsent(program, provider):
         (Chat, {"model": "gpt-4o-search-preview"}),
         (Chat, {"modalities": ["text", "audio"]}),
         (Chat, {"prediction": {"type": "content", "content": "x"}}),
+        (Chat, {"n_predict": 100_000}),
+        (Chat, {"messages": [{"role": "assistant", "content": "", "audio": {"id": "audio_1"}}]}),
+        (Chat, {"extra_body": {"google": {"cached_content": "cachedContents/1"}}}),
         (Responses, {"tools": [{"type": "web_search"}]}),
         (Responses, {"tools": [{"type": "namespace", "tools": [{"type": "code_interpreter"}]}]}),
         (Responses, {"background": True}),
@@ -74,6 +92,7 @@ async def test_a_malformed_request_gets_its_cause(program, provider, monkeypatch
         (b"[]", 400, "names no model"),
         (json.dumps(HELLO | {"messages": "Hello."}), 400, "not a request for /chat/completions"),
         (json.dumps(HELLO | {"max_tokens": "9"}), 400, "max_tokens must be a whole number"),
+        (json.dumps(HELLO | {"max_tokens": 0}), 400, "An output cap of 0"),
         (json.dumps(HELLO | {"n": -1}), 400, "n must be a whole number"),
         (json.dumps(HELLO)[:-1] + f', "deep": {"[" * 500}{"]" * 500}}}', 400, "not a request"),
         (" " * (2**20 + 1), 413, "over 1 MB"),

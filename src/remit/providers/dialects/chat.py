@@ -5,6 +5,7 @@ import re
 from collections.abc import Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
+from remit.domain.errors import Invalid
 from remit.providers.catalog import Model
 from remit.providers.dialects.base import (
     Json,
@@ -113,6 +114,9 @@ class ChatCompletions:
     def terms(self, body: Json) -> Terms:
         # The last three are OpenRouter's: paid extras, and other models to fall back on.
         refuse_keys(body, "web_search_options", "audio", "prediction", "best_of", "plugins", "models", "preset")
+        refuse_keys(body, "n_predict")  # llama.cpp's own cap, which wins over the one that is held
+        if word((body.get("extra_body") or {}).get("google"), "cached_content"):
+            raise cannot_price("Gemini's cached_content")
         if _SEARCHES.search(body["model"]):
             raise cannot_price("a model that searches the web")
         for kind in [
@@ -125,6 +129,7 @@ class ChatCompletions:
         terms = openai_terms(body, min(caps, default=None))
         terms.choices = whole(body, "n") or 1
         for message in body["messages"]:
+            refuse_keys(message, "audio")
             for part in parts(message.get("content")):
                 note_part(terms, part)
                 terms.long_cache |= word(part.get("cache_control"), "ttl") == "1h"
@@ -199,6 +204,8 @@ def _charged(usage: Json) -> int:
 
 
 def openai_terms(body: Json, max_output: int | None) -> Terms:
+    if max_output == 0:
+        raise Invalid("An output cap of 0 means no cap to some providers. Send 1 or more, or leave it out.")
     if word(body.get("prompt_cache_options"), "ttl") not in (None, "30m"):
         raise cannot_price("a prompt cache kept past 30 minutes")
     if word(body.get("reasoning"), "mode") == "pro":  # several passes over the input, each billed

@@ -77,6 +77,7 @@ class Gateway:
         model = await runtime.clients.prepare(
             routing.model_for(session, usual, body["model"], runtime.settings, chat=chat)
         )
+        exchange.hide(model.api_key)
         await Relay(runtime, session, exchange, wire, model, {**body, "model": model.name}).run()
 
     async def _pass(self, session: Session, exchange: Exchange, route: tuple[str, str]) -> None:
@@ -85,6 +86,7 @@ class Gateway:
         await runtime.storage.read(tokens.find, session.token)  # no hold will prove that the run still lives
         usual, name = route[0].partition("/")[0], body["model"] if body else None
         model = await runtime.clients.prepare(routing.model_for(session, usual, name, runtime.settings))
+        exchange.hide(model.api_key)
         if body:
             sizing.mask(body, session.masker)
         content = orjson.dumps({**body, "model": model.name}) if body else None

@@ -21,6 +21,7 @@ _TO_PROVIDER = (
 )
 _TO_CLIENT = ("content-type", "request-id", "x-request-id", "x-ratelimit-", "anthropic-ratelimit-", "x-codex-")
 _JSON = {"content-type": "application/json"}
+_MIN_HIDDEN_KEY = 8  # local servers take placeholder keys, which would match ordinary words
 
 
 class Exchange:
@@ -33,6 +34,14 @@ class Exchange:
         self.query: str = scope["query_string"].decode("latin-1")
         self.begun = self.ended = False
         self._hang_up: asyncio.Future[Any] | None = None
+        self._key = b""
+
+    def hide(self, key: str | None) -> None:
+        """A provider, or a proxy before it, may quote its key in any answer: also under a 200, or in a stream."""
+        self._key = key.encode() if key and len(key) >= _MIN_HIDDEN_KEY else b""
+
+    def _without_key(self, data: bytes) -> bytes:
+        return data.replace(self._key, b"[secret:PROVIDER_KEY]") if self._key else data
 
     async def json(self) -> Json:
         body, more = bytearray(), True
@@ -65,10 +74,10 @@ class Exchange:
 
     async def write(self, chunk: bytes, *, last: bool = False) -> None:
         self.ended = last
-        await self._send({"type": "http.response.body", "body": chunk, "more_body": not last})
+        await self._send({"type": "http.response.body", "body": self._without_key(chunk), "more_body": not last})
 
     async def answer(self, status: int, body: bytes, headers: Mapping[str, str] = _JSON) -> None:
-        await self.begin(status, {**_JSON, **headers, "content-length": str(len(body))})
+        await self.begin(status, {**_JSON, **headers, "content-length": str(len(self._without_key(body)))})
         await self.write(body, last=True)
 
     async def refuse(self, status: int, code: str, message: str) -> None:
