@@ -47,8 +47,7 @@ def _state(user: users.User) -> None:
 def add(
     email: Email,
     admin: Annotated[bool, typer.Option("--admin", help="They can manage users, and use the server's files.")] = False,
-    name: Email = Annotated[str, typer.Argument(help="The user, by address.")]
-DisplayName = None,
+    name: DisplayName = None,
     as_json: Json = False,
 ) -> None:
     """Add a user."""
@@ -67,8 +66,7 @@ def list_users(limit: Limit = 50, cursor: Cursor = None, as_json: Json = False) 
 def edit(
     email: Email,
     new_email: Annotated[str | None, typer.Option("--email", help="A new address.")] = None,
-    name: Email = Annotated[str, typer.Argument(help="The user, by address.")]
-DisplayName = None,
+    name: DisplayName = None,
     admin: Annotated[bool | None, typer.Option("--admin/--no-admin", help="Make them an admin, or not.")] = None,
     monthly_budget: MonthlyBudget = None,
     monthly_tokens: MonthlyTokens = None,
