@@ -81,9 +81,10 @@ class Calls:
             if call["tool_input"] is None:
                 raise Invalid(CUT_OFF if call["content"] == CUT_OFF else "The arguments must be one JSON object.")
             arguments = tool.parse(call["tool_input"])
-        except Invalid as error:
-            return trace.result_of(call, clip(error.message, _ERROR_CHARS), is_error=True, extra={"malformed": True})
-        warning = tool.warning(context) if tool.warning else None
+            warning = tool.warning(context) if tool.warning else None
+        except Exception as error:  # a tool's own validators may raise anything
+            text = clip(context.masker.text(_told(error)), _ERROR_CHARS)
+            return trace.result_of(call, text, is_error=True, extra={"malformed": True})
         asks = needs_approval(context.grant.tier, read_only=tool.read_only, marked=tool.requires_approval)
         return _Ready(call, tool, arguments, asks or warning is not None, warning)
 
@@ -122,12 +123,14 @@ class Calls:
             output = await ready.tool.run(self._context, ready.arguments)
         except (Stop, LeaseLost):
             raise
-        except RemitError as error:
-            output = Output(error.message, is_error=True)
         except Exception as error:  # a tool's fault is the model's to work around
-            output = Output(f"{type(error).__name__}: {error}", is_error=True)
+            output = Output(_told(error), is_error=True)
         output = Output(output) if isinstance(output, str) else output
         # Masked before it is cut, so that the cut can't leave half a secret.
         text = clip(self._context.masker.text(output.text), MAX_OUTPUT_CHARS)
         timing = {"started_at": started_at, "latency_ms": round((time.perf_counter() - began) * 1000)}
         return trace.result_of(ready.call, text, is_error=output.is_error, extra=output.extra, **timing)
+
+
+def _told(error: Exception) -> str:
+    return error.message if isinstance(error, RemitError) else f"{type(error).__name__}: {error}"

@@ -4,8 +4,10 @@ import asyncio
 import re
 import sys
 import time
+from typing import Annotated
 
 import pytest
+from pydantic import AfterValidator
 
 from remit import Agent, tool
 from remit.runtime.harnesses.builtin import MAX_ATTEMPTS
@@ -168,6 +170,18 @@ async def test_a_tool_that_raises_or_exits_is_an_error_for_the_model(remit, prov
 
     assert (await remit.run(Agent("clerk", tools=[crash, leave]), "Go")).status == "succeeded"
     assert provider.requests[1].results == ["KeyError: 'k9'", "The tool exited with 2."]
+
+
+async def test_a_fault_in_checking_a_call_is_an_error_for_the_model_and_keeps_the_reply(remit, provider):
+    def ship(size: Annotated[str, AfterValidator(lambda name: {"small": 1}[name])]) -> str:
+        return "Shipped."
+
+    provider.script = turns(call("ship", size="huge"), say("Done."))
+
+    run = await remit.run(Agent("clerk", tools=[ship]), "Go")
+
+    assert (run.status, run.cost_micros) == ("succeeded", provider.bill)
+    assert provider.requests[1].results == ["KeyError: 'huge'"]
 
 
 async def test_max_steps_counts_model_calls(remit, provider):
