@@ -69,7 +69,7 @@ def new(
         "model": spec.model or "",
         "credential": catalog.provider_of(spec.model, tx.settings).id if spec.model else "",
         "harness": spec.harness,
-        "config_hash": roster.hash_of(spec),
+        "config_hash": agent.config_hash if agent and "task_id" in values else roster.hash_of(spec),
         "max_steps": spec.max_steps or DEFAULT_MAX_STEPS,
         "needs": ",".join(sorted(set(tools).difference(BUILTIN_TOOLS))),
         "limit_keys": [*limit_keys, *(_monthly_keys(tx, agent) if agent else []), f"user:{owner_id}"],
