@@ -146,6 +146,7 @@ def test_cancelling_the_run_ends_the_program(cli, provider, folder, db):
 
     assert process.wait(PATIENCE) == 128 + signal.SIGTERM
     assert "Run cancelled" in process.log.read_text() and not Path(f"/proc/{pid}").exists()
+    assert "Traceback" not in process.log.read_text()
     assert findings(db) == []
 
 

@@ -196,7 +196,7 @@ async def test_a_run_cancelled_in_mid_stream_is_charged_an_estimate(program, pro
 
     db.write(runs.cancel, owner, run.session.lease.run_id)
     await run.session.close(grace=0)
-    await asyncio.gather(sending, return_exceptions=True)
+    assert "event: error" in (await sending)[1]
 
     (billed,) = (step for step in await run.steps() if step["metering"])
     (limit,) = rows(db, t.limits, t.limits.c.id.startswith("run:"))

@@ -37,6 +37,15 @@ async def test_a_result_is_kept_when_the_program_does_not_exit(remit, harness, m
     await until(lambda: sleeper.count() == 0)
 
 
+async def test_a_worker_without_the_key_leaves_the_run_waiting(remit, db, cli):
+    run = await remit.run(answering("codex", "'Done.'"), "Go.", detach=True)
+
+    cli("worker", "--until-idle", env={"OPENAI_API_KEY": ""})
+
+    assert rows(db, t.runs)[0].status == "waiting"
+    assert (await remit.resume(run)).final_answer == "Done."
+
+
 @both
 async def test_a_result_is_read_after_a_huge_line_and_noise(remit, harness):
     noise = """

@@ -1,5 +1,7 @@
 """The gateway's routes. It is plain ASGI, since it passes bytes on and refuses in the providers' own format."""
 
+import asyncio
+import contextlib
 import math
 import re
 
@@ -28,6 +30,7 @@ _METERED: dict[tuple[str, str], tuple[str, Wire]] = {
 }
 _COUNTS = (("openai/v1", "/responses/input_tokens"), ("anthropic", "/v1/messages/count_tokens"))
 _MODELS = re.compile(r"(/v1)?/models(/\w[\w.:@-]*){0,2}")
+_FAREWELL_SECONDS = 1  # for a program that has stopped reading
 _STATUSES = (
     (Exhausted, 402),
     (Unauthenticated | LeaseLost, 401),
@@ -52,6 +55,10 @@ class Gateway:
         except RemitError as error:
             status = next((status for kind, status in _STATUSES if isinstance(error, kind)), 400)
             await exchange.refuse(status, error.code, error.message)
+        except asyncio.CancelledError:  # the request ends here either way, and uvicorn would print a traceback
+            with contextlib.suppress(TimeoutError):
+                async with asyncio.timeout(_FAREWELL_SECONDS):
+                    await exchange.refuse(503, "api_error", "Remit gave the call up: its run or its server stopped.")
         finally:
             exchange.close()
 

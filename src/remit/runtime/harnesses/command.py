@@ -34,8 +34,10 @@ async def run(context: RunContext) -> None:
         home = homes.make(context.settings, context.run.id)
         try:
             program = _PROGRAMS[context.run.harness](context, home, await toolbox.for_run(context))
-        except Invalid as error:  # another attempt would be set up the same way
-            await context.fail(error.message, for_good=True)
+        except Invalid as error:
+            if error.code in ("missing_key", "unknown_model"):  # this worker's lack, which the run can wait out
+                raise
+            await context.fail(error.message, for_good=True)  # another attempt would be set up the same way
         async with await context.runtime.shared(_places) if program.resumable else contextlib.nullcontext():
             await _Attempt(context, program).run()
     finally:
