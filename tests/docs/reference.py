@@ -4,8 +4,6 @@ import inspect
 from pathlib import Path
 from typing import get_args
 
-import typer
-
 from remit.interfaces.cli.main import build
 
 PAGE = Path(__file__).parents[2] / "docs/cli.md"
@@ -32,7 +30,7 @@ COMMON = {"--json", "--limit", "--cursor"}
 
 def commands(command=None, path="remit"):
     """Every command that does something, by its full name."""
-    command = command or typer.main.get_command(build())
+    command = command or build()
     for name, below in getattr(command, "commands", {}).items():
         if hasattr(below, "commands"):
             yield from commands(below, f"{path} {name}")
@@ -41,7 +39,7 @@ def commands(command=None, path="remit"):
 
 
 def _argument(param):
-    name = (param.metavar or param.name).upper()
+    name = param.metavar
     name += "..." if param.nargs == -1 and not name.endswith("...") else ""
     return name if param.required else f"[{name}]"
 
@@ -51,14 +49,15 @@ def _option(param):
     value = param.metavar or "|".join(choices) or param.name.upper()
     usage = " / ".join(param.opts + param.secondary_opts) + ("" if param.is_flag else f" {value}")
     default = "" if param.is_flag or param.default in (None, "", (), []) else f" Default: `{param.default}`."
-    return f"- `{usage}`: {param.help or ''}{default}".replace(":  ", ": ").removesuffix(": ")
+    return f"- `{usage}`: {param.help}{default}"
 
 
 def _section(name, command):
-    arguments = [_argument(each) for each in command.params if each.param_type_name == "argument"]
+    arguments = [each for each in command.params if each.param_type_name == "argument"]
     options = [each for each in command.params if each.param_type_name == "option" and each.opts[0] not in COMMON]
-    parts = [f"## `{' '.join([name, *arguments])}`", inspect.cleandoc(command.help or "")]
-    return "\n\n".join(filter(None, [*parts, "\n".join(map(_option, options))]))
+    parts = [f"## `{' '.join([name, *map(_argument, arguments)])}`", inspect.cleandoc(command.help or "")]
+    lines = [*(f"- `{each.metavar}`: {each.help}" for each in arguments), *map(_option, options)]
+    return "\n\n".join(filter(None, [*parts, "\n".join(lines)]))
 
 
 def page():

@@ -30,6 +30,12 @@ def test_every_command_says_what_it_does():
     assert [name for name, command in reference.commands() if not command.help] == []
 
 
+def test_every_argument_and_option_is_explained():
+    params = [(name, param) for name, command in reference.commands() for param in command.params]
+
+    assert [f"{name} {param.opts[0]}" for name, param in params if not param.help] == []
+
+
 def test_every_setting_is_listed_with_its_default():
     listed = rows((DOCS / "configuration.md").read_text().split("## Tables")[0])
     plain = {name: field.default for name, field in settings.Settings.model_fields.items() if field.default != {}}

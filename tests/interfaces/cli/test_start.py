@@ -87,3 +87,18 @@ def test_bad_input_gets_one_line_and_leaves_nothing(cli, provider, options, env,
     assert len(refused.stderr.splitlines()) == 1
     assert provider.requests == []
     assert cli.json("runs", "list")["items"] == []
+
+
+def test_piped_lines_are_not_padded_to_the_longest(cli, provider):
+    run = cli.json("run", "Read this long prompt. " * 12)
+
+    lines = cli("runs", "show", run["id"]).stdout.splitlines()
+
+    assert "status   succeeded" in lines
+    assert [line for line in lines if line.endswith(" ")] == []
+
+
+def test_help_names_arguments_and_gives_flags_no_value(cli):
+    shown = cli("run", "-h").stdout
+
+    assert "PROMPT" in shown and "--yes" in shown and "<bool>" not in shown

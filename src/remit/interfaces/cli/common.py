@@ -24,19 +24,31 @@ V = TypeVar("V", bound=BaseModel)
 DONE, FAILED, WAITING = 0, 1, 3
 
 Json = Annotated[bool, typer.Option("--json", help="Print what the HTTP API would.")]
-Limit = Annotated[int, typer.Option(help="Items on a page.")]
-Cursor = Annotated[str | None, typer.Option(help="The `next` of the page before.")]
+Limit = Annotated[int, typer.Option(metavar="N", help="Items on a page.")]
+Cursor = Annotated[str | None, typer.Option(metavar="CURSOR", help="Where to go on, as the page before says.")]
 Model = Annotated[
     str | None, typer.Option(metavar="PROVIDER:NAME", help="By default REMIT_MODEL, or the embedded one.")
 ]
-Budget = Annotated[str | None, typer.Option(metavar="DOLLARS", help="The most that it may cost in all, or none.")]
-BudgetTokens = Annotated[str | None, typer.Option(metavar="N", help="The most tokens that it may use in all, or none.")]
+Budget = Annotated[
+    str | None, typer.Option(metavar="DOLLARS", help="The most that it may cost in all. `none` lifts the limit.")
+]
+BudgetTokens = Annotated[str | None, typer.Option(metavar="N", help="The same, in tokens.")]
 MonthlyBudget = Annotated[
-    str | None, typer.Option(metavar="DOLLARS", help="A limit per calendar month (UTC), or none.")
+    str | None, typer.Option(metavar="DOLLARS", help="A limit per calendar month (UTC). `none` lifts it.")
 ]
 MonthlyTokens = Annotated[str | None, typer.Option("--monthly-budget-tokens", metavar="N", help="The same, in tokens.")]
 MaxSteps = Annotated[int | None, typer.Option(metavar="N", help="Model calls before a run fails.")]
 Workdir = Annotated[Path | None, typer.Option(metavar="DIR", help="The folder to work in. By default, this one.")]
+Tools = Annotated[
+    list[str] | None,
+    typer.Option(
+        "--tool", metavar="NAME", help="Grant a tool, such as shell. Repeat it for more: they replace the default ones."
+    ),
+]
+Yes = Annotated[
+    bool, typer.Option("--yes", "-y", help="Approve in advance. It never raises a limit or grants another tool.")
+]
+Message = Annotated[str, typer.Argument(help="Your message.")]
 Detach = Annotated[bool, typer.Option("--detach", help="Only queue it, for a worker.")]
 App = Annotated[str | None, typer.Option(metavar="MODULE", help="A Python module whose agents and tools to load.")]
 

@@ -26,6 +26,8 @@ from remit.interfaces.cli.common import (
     Limit,
     MaxSteps,
     Model,
+    Tools,
+    Yes,
     budgeted,
     opened,
     read,
@@ -56,7 +58,7 @@ def _writable(path: Path | None) -> Path | None:
 
 
 app = typer.Typer()
-EvalId = Annotated[str, typer.Argument(metavar="ID")]
+EvalId = Annotated[str, typer.Argument(metavar="ID", help="An id from `remit evals list`.")]
 MinPassRate = Annotated[
     float | None, typer.Option(metavar="P", callback=_a_share, help="Exit 1 below this pass rate, such as 0.9.")
 ]
@@ -70,14 +72,14 @@ def run(
     suite: Annotated[Path, typer.Argument(help="Cases, as a YAML list, JSON Lines or CSV.")],
     agent: Annotated[str | None, typer.Option(metavar="NAME", help="One of your agents.")] = None,
     model: Model = None,
-    tools: Annotated[list[str] | None, typer.Option("--tool", metavar="NAME", help="Instead of the usual.")] = None,
+    tools: Tools = None,
     repeats: Annotated[int, typer.Option("--trials", metavar="K", help="Runs of each case.")] = 1,
     budget: Budget = None,
     budget_tokens: BudgetTokens = None,
     max_steps: MaxSteps = None,
     min_pass_rate: MinPassRate = None,
     junit_file: Junit = None,
-    yes: Annotated[bool, typer.Option("--yes", "-y", help="Approve in advance what stays within the grant.")] = False,
+    yes: Yes = False,
     app: App = None,
     as_json: Json = False,
 ) -> None:
@@ -209,7 +211,7 @@ def show_eval(eval_id: EvalId, junit_file: Junit = None, as_json: Json = False) 
 @app.command("trials")
 def list_trials(
     eval_id: EvalId,
-    passed: Annotated[bool | None, typer.Option("--passed/--failed", help="Only those.")] = None,
+    passed: Annotated[bool | None, typer.Option("--passed/--failed", help="Only those with this verdict.")] = None,
     limit: Limit = 50,
     cursor: Cursor = None,
     as_json: Json = False,
@@ -220,7 +222,11 @@ def list_trials(
 
 
 @app.command()
-def compare(before: str, after: str, as_json: Json = False) -> None:
+def compare(
+    before: Annotated[str, typer.Argument(help="The id of the eval to compare against.")],
+    after: Annotated[str, typer.Argument(help="The id of the eval that had the change.")],
+    as_json: Json = False,
+) -> None:
     """Compare two evals case by case: which cases regressed, and whether the change is more than noise."""
     show(read(evals.compare, before, after), as_json, scores.comparison)
 
@@ -233,9 +239,9 @@ def cancel(eval_id: EvalId, as_json: Json = False) -> None:
 
 @app.command()
 def save(
-    run_id: Annotated[str, typer.Argument(metavar="RUN")],
+    run_id: Annotated[str, typer.Argument(metavar="RUN", help="An id from `remit runs list`.")],
     suite: Annotated[Path | None, typer.Argument(help="The suite to add it to. By default it is printed.")] = None,
-    name: Annotated[str | None, typer.Option(help="The case's name.")] = None,
+    name: Annotated[str | None, typer.Option(help="The case's name. By default, its prompt.")] = None,
     arguments: Annotated[bool, typer.Option("--arguments", help="Expect the tools' arguments too.")] = False,
 ) -> None:
     """Save a run as a case that expects its tools, its number of steps and, if it is short, its answer."""

@@ -73,6 +73,8 @@ def why(found: Why, *, full: bool) -> None:
 
 
 def _verdict(verdict: views.Verdict) -> str:
+    if verdict.kind == "auto":
+        return f"Attempt {verdict.attempt}, unverified: {verdict.reason}"
     outcome = {True: "passed", False: "rejected", None: "undecided"}[verdict.passed]
     return f"Attempt {verdict.attempt}, {outcome} ({verdict.kind}): {one_line(verdict.reason, 300)}"
 

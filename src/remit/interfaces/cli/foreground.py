@@ -179,17 +179,7 @@ def finish_run(
     raise typer.Exit(WAITING if finished else INTERRUPTED)
 
 
-def finish_goal(
-    db: Database, actor: Actor, goal_id: int, as_json: bool, tools: Mapping[str, Tool] | None = None
-) -> NoReturn:
-    def watch(storage: Storage) -> Watcher:
-        latest = db.read(goals.messages, actor, goal_id, limit=1, oldest_first=False).items[0]
-        return GoalWatcher(storage, actor, goal_id, str(latest.id))
-
-    scope = Scope(goal_ids={goal_id})
-    finished = _carry(db, actor, tools or {}, scope, watch)
-    goal = db.read(goals.get, actor, goal_id)
-    show(goal, as_json, render.goal)
+def _what_next(goal: views.Goal) -> None:
     further = {
         f"remit goals report {goal.id}": "the whole story, as one HTML page",
         f"remit runs list --goal {goal.id}": "each agent's run",
@@ -201,7 +191,21 @@ def finish_goal(
             f"Free it with:  remit tasks retry ID  or  remit goals say {goal.id} TEXT,  "
             f"then  remit goals resume {goal.id}"
         )
+
+
+def finish_goal(
+    db: Database, actor: Actor, goal_id: int, as_json: bool, tools: Mapping[str, Tool] | None = None
+) -> NoReturn:
+    def watch(storage: Storage) -> Watcher:
+        latest = db.read(goals.messages, actor, goal_id, limit=1, oldest_first=False).items[0]
+        return GoalWatcher(storage, actor, goal_id, str(latest.id))
+
+    scope = Scope(goal_ids={goal_id})
+    finished = _carry(db, actor, tools or {}, scope, watch)
+    goal = db.read(goals.get, actor, goal_id)
+    show(goal, as_json, render.goal)
     if goal.status not in LIVE_GOAL or goal.status == "stuck":
+        _what_next(goal)
         raise typer.Exit(DONE if goal.status == "completed" else FAILED)
     waiting = db.read(runs.page, actor, goal=goal_id, status=RunStatus.WAITING, limit=1000).items
     if finished and db.read(runs.page, actor, goal=goal_id, status=RunStatus.PENDING, limit=1).items:

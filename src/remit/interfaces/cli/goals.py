@@ -19,6 +19,7 @@ from remit.interfaces.cli.common import (
     Detach,
     Json,
     Limit,
+    Message,
     budgeted,
     opened,
     read,
@@ -30,6 +31,7 @@ from remit.services import goals, sharing, views
 
 app = typer.Typer()
 GoalId = Annotated[str, typer.Argument(metavar="ID", help="A goal's id or slug.")]
+Email = Annotated[str, typer.Argument(help="A user from `remit users list`.")]
 
 
 def _row(goal: views.GoalSummary) -> tuple[object, ...]:
@@ -43,7 +45,10 @@ def _state(goal: views.Goal) -> None:
 
 @app.command("list")
 def list_goals(
-    state: Annotated[GoalStatus | None, typer.Option("--status")] = None,
+    state: Annotated[
+        GoalStatus | None,
+        typer.Option("--status", metavar="STATE", help=f"Only those in one of: {', '.join(GoalStatus)}."),
+    ] = None,
     limit: Limit = 50,
     cursor: Cursor = None,
     as_json: Json = False,
@@ -111,8 +116,8 @@ def cancel(goal_id: GoalId, as_json: Json = False) -> None:
 
 
 @app.command()
-def say(goal_id: GoalId, text: str, as_json: Json = False) -> None:
-    """Write to the coordinator, or to every unfinished task if the plan is your own."""
+def say(goal_id: GoalId, text: Message, as_json: Json = False) -> None:
+    """Write to every unfinished task, and to the coordinator if there is one."""
     show(write(goals.say, goal_id, text), as_json, lambda _: out.print("Sent."))
 
 
@@ -147,7 +152,7 @@ def _shares(page: views.Page[sharing.Share]) -> None:
 @app.command()
 def share(
     goal_id: GoalId,
-    email: str,
+    email: Email,
     role: Annotated[sharing.ShareRole, typer.Option(help="An approver also decides its approvals.")] = "viewer",
     as_json: Json = False,
 ) -> None:
@@ -156,6 +161,6 @@ def share(
 
 
 @app.command()
-def unshare(goal_id: GoalId, email: str, as_json: Json = False) -> None:
+def unshare(goal_id: GoalId, email: Email, as_json: Json = False) -> None:
     """Stop sharing a goal with a user."""
     show(write(sharing.unshare, goal_id, email), as_json, _shares)

@@ -4,7 +4,7 @@ import io
 import os
 import sys
 from importlib import import_module
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
@@ -35,6 +35,7 @@ COMMANDS = {
     "prune": ("maintenance", "prune", "Operate", "Drop old payloads, and keep the figures."),
     "db": ("maintenance", "db", "Operate", "Upgrade the database."),
 }
+_HELP = ["--help", "-h"]
 
 
 def _print_version(asked: bool) -> None:
@@ -43,9 +44,20 @@ def _print_version(asked: bool) -> None:
         raise typer.Exit
 
 
-def build(wanted: str | None = None) -> typer.Typer:
+def _label(command: Any) -> None:
+    """Arguments are named in capitals. Flags lose their type, since `--yes <bool>` reads as if it took a value."""
+    for param in command.get_params(typer.Context(command, help_option_names=_HELP)):
+        if getattr(param, "is_flag", False):
+            param.metavar = ""
+        elif param.param_type_name == "argument" and not param.metavar:
+            param.metavar = param.name.upper()
+    for below in getattr(command, "commands", {}).values():
+        _label(below)
+
+
+def build(wanted: str | None = None) -> Any:
     """The command line, with `wanted` loaded in full, or every command if it is None."""
-    app = typer.Typer(no_args_is_help=True, pretty_exceptions_enable=False)
+    app = typer.Typer(no_args_is_help=True, context_settings={"help_option_names": _HELP})
 
     @app.callback()
     def remit(
@@ -64,7 +76,9 @@ def build(wanted: str | None = None) -> typer.Typer:
             # Options after the program's name are the program's own.
             passing_on = {"allow_interspersed_args": False} if name == "exec" else None
             app.command(name, short_help=summary, rich_help_panel=panel, context_settings=passing_on)(command)
-    return app
+    root = typer.main.get_command(app)
+    _label(root)
+    return root
 
 
 def main() -> None:

@@ -20,6 +20,8 @@ from remit.interfaces.cli.common import (
     Json,
     Limit,
     MaxSteps,
+    Message,
+    Yes,
     budgeted,
     opened,
     read,
@@ -31,7 +33,7 @@ from remit.interfaces.cli.terminal import say as tell
 from remit.services import runs, views
 
 app = typer.Typer()
-RunId = Annotated[str, typer.Argument(metavar="ID")]
+RunId = Annotated[str, typer.Argument(metavar="ID", help="An id from `remit runs list`.")]
 Full = Annotated[bool, typer.Option("--full", help="Don't cut long texts.")]
 
 
@@ -45,10 +47,13 @@ HEADINGS = ("id", "status", "agent", "cost", "what")
 
 @app.command("list")
 def list_runs(
-    state: Annotated[RunStatus | None, typer.Option("--status")] = None,
-    goal: str | None = None,
-    agent: str | None = None,
-    search: Annotated[str | None, typer.Option(help="Text in the prompt.")] = None,
+    state: Annotated[
+        RunStatus | None,
+        typer.Option("--status", metavar="STATE", help=f"Only those in one of: {', '.join(RunStatus)}."),
+    ] = None,
+    goal: Annotated[str | None, typer.Option(metavar="ID", help="Only this goal's.")] = None,
+    agent: Annotated[str | None, typer.Option(metavar="NAME", help="Only this agent's.")] = None,
+    search: Annotated[str | None, typer.Option(metavar="TEXT", help="Only those with this in their prompt.")] = None,
     limit: Limit = 50,
     cursor: Cursor = None,
     as_json: Json = False,
@@ -97,15 +102,17 @@ def resume(
 
 
 @app.command()
-def say(run_id: RunId, text: str, as_json: Json = False) -> None:
+def say(run_id: RunId, text: Message, as_json: Json = False) -> None:
     """Write to a run. It reads the message before its next model call."""
     show(write(runs.say, run_id, text), as_json, lambda _: out.print("Sent."))
 
 
 @app.command()
 def why(
-    run_id: Annotated[str, typer.Argument(metavar="ID", help="A run's or a step's.")],
-    step: Annotated[int | None, typer.Option(metavar="N", help="By default, the run's last decision.")] = None,
+    run_id: Annotated[str, typer.Argument(metavar="ID", help="The id of a run, or of a step.")],
+    step: Annotated[
+        int | None, typer.Option(metavar="N", help="The step's number. By default, the last decision.")
+    ] = None,
     full: Full = False,
     as_json: Json = False,
 ) -> None:
@@ -120,14 +127,16 @@ def why(
 def fork(
     run_id: RunId,
     at: Annotated[int, typer.Option(metavar="STEP", help="The first step to redo. Those before it are reused.")],
-    model: Annotated[str | None, typer.Option(metavar="PROVIDER:NAME", help="By default, the source's.")] = None,
-    system_prompt: Annotated[str | None, typer.Option(metavar="TEXT", help="Instead of the source's.")] = None,
+    model: Annotated[str | None, typer.Option(metavar="PROVIDER:NAME", help="Go on with another model.")] = None,
+    system_prompt: Annotated[str | None, typer.Option(metavar="TEXT", help="Go on with other instructions.")] = None,
     message: Annotated[str | None, typer.Option(metavar="TEXT", help="Said after the reused steps.")] = None,
     budget: Budget = None,
     budget_tokens: BudgetTokens = None,
     max_steps: MaxSteps = None,
-    workdir: Annotated[str | None, typer.Option(metavar="DIR", help="By default, the source's.")] = None,
-    yes: Annotated[bool, typer.Option("--yes", "-y", help="Approve in advance what stays within the grant.")] = False,
+    workdir: Annotated[
+        str | None, typer.Option(metavar="DIR", help="Go on in another folder. Files aren't rewound.")
+    ] = None,
+    yes: Yes = False,
     detach: Detach = False,
     app: App = None,
     as_json: Json = False,
@@ -153,9 +162,7 @@ def fork(
 @app.command()
 def compare(
     run_id: RunId,
-    other: Annotated[
-        str | None, typer.Argument(metavar="[ID]", help="A later run, unless the first is a fork.")
-    ] = None,
+    other: Annotated[str | None, typer.Argument(help="A later run, unless the first is a fork.")] = None,
     as_json: Json = False,
 ) -> None:
     """Show a fork beside its source, or any two runs, step by step."""

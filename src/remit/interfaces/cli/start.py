@@ -10,18 +10,29 @@ from remit.domain.parsing import parse
 from remit.domain.specs import GoalSpec, RunSpec
 from remit.interfaces import files, launching
 from remit.interfaces.cli import foreground
-from remit.interfaces.cli.common import App, Budget, BudgetTokens, Detach, Json, MaxSteps, Model, Workdir, opened, show
+from remit.interfaces.cli.common import (
+    App,
+    Budget,
+    BudgetTokens,
+    Detach,
+    Json,
+    MaxSteps,
+    Model,
+    Tools,
+    Workdir,
+    Yes,
+    opened,
+    show,
+)
 from remit.interfaces.cli.terminal import say
 from remit.services import goals, runs
 
-Tools = Annotated[list[str] | None, typer.Option("--tool", metavar="NAME", help="Grant a tool, instead of the usual.")]
-Yes = Annotated[bool, typer.Option("--yes", "-y", help="Approve in advance whatever stays within the grant.")]
-Timeout = Annotated[str | None, typer.Option(metavar="DURATION", help="Stop after this long, such as 10m.")]
+Timeout = Annotated[str | None, typer.Option(metavar="DURATION", help="End it for good after this long, such as 10m.")]
 _QUEUED = "Queued. `remit worker` or `remit serve` will pick it up."
 
 
 def run(
-    prompt: str,
+    prompt: Annotated[str, typer.Argument(help="What to do, in plain words.")],
     agent: Annotated[str | None, typer.Option(metavar="NAME", help="One of your agents.")] = None,
     tools: Tools = None,
     model: Model = None,
@@ -55,7 +66,9 @@ def delegate(
     file: Annotated[
         Path | None, typer.Option("--file", "-f", help="A goal in YAML or JSON, with or without a plan.")
     ] = None,
-    verify: Annotated[str | None, typer.Option(metavar="CMD", help="A command that must exit 0 at the end.")] = None,
+    verify: Annotated[
+        str | None, typer.Option(metavar="CMD", help="A command that must exit 0 for the goal to be done.")
+    ] = None,
     criteria: Annotated[str | None, typer.Option(metavar="TEXT", help="What another agent checks at the end.")] = None,
     require_verified: Annotated[
         bool, typer.Option("--require-verified", help="Refuse work that nothing checks.")
@@ -72,7 +85,7 @@ def delegate(
     app: App = None,
     as_json: Json = False,
 ) -> None:
-    """Hand a goal to a coordinator, which plans it and proposes a team. By default they can edit files here."""
+    """Have a coordinator plan a goal and propose a team. By default they can edit the files here, for up to $5."""
     if (goal is None) == (file is None):
         raise Invalid("Give the goal in words, or with --file, but not both.")
     written: Any = files.read_document(file) if file else goal

@@ -19,10 +19,12 @@ def _row(step: views.Step) -> tuple[object, ...]:
 
 @app.command("list")
 def list_steps(
-    tool: Annotated[str | None, typer.Option(metavar="NAME")] = None,
+    tool: Annotated[str | None, typer.Option(metavar="NAME", help="Only calls of this tool.")] = None,
     inputs: Annotated[
         list[str] | None,
-        typer.Option("--input", metavar="KEY=VALUE", help="An argument of the call. Dots in KEY reach into objects."),
+        typer.Option(
+            "--input", metavar="KEY=VALUE", help="Only calls with this argument. Dots in KEY reach into objects."
+        ),
     ] = None,
     limit: Limit = 50,
     cursor: Cursor = None,

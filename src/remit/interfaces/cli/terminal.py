@@ -3,7 +3,7 @@
 import sys
 from collections.abc import Callable, Iterable, Sequence
 from datetime import datetime
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from rich.console import Console, RenderableType
 from rich.table import Table
@@ -16,10 +16,23 @@ from remit.services import views
 T = TypeVar("T")
 _PIPED_WIDTH = 400  # so that a pipe gets whole lines
 _LABEL_WIDTH = 24
-out = Console(highlight=False, markup=False, emoji=False, width=None if sys.stdout.isatty() else _PIPED_WIDTH)
-err = Console(
-    highlight=False, markup=False, emoji=False, stderr=True, width=None if sys.stderr.isatty() else _PIPED_WIDTH
-)
+
+
+class _Piped(Console):
+    """A table pads every line to its widest, which a pager or a log would wrap into blank lines."""
+
+    def print(self, *objects: Any, **options: Any) -> None:
+        with self.capture() as captured:
+            super().print(*objects, **options)
+        print("\n".join(line.rstrip(" ") for line in captured.get().split("\n")), end="", file=self.file, flush=True)
+
+
+def _console(*, stderr: bool) -> Console:
+    kind, width = (Console, None) if (sys.stderr if stderr else sys.stdout).isatty() else (_Piped, _PIPED_WIDTH)
+    return kind(highlight=False, markup=False, emoji=False, stderr=stderr, width=width)
+
+
+out, err = _console(stderr=False), _console(stderr=True)
 
 _STYLES = {
     "green": ("succeeded", "done", "completed", "verified"),
