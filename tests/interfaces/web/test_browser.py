@@ -13,6 +13,7 @@ from tests.support.teams import FAILS, GIVE_UP, Held, agent, asked, crew, plan, 
 from tests.support.waiting import wait_for
 
 pytestmark = sqlite_only  # test_pages.py reads every page from both databases
+CASE = {"prompt": "Finish.", "expect_answer": "Done"}
 HOSTILE = (
     " </textarea></title></pre>\"'><script>window.hacked=1</script><img src=/x onerror=window.hacked=1>"
     " ![a](/picture) [b](javascript:window.hacked=1) {{ 7*7 }}"
@@ -139,6 +140,60 @@ def test_a_stuck_goal_says_why_and_is_freed(page, server, provider):
     press(hopeless, "Go on without it")
     press(page.locator("#confirm"), "Go on without it")
     expect(status(page)).to_have_text("Completed")
+
+
+def test_going_on_without_a_task_does_what_it_warned_of(page, server, provider):
+    provider.script = crew(first=GIVE_UP)
+    open_goal(page, server, task("first"), task("second", after=["first"]), task("other"))
+    press(page.locator("#stuck"), "Go on without it")
+    expect(page.locator("#confirm")).to_contain_text("every task that needs it is cancelled")
+    press(page.locator("#confirm"), "Go on without it")
+    expect(status(page)).to_have_text("Completed")
+    assert [each["status"] for each in get(server.client(), "/goals/1")["tasks"]] == ["failed", "cancelled", "done"]
+
+
+def test_a_person_gives_the_verdict_that_no_verifier_could(page, server):
+    open_goal(
+        page,
+        server,
+        task(
+            "lone", verifier={"kind": "command", "cmd": "sleep 60", "timeout_sec": 1}, acceptance_criteria="It rhymes."
+        ),
+    )
+    card = page.locator(".approval")
+    for shown in ("It rhymes.", "Done.", "counts as verified"):
+        expect(card).to_contain_text(shown)
+    expect(card.get_by_role("link", name="lone", exact=True)).to_have_attribute("href", "/tasks/2")
+    press(card, "Approve result")
+    expect(status(page)).to_have_text("Completed")
+
+
+def open_eval(page, server, **more):
+    page.goto(f"/evals/{ok(post(server.client(), '/evals', cases=[CASE], trials=2, **more))['id']}")
+
+
+def test_an_eval_out_of_budget_is_raised_and_watched_to_its_end(page, server, provider):
+    provider.script = held = Held(provider, turns(say("Done.")))
+    open_eval(page, server, budget="0.0001")
+    notice = page.locator(".notice", has_text="Out of budget")
+    notice.get_by_label("New total in dollars").fill("1")
+    press(notice, "Raise and resume")
+    for shown in ("0 of 2 runs scored", "$0.00 of $1.00", "held for calls in flight"):
+        expect(page.locator("#stats")).to_contain_text(shown)
+    held.release()
+    expect(status(page)).to_have_text("Done")
+    expect(page.locator("#stats")).to_contain_text("100% · 2 of 2")
+
+
+def test_an_eval_is_cancelled_and_is_never_called_unpriced(page, server, provider):
+    provider.script = Held(provider, turns(say("Done.")))
+    open_eval(page, server, budget="none")
+    press(page, "Cancel eval")
+    press(page.locator("#confirm"), "Cancel eval")
+    expect(page.get_by_text("No trial has a score.")).to_be_visible()
+    for path in (page.url, "/evals"):
+        page.goto(path)
+        expect(page.locator("main")).not_to_contain_text("unpriced")
 
 
 def test_the_inbox_decides_on_a_phone(page, server, provider):

@@ -51,6 +51,18 @@ def test_pages_and_refusals_carry_the_security_policy(api):
         assert "default-src 'none'" in policy and "frame-ancestors 'none'" in policy and "unsafe" not in policy
 
 
+@sqlite_only
+def test_an_eval_that_its_command_left_behind_is_scored_for_its_page(provider, server, cli, folder):
+    (folder / "suite.yaml").write_text("- {prompt: Finish., expect_answer: Done}")
+    cli("evals", "run", "suite.yaml", "--budget", "0.0001", code=3)
+    client = server.client()
+    (trial,) = get(client, "/runs")["items"]
+
+    ok(post(client, f"/runs/{trial['id']}/resume", budget=1))
+
+    wait_for(lambda: "100%" in "".join(re.findall(r"<b>(.*?)</b>", read(client, "/evals/1"))))
+
+
 def test_every_link_works_and_a_viewer_is_offered_no_action(provider, server, folder):
     scene, viewer = Scene(server, provider, folder), server.client(server.key("guest@example.com"))
     for goal in get(scene.client, "/goals")["items"]:

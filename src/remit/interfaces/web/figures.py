@@ -8,6 +8,7 @@ from remit.insight import evals
 from remit.insight.stats import stats
 from remit.insight.views import By
 from remit.interfaces.http.caller import Who
+from remit.interfaces.http.insight import see_through
 from remit.interfaces.web.responses import respond, show
 
 router = APIRouter()
@@ -39,5 +40,6 @@ async def comparison_page(who: Who, before: str, after: str) -> Response:
 
 @router.get("/evals/{eval_id}")
 async def eval_page(who: Who, eval_id: str, passed: bool | None = None, cursor: str | None = None) -> Response:
-    found, trials = await who.read(evals.get, eval_id), await who.read(evals.trials, eval_id, passed, cursor)
+    found = see_through(who, await who.read(evals.get, eval_id))
+    trials = await who.read(evals.trials, eval_id, passed, cursor)
     return await show(who, "eval.html", found=found, trials=trials, passed=passed, cursor=cursor)
