@@ -12,13 +12,13 @@ REMIT = str(Path(sys.executable).with_name("remit"))
 
 
 class Command:
-    def __init__(self, folder, logs):
-        self.folder, self.logs, self.started = folder, logs, []
+    def __init__(self, folder, logs, program=REMIT):
+        self.folder, self.logs, self.program, self.started = folder, logs, program, []
 
     def __call__(self, *arguments, code=0, stdin="", env=None, timeout=PATIENCE):
         """Run to the end, and check the exit code unless `code` is None."""
         done = subprocess.run(
-            [REMIT, *map(str, arguments)],
+            [self.program, *map(str, arguments)],
             cwd=self.folder,
             env={**os.environ, **(env or {})},
             input=stdin,
@@ -38,7 +38,7 @@ class Command:
         log = self.logs / f"process-{len(self.started)}.log"
         with log.open("w") as file:
             process = subprocess.Popen(
-                [*prefix, REMIT, *map(str, arguments)],
+                [*prefix, self.program, *map(str, arguments)],
                 cwd=self.folder,
                 env={**os.environ, **(env or {})},
                 stdin=subprocess.DEVNULL,
