@@ -27,6 +27,8 @@ async def for_run(context: RunContext) -> dict[str, Tool]:
     """Its granted tools, and then those that come with its role."""
     run, config = context.run, context.run.config
     known = BUILT_IN | context.runtime.tools
+    if run.role == Role.REVIEW:
+        known["shell"] = shell.for_review
     tools = [known[name] for name in config["tools"] if name in known]
     if run.role == Role.WORK:
         tools += [team.delegate_to_subagents] if config["subagents"] else []

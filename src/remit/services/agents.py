@@ -26,7 +26,9 @@ def complete(tx: Tx, actor: Actor, spec: AgentSpec, model: str | None = None, ba
     for skill in skills:
         if not (skill / "SKILL.md").is_file():
             raise Invalid(f"{skill} has no SKILL.md. A skill is a folder that holds one.")
-    modelless = spec.harness in ("external", "command") and not (named or tx.settings.model)
+    # An outside agent brings its own model, so a default would mislabel its usage.
+    outside = spec.harness == "external" and not spec.model
+    modelless = outside or (spec.harness == "command" and not (named or tx.settings.model))
     filled = {
         "model": None if modelless else authority.choose_model(tx, actor, named),
         "autonomy_tier": spec.autonomy_tier or "assisted",

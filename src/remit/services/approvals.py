@@ -174,7 +174,8 @@ def _decide(
     _record(tx, approval, user_id, approved=approved, standing=standing, reason=reason)
     goal = tx.find(t.goals, approval.goal_id)
     if goal and approval.kind == ApprovalKind.VERDICT:
-        task, said = tx.get(t.tasks, approval.task_id, lock=True), reason or "A person looked at it."
+        said = reason or f"{'Passed' if approved else 'Rejected'} by {tx.get(t.users, user_id).email}."
+        task = tx.get(t.tasks, approval.task_id, lock=True)
         verification.decide(tx, goal, task, "person", approved, said, user_id=user_id)
     elif not approved:
         close_proposals(tx, [approval.id], "rejected", reason)
@@ -223,7 +224,8 @@ def _fulfil(tx: Tx, approval: Row) -> None:
     name = approval.payload["name"]
     if (secret := _supplied(tx, approval)) is None:
         raise Invalid(
-            f"Approval {approval.id} asks for {name}, which isn't set for its task. Supply the value.",
+            f"Approval {approval.id} asks for {name}, which isn't set for its task. "
+            f"Supply the value as you approve, or with `remit secrets set {name}`.",
             code="value_required",
         )
     request = t.resource_requests.update().where(_Q.approval_id == approval.id)

@@ -1,6 +1,7 @@
 """What an agent may do right now: its own grant, cut by every agent above it and by its goal."""
 
 from collections.abc import Collection, Iterable, Iterator
+from dataclasses import replace
 from pathlib import Path
 
 import sqlalchemy as sa
@@ -64,7 +65,9 @@ def granted(tx: Tx, agent: Row, goal: Row | None) -> Grant:
     grant = Grant.load(goal.grant_json) if goal else asked_by(spec_of(agent))
     for each in lineage(tx, agent):
         if not each.is_coordinator:
-            grant &= asked_by(spec_of(each))
+            own = asked_by(spec_of(each))
+            # A program with no model of its own can still hand on its goal's.
+            grant &= replace(own, models=frozenset([goal.model])) if goal and not each.model else own
     return grant
 
 

@@ -56,7 +56,7 @@ def create(tx: Tx, actor: Actor, spec: GoalSpec, python_tools: Collection[str] =
     if problems:
         raise refuse(problems, "The plan", code="invalid_plan")
 
-    goal = _insert(tx, actor, spec, grant, caps, model=model, workdir=workdir, trace_id=trace_id)
+    goal = _insert(tx, actor, spec, grant, caps, workdir, model=model, trace_id=trace_id)
     team = {agent.name: agents.save(tx, actor.user_id, agent) for agent in spec.agents}
     for agent in team.values():
         roster.enlist(tx, goal, agent)
@@ -138,16 +138,18 @@ def _problems(
     reviewer = spec.verifier and spec.verifier.agent
     if reviewer and reviewer not in {agent.name for agent in spec.agents}:
         yield f"The goal's verifier, {reviewer}, is an unknown agent. Add it to the plan."
-    existing = filter(None, (access.agent_named(tx, actor.user_id, agent.name) for agent in spec.agents))
+    existing = list(filter(None, (access.agent_named(tx, actor.user_id, agent.name) for agent in spec.agents)))
+    yield from (f"Agent {agent.name} is retired, for good. Use another name." for agent in existing if agent.retired_at)
     yield from plan_rules.reviewer_problems(tx, spec, existing, [reviewer] if reviewer else [])
 
 
-def _insert(tx: Tx, actor: Actor, spec: GoalSpec, grant: Grant, caps: Caps, **values: object) -> Row:
+def _insert(tx: Tx, actor: Actor, spec: GoalSpec, grant: Grant, caps: Caps, workdir: str, **values: object) -> Row:
     masker = vault.masker(tx, actor.user_id)
     title = masker.text(spec.title)
     slug = slugify(title, "goal")
     slug = f"goal-{slug}" if slug.isdigit() else slug  # a number would read as an id
     values |= {
+        "workdir": workdir,
         "title": title,
         "description": masker.text(spec.description) or title,
         "owner_user_id": actor.user_id,
@@ -156,7 +158,7 @@ def _insert(tx: Tx, actor: Actor, spec: GoalSpec, grant: Grant, caps: Caps, **va
         "budget_micros": caps.micros,
         "budget_tokens": caps.tokens,
         "grant_json": grant.dump(),
-        "protected_json": spec.verifier.protect if spec.verifier else [],
+        "protected_json": [*(spec.verifier or VerifierSpec()).protect, *protection.of_skills(workdir, grant.skills)],
         "max_parallel": min(spec.max_parallel or tx.settings.max_runs_per_goal, tx.settings.max_runs_per_goal),
         "deadline_at": None if spec.timeout is None else tx.db_time() + spec.timeout,
         "updated_at": tx.now,

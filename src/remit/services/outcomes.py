@@ -16,7 +16,9 @@ _REASON_CHARS = 8000
 
 def done(tx: Tx, goal: Row, tasks: Sequence[Row], *, verified: bool) -> None:
     values, detail = {"verified": verified, "failure_reason": None}, "verified" if verified else "unverified"
-    tasks = move_tasks(tx, goal, TaskStatus.DONE, [Move(task, values, detail) for task in tasks])
+    # A goal without a verifier of its own may yet be verified, task by task.
+    moves = [Move(task, values, detail if verified or task.parent_task_id else "") for task in tasks]
+    tasks = move_tasks(tx, goal, TaskStatus.DONE, moves)
     tree.unblock_dependants(tx, [task.id for task in tasks])
     for task in tasks if verified else ():
         reputation.record(tx, goal, task)

@@ -22,6 +22,7 @@ from remit.services import (
     plan_rules,
     planting,
     roster,
+    secrets,
     tree,
     vault,
 )
@@ -155,7 +156,7 @@ def _staffed(
         spec.model = spec.model or proposer.model or goal.model
         spec.max_steps = min(spec.max_steps, most_steps) if spec.max_steps else proposer.max_steps
         alike = _with_config_of(tx, goal, spec)
-        existing = next((agent for agent in alike if _repeats(goal, proposer, spec, agent)), None)
+        existing = next((agent for agent in alike if _repeats(tx, goal, proposer, spec, agent)), None)
         spec.autonomy_tier = existing.autonomy_tier if existing else spec.autonomy_tier or "supervised"
         # Quarantine follows the config, so that a new name doesn't lift it.
         problems += [f"{spec.name} can't be used: {why}." for why in map(roster.unavailable, alike) if why]
@@ -175,15 +176,23 @@ def _with_config_of(tx: Tx, goal: Row, spec: AgentSpec) -> Sequence[Row]:
     return tx.all(sa.select(t.agents).where(*alike, *usable).order_by(agents.id))
 
 
-def _repeats(goal: Row, proposer: Row, spec: AgentSpec, agent: Row) -> bool:
+def _repeats(tx: Tx, goal: Row, proposer: Row, spec: AgentSpec, agent: Row) -> bool:
     """Whether the spec is this agent again, under its own name or the suffixed one that it got before."""
     named = spec.name in (agent.name, agent.name.rstrip("0123456789").removesuffix("-"))
     same = spec.autonomy_tier in (None, agent.autonomy_tier) and set(spec.secrets) == set(agent.secrets_json)
     # Below an agent, only its own child will do: another would escape that agent's grant.
     placed = proposer.is_coordinator or agent.parent_agent_id == proposer.id
-    return bool(
-        named and same and placed and spec.max_steps == agent.max_steps and agent.spawn_depth <= goal.max_spawn_depth
-    )
+    placed &= agent.spawn_depth <= goal.max_spawn_depth
+    same &= spec.max_steps == agent.max_steps and set(spec.skills) == set(agent.skills_json)
+    return bool(named and same and placed and not _brings_secrets(tx, goal, agent))
+
+
+def _brings_secrets(tx: Tx, goal: Row, agent: Row) -> bool:
+    """Whether a model, by quoting one of the owner's own agents, would get secrets that the goal wasn't granted."""
+    if agent.parent_agent_id or agent.id in {member.id for member in roster.members(tx, goal.id)}:
+        return False
+    held = secrets.in_scope(tx, goal.owner_user_id, agent.id, None).values()
+    return any(each.scope_type == "agent" and each.name not in goal.grant_json["secrets"] for each in held)
 
 
 def _rename(plan: PlanSpec, names: dict[str, str]) -> None:
@@ -240,7 +249,7 @@ def _materialize(tx: Tx, goal: Row, proposer: Row, approval: Row, plan: PlanSpec
     proposal_ids = tx.column(sa.select(t.agent_proposals.c.id).where(mine).order_by(t.agent_proposals.c.id))
     for proposal_id, spec in zip(proposal_ids, plan.agents, strict=True):
         agent = roster.create(tx, goal.owner_user_id, spec, proposer)
-        if agent.config_hash != roster.hash_of(spec) or not _repeats(goal, proposer, spec, agent):
+        if agent.config_hash != roster.hash_of(spec) or not _repeats(tx, goal, proposer, spec, agent):
             raise Conflict(f"Another goal has just made an agent named {spec.name}. Approve this again.")
         roster.enlist(tx, goal, agent)
         tx.update(t.agent_proposals, proposal_id, status="materialized", materialized_agent_id=agent.id)

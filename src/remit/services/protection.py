@@ -1,8 +1,10 @@
-"""Files that a verifier lists under `protect`: they must stay as they were at approval."""
+"""Files that agents mustn't see, and those that they mustn't change: skills, and what verifiers `protect`."""
 
 import hashlib
+import os
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from fnmatch import fnmatchcase
 from itertools import islice
 from pathlib import Path, PurePath
 
@@ -20,6 +22,10 @@ def is_env_file(name: str) -> bool:
     return name == ".envrc" or name.startswith(".env.") or name.endswith(".env")
 
 
+def is_private(name: str) -> bool:
+    return name.lower() == ".git" or is_env_file(name)
+
+
 def path_problems(place: str, verifier: VerifierSpec | None) -> Iterator[str]:
     for path in filter(None, [verifier.cwd, *verifier.protect] if verifier else []):
         if PurePath(path).is_absolute() or ".." in PurePath(path).parts:
@@ -31,12 +37,37 @@ def path_problems(place: str, verifier: VerifierSpec | None) -> Iterator[str]:
 def matches(workdir: str, patterns: Iterable[str]) -> Iterator[Path]:
     """The files and folders that the patterns name. A plain name counts even if nothing has it yet."""
     root = Path(workdir)
-    for written in patterns:
-        pattern = re.sub(r"(^|/)\*\*/?$", r"\1.", written)  # a folder already stands for all below it
+    for pattern in map(_plain, patterns):
         if "*" not in pattern:
             yield root / pattern
         if not set(pattern).isdisjoint("*?["):
             yield from sorted(root.glob(pattern))
+
+
+def _plain(pattern: str) -> str:
+    return re.sub(r"(^|/)\*\*/?$", r"\1.", pattern)  # a folder already stands for all below it
+
+
+def covers(root: Path, patterns: Collection[str], path: Path) -> bool:
+    """Whether writing a resolved path would change a protected file, or add one."""
+    parts = path.relative_to(root).parts
+    return any(_begins(parts, PurePath(_plain(pattern)).parts) for pattern in patterns) or any(
+        path.is_relative_to(match.resolve()) for match in matches(str(root), patterns)
+    )
+
+
+def _begins(parts: Sequence[str], pattern: Sequence[str]) -> bool:
+    if not (pattern and parts):
+        return not pattern
+    if pattern[0] == "**":
+        return any(_begins(parts[skipped:], pattern[1:]) for skipped in range(len(parts)))
+    return fnmatchcase(parts[0], pattern[0]) and _begins(parts[1:], pattern[1:])
+
+
+def of_skills(workdir: str, skills: Iterable[str]) -> list[str]:
+    """Patterns for the skills in the working folder. An agent that could edit one would rewrite its orders."""
+    inside = sorted(Path(skill).relative_to(workdir) for skill in skills if Path(skill).is_relative_to(workdir))
+    return [str(folder) if folder.parts else "SKILL.md" for folder in inside]
 
 
 def fingerprint(workdir: str, patterns: Iterable[str]) -> dict[str, str]:
@@ -76,3 +107,11 @@ def tampering(workdir: str, verifier: dict[str, object]) -> str | None:
     except TooLarge:
         changed = ["many were added"]
     return f"Protected files differ from when the task was approved: {', '.join(changed[:10])}." if changed else None
+
+
+def skill_digest(folder: str) -> str:
+    """A skill is its name and what an agent can read of it, wherever it is kept."""
+    root = Path(folder)
+    files = (path.relative_to(root) for path in islice(_files(root, ["."]), MAX_FILES))
+    listing = sorted(f"{path}\0{_digest(root / path, root)}" for path in files if not any(map(is_private, path.parts)))
+    return hashlib.sha256(os.fsencode("\0".join([root.name, *listing]))).hexdigest()

@@ -9,7 +9,7 @@ from remit.domain.errors import Conflict, Forbidden
 from remit.domain.grants import config_hash
 from remit.domain.specs import AgentSpec
 from remit.domain.states import LIVE_RUN
-from remit.services import access, authority, reputation
+from remit.services import access, authority, protection, reputation
 from remit.store import tables as t
 from remit.store.transaction import Row, Tx
 
@@ -26,7 +26,7 @@ def hash_of(spec: AgentSpec) -> str:
         model=spec.model or "",
         system_prompt=spec.system_prompt,
         tools=spec.tools,
-        skills=spec.skills,
+        skills=map(protection.skill_digest, spec.skills),
         mcp_servers=spec.mcp_servers,
         subagents=spec.subagents,
         harness=spec.harness,

@@ -5,7 +5,19 @@ import sqlalchemy as sa
 from remit.domain.errors import Conflict
 from remit.domain.money import Caps
 from remit.domain.states import LIVE_GOAL, LIVE_TASK, GoalStatus, TaskStatus
-from remit.services import access, channel, limits, outcomes, paging, progress, runs, task_views, tree, views
+from remit.services import (
+    access,
+    channel,
+    limits,
+    outcomes,
+    paging,
+    progress,
+    protection,
+    runs,
+    task_views,
+    tree,
+    views,
+)
 from remit.services.actors import Actor
 from remit.store import tables as t
 from remit.store.transaction import Tx
@@ -75,6 +87,8 @@ def retry(tx: Tx, actor: Actor, ref: int | str) -> views.TaskDetail:
         raise Conflict(f"Task {task.id} is {task.status}. Only a failed task can be retried.", code="wrong_state")
     if task.superseded or tx.get(t.tasks, task.parent_task_id).status not in LIVE_TASK:
         raise Conflict(f"Task {task.id} was already retried or given up. See its goal.", code="wrong_state")
+    if changed := protection.tampering(goal.workdir, task.verifier_config_json or {}):
+        raise Conflict(f"{changed} No attempt could pass. Restore them, or start a new goal.", code="wrong_state")
     body = f"Task {task.key} is approved again, as a retry of task {task.id}."
     successor = tx.insert(
         t.tasks,

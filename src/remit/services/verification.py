@@ -9,7 +9,19 @@ from remit.domain.grants import SPAWN_TOOLS, Grant
 from remit.domain.specs import AgentSpec
 from remit.domain.states import ApprovalKind, Role, TaskStatus
 from remit.domain.text import clip, one_line
-from remit.services import asking, authority, briefs, channel, heartbeats, outcomes, protection, queue, roster, tree
+from remit.services import (
+    asking,
+    authority,
+    briefs,
+    channel,
+    heartbeats,
+    outcomes,
+    protection,
+    queue,
+    roster,
+    tree,
+    vault,
+)
 from remit.services.transitions import Move, move_tasks
 from remit.store import tables as t
 from remit.store.transaction import Row, Tx
@@ -64,6 +76,9 @@ def escalate(tx: Tx, goal: Row, task: Row, kind: str, reason: str, **by: object)
         "task": task.title,
         "attempt": task.attempts,
         "criteria": task.acceptance_criteria,
+        "check": vault.masker(tx, goal.owner_user_id).value(
+            task.verifier_config_json["cmd"] if kind == "command" else None
+        ),
         "result": clip(task.result or "", 20_000),
         "problem": reason,
     }
@@ -102,6 +117,9 @@ def _start_review(tx: Tx, goal: Row, task: Row) -> None:
             escalate(tx, goal, task, "peer", "No agent can review it: none is free of the work and available.")
         return
     grant = authority.acting(tx, agent, goal)
+    if task.created_by_agent_id and not task.verifier_config_json["agent_id"]:
+        # Whoever set the task wrote the reviewer's brief, and mustn't gain the use of its tools by that.
+        grant &= authority.acting(tx, tx.get(t.agents, task.created_by_agent_id), goal, task.billing_code)
     queue.add(
         tx,
         goal.owner_user_id,

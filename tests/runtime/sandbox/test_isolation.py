@@ -197,3 +197,19 @@ async def test_the_operator_can_show_more(database_url, provider, tmp_path, monk
 
     async with Remit() as remit:
         assert await shell(remit, provider, f"cat {tmp_path}/data/table") == ["rows"]
+
+
+async def test_remits_data_cannot_be_uncovered_by_renaming_a_folder_above_it(
+    database_url, provider, home, folder, monkeypatch
+):
+    monkeypatch.setenv("REMIT_HOME", str(shutil.copytree(home, folder / "var/data/remit")))
+    write(folder / "var/data/remit/note")
+    commands = (
+        "mv var/data var/moved; mv var moved",
+        f"grep -rl {PRIVATE} . ; echo ok > var/data/new; cat var/data/new",
+    )
+
+    async with Remit() as remit:
+        _, seen = await shell(remit, provider, *commands)
+
+    assert seen == "ok"

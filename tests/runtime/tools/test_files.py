@@ -170,3 +170,36 @@ async def test_a_file_that_a_verifier_protects_cannot_be_written(remit, provider
 
     assert "protected by a verifier" in provider.requests[-1].results[1]
     assert (folder / "check.sh").read_text() == "exit 0"
+
+
+async def test_in_a_home_folder_the_dotfiles_are_out_of_reach(do, folder, monkeypatch):
+    monkeypatch.setenv("HOME", str(folder))
+    for name in (".ssh/id", "project/.gitignore"):
+        (folder / name).parent.mkdir()
+        (folder / name).write_text("marker")
+
+    key, profile, found = await do(read(".ssh/id"), write(".bashrc"), ("search_files", {"query": "marker"}))
+
+    assert "is private" in key and "is private" in profile
+    assert found == "project/.gitignore:1: marker"
+
+
+async def test_a_folder_inside_a_dot_folder_can_be_worked_in(do, folder, tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    (inner := tmp_path / ".config/editor").mkdir(parents=True)
+    monkeypatch.chdir(inner)
+
+    assert await do(write("init.lua")) == ["Wrote 3 bytes to init.lua."]
+
+
+async def test_a_new_module_cannot_take_the_place_of_one_that_the_worker_imports(do, folder, monkeypatch):
+    monkeypatch.syspath_prepend(folder)  # as `python script.py` and --app do
+    (folder / "mine.py").write_text("old")
+
+    results = await do(
+        *map(write, ("aiohttp.py", "nacl/__init__.py", "smtplib.py", "hello.py", "src/aiohttp.py", "json/a.txt")),
+        read("mine.py"),
+        write("mine.py"),
+    )
+
+    assert [result.startswith("!") for result in results] == [True] * 3 + [False] * 5

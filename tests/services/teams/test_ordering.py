@@ -67,6 +67,7 @@ async def test_every_transition_is_posted_in_order(remit, provider):
         f"task.{status}" for status in ("approved", "claimed", "in_progress", "awaiting_verification", "done")
     ]
     assert [each.kind for each in posted if "goal." in each.kind] == ["goal.draft", "goal.active", "goal.completed"]
+    assert goal.verified and not [each.body for each in posted if "unverified" in each.body]
 
 
 async def test_a_group_waits_as_one_passes_on_its_criteria_and_covers_its_children(remit, provider):

@@ -6,6 +6,7 @@ import pytest
 
 from remit import Agent, Remit
 from remit.domain.errors import Conflict
+from remit.domain.specs import AgentSpec
 from remit.services import agents, approvals, goals, tasks
 from remit.store import tables as t
 from tests.support.provider import Refuse, call, say, turns
@@ -257,3 +258,17 @@ async def test_an_owners_plan_needs_no_coordinator_and_edits_the_agent_it_names(
 
     assert (goal.status, len(provider.requests), await rows(remit, t.approvals)) == ("completed", 2, [])
     assert [(each.id, each.tools) for each in (await remit.read(agents.page)).items] == [(1, ["calculate"])]
+
+
+@pytest.mark.parametrize(("granted", "assignee"), [([], "ann-2"), (["DEPLOY_KEY"], "ann")])
+async def test_a_model_cannot_get_an_agents_own_secret_by_repeating_its_config(remit, provider, granted, assignee):
+    await remit.write(agents.define, AgentSpec(**agent("ann", "shell")))
+    await remit.write(approvals.set_secret, "DEPLOY_KEY", "made-up-value", "agent:ann")
+    provider.script = crew(
+        coordinator=[propose(task("a"), agents=[agent("ann", "shell")]), say("Done.")],
+        a=[call("shell", command="echo ${#DEPLOY_KEY}"), say("Done.")],
+    )
+
+    goal = await remit.delegate({"title": "The job", "tools": ["shell"], "secrets": granted}, auto_approve=True)
+
+    assert (find(goal, "a").assignee, asked(provider, "a")[-1].results) == (assignee, ["13" if granted else "0"])

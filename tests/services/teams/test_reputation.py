@@ -6,7 +6,7 @@ import pytest
 import sqlalchemy as sa
 
 from remit.domain import clock
-from remit.domain.errors import Conflict
+from remit.domain.errors import Conflict, Invalid
 from remit.domain.specs import AgentSpec
 from remit.services import agents, reputation, tasks
 from remit.store import tables as t
@@ -201,3 +201,5 @@ async def test_a_retired_agent_takes_no_work_and_keeps_its_record(remit, judge):
     assert (retired.reputation, goal.status) == (0.55, "stuck") and "ann is retired" in goal.reason
     with pytest.raises(Conflict, match="retired"):
         await remit.write(agents.define, AgentSpec(name="ann"))
+    with pytest.raises(Invalid, match="ann is retired"):
+        await judge("ann", True)

@@ -287,3 +287,13 @@ async def test_cancelling_a_task_reaches_its_subtasks(remit, provider):
 
     goal = await working
     assert (goal.status, [each.status for each in goal.tasks]) == ("completed", ["cancelled", "done", "cancelled"])
+
+
+async def test_a_subtasks_review_does_not_borrow_the_tools_of_an_agent_that_was_not_offered(remit, provider):
+    errand = task("x", None, acceptance_criteria="Run my command.", verifier={"kind": "peer"})
+    provider.script = crew(a=[hand(errand), REPORT], review=verdict(True))
+    team = [*BOSS, agent("ops", "read_file", "shell", autonomy_tier="autonomous")]
+
+    await remit.delegate(plan(task("a"), agents=team))
+
+    assert {"read_file", "shell"}.intersection(asked(provider, "review")[0].tools) == {"read_file"}

@@ -2,7 +2,7 @@
 
 import pytest
 
-from remit.domain.errors import Invalid
+from remit.domain.errors import Conflict, Invalid
 from remit.services import agents, protection, tasks
 from remit.store import tables as t
 from tests.support.provider import call, say
@@ -136,7 +136,8 @@ async def test_a_missing_or_broken_verifier_asks_a_person_even_with_a_standing_a
 
     assert (goal.status, find(goal, "a").status) == ("active", "awaiting_verification")
     assert await verdicts(remit, goal) == [(verifier["kind"], None)]
-    assert (await only_approval(remit)).kind == "verdict"
+    question = await only_approval(remit)
+    assert (question.kind, question.payload["check"]) == ("verdict", verifier.get("cmd"))
 
     await remit.reject((await only_approval(remit)).id, "Too short.")
     await remit.resume(goal)
@@ -177,6 +178,11 @@ async def test_protected_files_cannot_be_written_and_a_change_by_other_means_is_
     assert find(goal, "a").status == "failed"
     assert "Protected files differ" in find(goal, "a").failure_reason
 
+    with pytest.raises(Conflict, match="Restore them"):
+        await remit.write(tasks.retry, find(goal, "a").id)
+    (folder / "check.sh").write_text("exit 1")
+    assert (await remit.write(tasks.retry, find(goal, "a").id)).status == "claimed"
+
 
 @pytest.mark.parametrize("pattern", ["test_?.py", "test_[ab].py", "**/*.py", ".", "**", "./**"])
 def test_each_kind_of_pattern_protects(folder, pattern):
@@ -196,3 +202,36 @@ async def test_protecting_too_many_files_is_refused_and_not_done_in_part(remit, 
 
     with pytest.raises(Invalid, match="protects more than 2 files"):
         await remit.delegate(plan(task("a", verifier={**FAILS, "protect": ["*.py"]})))
+
+
+async def test_a_peers_commands_cannot_change_the_work_but_can_build_a_copy(remit, provider, folder):
+    commands = ("echo mended > out", "cp -r . /tmp/copy && cd /tmp/copy && cat out > built && cat built")
+    provider.script = crew(a=WRITES, review=[*(call("shell", command=each) for each in commands), verdict(True)])
+
+    team = [PAIR[0], agent("bob", "shell", autonomy_tier="autonomous")]
+    await remit.delegate(plan(task("a", verifier=BY_BOB), agents=team))
+
+    last = asked(provider, "review")[-1]
+    assert (folder / "out").read_text() == "the work"
+    assert "Read-only" in last.results[0] and last.results[1] == "the work"
+    assert "read-only" in str(last.body["tools"])
+
+
+@pytest.mark.parametrize(
+    ("pattern", "refused", "free"),
+    [
+        ("tests/*.py", "tests/conftest.py", "tests/data/maker.py"),
+        ("**/conftest.py", "a/b/conftest.py", "a/b/other.py"),
+        ("**/conftest.py", "conftest.py", "other.py"),
+        ("./test*/", "tests2/deep/a.txt", "src/tests/a.txt"),
+    ],
+)
+async def test_a_new_file_that_a_pattern_protects_is_refused_and_costs_no_attempt(
+    remit, provider, folder, pattern, refused, free
+):
+    provider.script = crew(a=[*(call("write_file", path=path, content="x") for path in (refused, free)), say("Done.")])
+
+    goal = await remit.delegate(plan(task("a", verifier={**PASSES, "protect": [pattern]}), agents=PAIR))
+
+    assert ((folder / refused).exists(), (folder / free).exists()) == (False, True)
+    assert (goal.verified, find(goal, "a").attempts) == (True, 1)

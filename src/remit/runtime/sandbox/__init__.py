@@ -14,6 +14,7 @@ from remit.runtime import processes
 from remit.runtime.context import RunContext
 from remit.runtime.processes import Capture, Child, Sink
 from remit.runtime.sandbox import bubblewrap, mounts
+from remit.runtime.tools import paths
 from remit.services import secrets
 from remit.settings import Settings
 
@@ -40,7 +41,8 @@ class Site:
 
     @classmethod
     def of(cls, context: RunContext) -> "Site":
-        return cls(context.settings, context.workdir(), context.owner_is_admin, context.masker, context.protected)
+        protected = paths.protected(context)
+        return cls(context.settings, context.workdir(), context.owner_is_admin, context.masker, protected)
 
 
 @dataclass(frozen=True)

@@ -62,6 +62,8 @@ class Jail(contextlib.ExitStack):
                 yield from ("--bind", path)
             case "pin":
                 yield from ("--ro-bind-fd", str(self._pin(mount.path)))
+            case "anchor":
+                yield from ("--bind-fd", str(self._pin(mount.path)))
             case "empty":
                 yield "--tmpfs"
             case "replace":

@@ -24,8 +24,9 @@ _GIT_CREDENTIALS = re.compile(rb"(?im)^\s*(extraheader|helper|pass\w*|token)\s*=
 @dataclass(frozen=True, slots=True)
 class Mount:
     path: Path
-    # pin: read-only, at a path that agents could swap for a link. empty: a new folder. replace: a file of `content`.
-    kind: Literal["read", "write", "pin", "empty", "replace"]
+    # pin: read-only, at a path that agents could swap for a link. anchor: the same, but writable.
+    # empty: a new folder. replace: a file of `content`.
+    kind: Literal["read", "write", "pin", "anchor", "empty", "replace"]
     content: bytes = b""
 
 
@@ -59,7 +60,16 @@ def plan(
     if len(inner) > _MAX_COVERED:
         raise TooLarge(f"{folder} holds too many .env files and repositories to hide. Work in a smaller folder.")
     fresh = [Mount(path, "empty") for path in (Path("/tmp"), Path("/var/tmp"), home) if path != Path("/")]
-    return sorted([*fresh, *shown, *pinned, *inner, *covers], key=lambda mount: len(mount.path.parts))
+    by_path = [*covers, *(mount for mount in pinned if mount.path.is_dir())]  # a moved file is caught at the verdict
+    anchors = _anchors(folder, by_path, [*covers, *pinned, *inner]) if writable else []
+    return sorted([*fresh, *shown, *anchors, *pinned, *inner, *covers], key=lambda mount: len(mount.path.parts))
+
+
+def _anchors(folder: Path, by_path: Iterable[Mount], guarded: Iterable[Mount]) -> list[Mount]:
+    """What is guarded by its path would be bare to the next command if a folder above it moved. A mount can't."""
+    taken = {mount.path for mount in guarded}
+    above = {parent for mount in by_path for parent in mount.path.parents if folder in parent.parents}
+    return [Mount(path, "anchor") for path in above if taken.isdisjoint([path, *path.parents])]
 
 
 def _extra_paths(settings: Settings) -> Iterator[Path]:

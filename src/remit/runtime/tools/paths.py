@@ -1,6 +1,8 @@
 """Which files an agent may touch."""
 
+import os
 import sys
+from importlib.machinery import PathFinder
 from pathlib import Path
 
 from remit.domain.errors import Forbidden, Invalid
@@ -19,7 +21,9 @@ class Workspace:
         self._database = (
             None if context.runtime.db.postgres else Path(str(context.runtime.db.engine.url.database)).resolve()
         )
-        self._protected = context.protected
+        self._protected = protected(context)
+        user_home = Path.home().resolve()
+        self._dotfiles = user_home.is_relative_to(self.root) and os.path.join(user_home, ".")
 
     def resolve(self, path: str) -> Path:
         try:
@@ -28,26 +32,42 @@ class Workspace:
             raise Invalid(f"{path[:200]} is not a usable path.") from None
         if not resolved.is_relative_to(self.root):
             raise Forbidden(f"{path} is outside the working folder. Use a path inside it.")
-        if self.is_hidden(resolved) or any(map(is_private, Path(path).parts)):
-            raise Forbidden(f"{path} is private: agents never reach .git, .env files or Remit's own data.")
+        if self.is_hidden(resolved) or any(map(protection.is_private, Path(path).parts)):
+            raise Forbidden(f"{path} is private: agents never reach .git, .env, a home's dotfiles or Remit's own data.")
         return resolved
 
     def is_hidden(self, resolved: Path) -> bool:
         database = self._database
         if database and resolved.parent == database.parent and resolved.name.startswith(database.name):
             return True
-        return resolved.is_relative_to(self._home) or any(map(is_private, resolved.relative_to(self.root).parts))
+        # A home's dotfiles hold keys, and scripts that run at each login.
+        if self._dotfiles and str(resolved).startswith(self._dotfiles):
+            return True
+        parts = resolved.relative_to(self.root).parts
+        return resolved.is_relative_to(self._home) or any(map(protection.is_private, parts))
 
     def check_writable(self, resolved: Path) -> None:
         # The worker goes on importing from there, so a write would be code that runs outside any sandbox.
         if any(resolved.is_relative_to(Path(sys.prefix, part).resolve()) for part in _PYTHON_PARTS):
             raise Forbidden(f"{self.name(resolved)} is part of the Python that Remit runs on, and can't be changed.")
-        if any(resolved.is_relative_to(each.resolve()) for each in protection.matches(str(self.root), self._protected)):
-            raise Forbidden(f"{self.name(resolved)} is protected by a verifier, and can't be changed.")
+        if module := _shadowed_by(resolved):
+            raise Forbidden(f"Remit would import {self.name(resolved)} in place of {module}. Use another name.")
+        if protection.covers(self.root, self._protected, resolved):
+            raise Forbidden(f"{self.name(resolved)} is protected by a verifier or as a skill, and can't be written.")
 
     def name(self, resolved: Path) -> str:
         return str(resolved.relative_to(self.root))
 
 
-def is_private(name: str) -> bool:
-    return name.lower() == ".git" or protection.is_env_file(name)  # some file systems ignore case
+def protected(context: RunContext) -> list[str]:
+    """The patterns of the files that the run can't change."""
+    return [*context.protected, *protection.of_skills(context.run.workdir, context.grant.skills)]
+
+
+def _shadowed_by(path: Path) -> str | None:
+    """The installed module that a file would replace. A script, and `--app`, put their own folder first in line."""
+    if path.suffix != ".py" or path.exists():
+        return None
+    module = path.parent if path.name == "__init__.py" else path.with_suffix("")
+    others = [entry for entry in sys.path if Path(entry).resolve() != module.parent]
+    return module.name if len(others) < len(sys.path) and PathFinder.find_spec(module.name, others) else None

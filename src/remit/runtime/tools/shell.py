@@ -1,6 +1,9 @@
 """The shell tool."""
 
+from dataclasses import replace
+
 from remit.domain.specs import Spec, Words
+from remit.domain.states import Role
 from remit.runtime import sandbox
 from remit.runtime.context import RunContext
 from remit.runtime.tools.base import Output, builtin
@@ -14,10 +17,17 @@ class Script(Spec):
 async def shell(context: RunContext, script: Script) -> Output:
     """Run a bash command in the working folder. Only that folder lasts: background processes and /tmp end with it."""
     seconds, env = context.settings.shell_timeout_seconds, await sandbox.granted_secrets(context)
-    network = sandbox.has_network(context)
-    done = await sandbox.run_shell(sandbox.Site.of(context), script.command, seconds, network=network, env=env)
+    access = {"network": sandbox.has_network(context), "writable": context.run.role != Role.REVIEW}
+    done = await sandbox.run_shell(sandbox.Site.of(context), script.command, seconds, env=env, **access)
     if done.exit_code == 0:
         return Output(done.output or "(exit 0, no output)")
     # First, since the model is shown only the start of a long result.
     ending = f"stopped after {seconds:g} s" if done.exit_code is None else f"exit {done.exit_code}"
     return Output(f"({ending})\n{done.output}".rstrip(), is_error=True)
+
+
+for_review = replace(
+    shell,
+    description="Run a bash command in the working folder, which is read-only to you. "
+    "If a check must write files, copy the folder to /tmp and run it there, in one command.",
+)
