@@ -27,12 +27,14 @@ from remit.services import (
     queue,
     roster,
     tasks,
+    tokens,
     trace,
     vault,
     verification,
     views,
 )
 from remit.services.actors import Actor
+from remit.services.idempotency import ShownOnce
 from remit.services.transitions import move_task
 from remit.store import tables as t
 from remit.store.bulk import among
@@ -114,6 +116,13 @@ class Claim(views.View):
     workdir: str
 
 
+class GatewayToken(views.View):
+    """The API key for `/gateway`, while the claim lasts. It is null in the answer to a repeated request."""
+
+    token: ShownOnce
+    model: str
+
+
 class Bid(NamedTuple):
     actor: Actor
     task: int | str
@@ -164,7 +173,9 @@ def _admit(tx: Tx, bid: Bid, goal: Row, task: Row, just_claimed: Collection[int]
 
 
 def _lease(tx: Tx, agent: Row, seconds: float | None = None) -> dict[str, Any]:
-    return tx.once(queue.leased_to, f"external:{agent.name}", seconds) | {"waiting_for": None, "wake_at": None}
+    columns = tx.once(queue.leased_to, f"external:{agent.name}", seconds) | {"waiting_for": None, "wake_at": None}
+    columns.pop("attention", None)  # on a claim it means mail, and not a rate limit
+    return columns
 
 
 def _external_agent(tx: Tx, actor: Actor, action: str) -> Row:
@@ -249,6 +260,18 @@ def renew(tx: Tx, actor: Actor, ref: int | str, renewal: Renewal | None = None) 
     renewal = renewal or Renewal()
     run = _held(tx, actor, ref, renewal, renewal.lease_seconds)
     return _view(run, TaskStatus.IN_PROGRESS, has_messages=bool(channel.unread(tx, channel.address(run))))
+
+
+def gateway_token(tx: Tx, actor: Actor, ref: int | str) -> GatewayToken:
+    """Let a claim call its agent's model on the server's key. Naming that model is how the owner allows it."""
+    run, agent = at_work(tx, actor, ref), _external_agent(tx, actor, "ask for a gateway token")
+    if not run.model:
+        raise Forbidden(
+            f"{agent.name} had no model when it made this claim, so it can't spend through the gateway. "
+            f"Its owner can name one, with `remit agents edit {agent.name} --model`.",
+            code="model_not_granted",
+        )
+    return GatewayToken(token=tokens.issue(tx, access.lease_of(run)), model=run.model)
 
 
 def submit(tx: Tx, actor: Actor, ref: int | str, submission: Submission) -> views.TaskDetail:

@@ -37,7 +37,7 @@ class Repeated(Exception):
 
 def once(tx: Tx, actor: Actor, key: str, request: bytes, operation: Callable[[], R]) -> R:
     """Run `operation`, or raise `Repeated`. One that fails leaves no record, and can be tried again."""
-    scoped = f"{actor.agent_id}:{key}".encode(errors="replace")
+    scoped = f"{actor.agent_id}:{actor.run_id}:{key}".encode(errors="replace")
     # A request may hold a secret. Keyed by what isn't stored, its digest is no way to test guesses.
     stored, fingerprint = hashlib.sha256(scoped).hexdigest(), hmac.new(scoped, request, "sha256").hexdigest()
     mine = (_I.user_id == actor.user_id, _I.key == stored)

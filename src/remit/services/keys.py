@@ -11,7 +11,7 @@ import sqlalchemy as sa
 
 from remit.domain.errors import Conflict, NotFound
 from remit.domain.ids import as_serial
-from remit.services import access, paging, users, views
+from remit.services import access, paging, tokens, users, views
 from remit.services.actors import Actor
 from remit.services.idempotency import ShownOnce
 from remit.store import tables as t
@@ -83,9 +83,9 @@ def authenticate(tx: Tx, kind: Kind, token: str) -> Credential | None:
     return Credential(row.id, actor, row.last_used_at is None or tx.now - row.last_used_at > _USE_PRECISION)
 
 
-def authenticate_all(tx: Tx, tokens: Sequence[tuple[Kind, str]]) -> list[Credential | None]:
+def authenticate_all(tx: Tx, shown: Sequence[tuple[Kind, str]]) -> list[Credential | None]:
     """For requests that arrived together."""
-    return [tx.once(authenticate, kind, token) for kind, token in tokens]
+    return [tx.once(authenticate, kind, token) for kind, token in shown]
 
 
 def record_use(tx: Tx, credential: Credential) -> None:
@@ -119,4 +119,6 @@ def page(tx: Tx, actor: Actor, cursor: str | None = None, limit: int = paging.DE
 def revoke(tx: Tx, actor: Actor, ref: int | str) -> Key:
     if (row := tx.first(_managed(actor).where(_K.id == as_serial(ref)))) is None:
         raise NotFound("key", ref)
+    if row.agent_id and not row.revoked_at:
+        tokens.void_claims(tx, row.agent_id)  # the key may have asked for them
     return Key.of(row, revoked_at=tx.update(t.api_keys, row.id, revoked_at=row.revoked_at or tx.now).revoked_at)

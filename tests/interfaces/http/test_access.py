@@ -7,6 +7,7 @@ import pytest
 from remit.runtime.gateway import asgi as gateway
 from remit.services import access, tokens
 from remit.store import tables as t
+from remit.store.transaction import Tx
 from tests.support.api import V1, external, get, ok, post
 from tests.support.world import MARK, VICTIM, World
 
@@ -15,6 +16,7 @@ FOR_AGENTS = {
     *("list_goals", "get_goal", "list_messages", "goal_events", "propose_plan"),
     *("list_tasks", "list_ready_tasks", "get_task", "claim_task", "renew_claim", "submit_task", "fail_task"),
     *("verify_task", "propose_agent", "request_resource", "list_resources", "send_message", "read_messages"),
+    "create_gateway_token",
 }
 
 
@@ -79,8 +81,9 @@ def test_an_agents_key_does_only_an_agents_work(api, world):
 
 
 def test_a_runs_token_reaches_only_its_own_run_and_an_agents_work(api, world):
-    token = api.db.write(lambda tx: tokens.issue(tx, access.lease_of(tx.get(t.runs, world.ids["run_id"]))))
-    program, before = api.client(token), world.rows()
+    run = api.db.write(Tx.update, t.runs, world.ids["run_id"], harness="command")
+    program, before = api.client(api.db.write(tokens.issue, access.lease_of(run))), world.rows()
+    assert get(program, f"/runs/{run.id}")["id"] == run.id
     for call in world.calls:
         own_run = call.method == "GET" and "run_id" in call.ids
         if call.name not in FOR_AGENTS and not own_run:

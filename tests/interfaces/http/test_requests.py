@@ -9,7 +9,9 @@ import pytest
 import sqlalchemy as sa
 from prometheus_client.parser import text_string_to_metric_families
 
+from remit.domain.specs import RunSpec
 from remit.interfaces.http.guard import MAX_BODY_BYTES
+from remit.services import access, programs, tokens
 from remit.store import tables as t
 from tests.support.api import V1, external, get, ok, outside_goal, outside_plan, post, refused
 from tests.support.world import World, routes
@@ -131,6 +133,13 @@ def test_an_idempotency_key_belongs_to_one_request_of_one_user(api):
     mine = ok(boss.post(f"{V1}/runs", json={"prompt": "One"}, headers=key))  # the failure used nothing up
     refused(boss.post(f"{V1}/runs", json={"prompt": "Two"}, headers=key), 422, "idempotency_mismatch")
     assert ok(api.user("other@example.com").post(f"{V1}/runs", json={"prompt": "One"}, headers=key))["id"] != mine["id"]
+
+
+def test_a_runs_token_is_not_shown_its_owners_result(api, db, owner):
+    run = db.write(programs.start, owner, ["agent"], RunSpec(prompt="exec"), "tests").run
+    program, key = api.client(db.write(tokens.issue, access.lease_of(run))), {"Idempotency-Key": "k"}
+    ok(api.client().post(f"{V1}/keys", headers=key))
+    refused(program.post(f"{V1}/keys", headers=key), 403, "person_only")
 
 
 def test_the_database_never_holds_a_credential_even_for_a_repeat(api, db):

@@ -10,7 +10,7 @@ from remit.domain.errors import Forbidden, RemitError, TooLarge, Unauthenticated
 from remit.interfaces.http import problems
 from remit.runtime.storage import Storage
 from remit.runtime.writer import Batches
-from remit.services import access, keys, tokens
+from remit.services import keys, tokens
 from remit.services.actors import Actor
 
 COOKIE = "remit_session"
@@ -84,7 +84,7 @@ async def identify(request: Request) -> Actor:
     scheme, _, token = request.headers.get("authorization", "").partition(" ")
     if scheme.lower() == "bearer":
         if token.startswith(tokens.PREFIX):
-            return access.actor_of(await storage.read(tokens.find, token))
+            return await storage.read(tokens.actor_for, token)
         found = await credentials.write(("key", token.strip()))
         if found is None:
             raise Unauthenticated("That key is unknown, revoked or expired. Make one with `remit keys create`.")

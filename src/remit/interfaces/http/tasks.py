@@ -29,6 +29,12 @@ async def renew_claim(who: Who, task_id: str, renewal: claims.Renewal | None = N
     return await who.write(claims.renew, task_id, renewal)
 
 
+@router.post("/{task_id}/token", status_code=201)
+async def create_gateway_token(who: Who, task_id: str) -> claims.GatewayToken:
+    """For the task that you hold. Calls made with it are traced, and held to the budget. It replaces an earlier one."""
+    return await who.write(claims.gateway_token, task_id)
+
+
 @router.post("/{task_id}/submit")
 async def submit_task(who: Who, task_id: str, submission: claims.Submission) -> views.TaskDetail:
     return await who.write(claims.submit, task_id, submission)

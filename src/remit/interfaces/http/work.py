@@ -100,6 +100,7 @@ async def list_messages(who: Who, goal_id: str, cursor: Cursor = None, limit: Li
 @goal_routes.get("/{goal_id}/report")
 async def get_report(who: Who, goal_id: str) -> report.Report:
     """The goal as one HTML file that needs no server, and a name for that file."""
+    who.actor.require_person("read a report")
     return await who.read(report.of_goal, goal_id)
 
 

@@ -32,8 +32,9 @@ def model_for(session: Session, usual: str, name: str | None, settings: Settings
     else:
         same = (each for each in (run.model, settings.model) if speaks(each) and str(each).partition(":")[2] == named)
         spec = next(same, f"{usual}:{named}")
-    # What a model wrote may use only what it was granted. And naming a local model makes the server load it.
-    restricted = (name and run.config["model_written"]) or (spec.startswith("local:") and run.harness != programs.EXEC)
+    # Only a program that the owner chose may pick its own models. And naming a local one makes the server load it.
+    stranger = run.config["model_written"] or run.harness == "external"
+    restricted = (name and stranger) or (spec.startswith("local:") and run.harness != programs.EXEC)
     if restricted and spec not in session.grant.models | {run.model}:
         raise Forbidden(f"{spec} is not granted to this agent. Use {run.model}.", code="model_not_granted")
     model = catalog.resolve(spec, settings)
