@@ -91,6 +91,12 @@ def test_neither_command_replaces_anything(db, tmp_path):
     assert contents(db) == before
 
 
+def test_a_backup_of_the_wrong_place_is_not_reported_as_saved(cli, folder):
+    refused = cli("backup", "nightly.db", env={"REMIT_DATABASE_URL": "sqlite:///mistyped.db"}, code=2)
+
+    assert "nothing to back up" in refused.stderr and not (folder / "nightly.db").exists()
+
+
 def cut_short(path):
     whole = formats.load(schema.HEAD, path).read_bytes()
     path.write_bytes(whole[: len(whole) // 2])

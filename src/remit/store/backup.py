@@ -21,6 +21,11 @@ def save(db: Database, path: Path) -> dict[str, int]:
     """Write the database as it is at one moment, while work goes on. Returns the rows of each table."""
     if path.exists():
         raise Invalid(f"{path} already exists, and a backup replaces nothing. Name a new file.")
+    if db.read(_is_empty):  # a scheduled job with the wrong home would otherwise report success for ever
+        raise Invalid(
+            f"The database at {db.engine.url} is empty, so there is nothing to back up. "
+            "Check REMIT_HOME and REMIT_DATABASE_URL."
+        )
     with copies.drafting(path) as draft:
         if not db.postgres:
             copies.copy(Path(str(db.engine.url.database)), draft)
@@ -70,10 +75,14 @@ def _count(tx: Tx) -> dict[str, int]:
     return schema.count_rows(tx.connection)
 
 
-def _require_empty(tx: Tx) -> None:
+def _is_empty(tx: Tx) -> bool:
     """Any command makes the first user, so one user who owns nothing doesn't count."""
-    counts = _count(tx)
-    if counts.pop("users") > 1 or any(counts.values()):
+    others = (sa.exists().select_from(table) for table in t.metadata.tables.values() if table is not t.users)
+    return tx.count(t.users) <= 1 and not any(tx.scalar(sa.select(rows)) for rows in others)
+
+
+def _require_empty(tx: Tx) -> None:
+    if not _is_empty(tx):
         raise Conflict(
             f"The database at {tx.connection.engine.url} is in use, and a restore replaces nothing. "
             "Point REMIT_DATABASE_URL at an empty one, or move the old file away.",
