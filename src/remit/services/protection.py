@@ -12,6 +12,7 @@ from remit.domain.errors import TooLarge
 from remit.domain.specs import VerifierSpec
 
 MAX_FILES = 20_000
+_MAX_DESCENTS = 3  # each multiplies the walk, which a model's plan makes inside a transaction
 
 
 def is_env_file(name: str) -> bool:
@@ -32,6 +33,8 @@ def path_problems(place: str, verifier: VerifierSpec | None) -> Iterator[str]:
             yield f"{place}: the verifier's path {path} must be inside the working folder, and relative to it."
         elif any("**" in part and part != "**" for part in PurePath(path).parts):
             yield f"{place}: in the verifier's pattern {path}, ** must stand alone between slashes, as in **/*.py."
+        elif path.count("**") > _MAX_DESCENTS:
+            yield f"{place}: the verifier's pattern {path[:60]} has ** more than {_MAX_DESCENTS} times. Simplify it."
 
 
 def matches(workdir: str, patterns: Iterable[str]) -> Iterator[Path]:

@@ -197,7 +197,7 @@ async def test_a_new_module_cannot_take_the_place_of_one_that_the_worker_imports
     (folder / "mine.py").write_text("old")
 
     results = await do(
-        *map(write, ("aiohttp.py", "nacl/__init__.py", "smtplib.py", "hello.py", "src/aiohttp.py", "json/a.txt")),
+        *map(write, ("aiohttp.py", "nacl/__init__.py", "smtplib.py", "test.py", "src/aiohttp.py", "json/a.txt")),
         read("mine.py"),
         write("mine.py"),
     )

@@ -235,3 +235,8 @@ async def test_a_new_file_that_a_pattern_protects_is_refused_and_costs_no_attemp
 
     assert ((folder / refused).exists(), (folder / free).exists()) == (False, True)
     assert (goal.verified, find(goal, "a").attempts) == (True, 1)
+
+
+async def test_a_pattern_that_would_take_ages_to_walk_is_refused(remit):
+    with pytest.raises(Invalid, match="Simplify it"):
+        await remit.delegate(plan(task("a", verifier={**PASSES, "protect": ["**/" * 100 + "a"]})))

@@ -1,6 +1,5 @@
 """Which files an agent may touch."""
 
-import os
 import sys
 from importlib.machinery import PathFinder
 from pathlib import Path
@@ -23,7 +22,7 @@ class Workspace:
         )
         self._protected = protected(context)
         user_home = Path.home().resolve()
-        self._dotfiles = user_home.is_relative_to(self.root) and os.path.join(user_home, ".")
+        self._dotfiles = f"{str(user_home).rstrip('/')}/." if user_home.is_relative_to(self.root) else None
 
     def resolve(self, path: str) -> Path:
         try:
@@ -69,5 +68,7 @@ def _shadowed_by(path: Path) -> str | None:
     if path.suffix != ".py" or path.exists():
         return None
     module = path.parent if path.name == "__init__.py" else path.with_suffix("")
+    if module.name in ("test", "tests"):  # often installed, and never imported
+        return None
     others = [entry for entry in sys.path if Path(entry).resolve() != module.parent]
     return module.name if len(others) < len(sys.path) and PathFinder.find_spec(module.name, others) else None
