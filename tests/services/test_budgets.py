@@ -151,9 +151,12 @@ async def test_a_task_at_its_limit_waits_alone(remit, provider, db):
     assert (await remit.get_goal(goal.id)).status == "completed"
 
 
-async def test_an_earmark_is_kept_from_siblings_and_returns_when_its_task_ends(remit, provider, db):
+@pytest.mark.parametrize("in_group", [False, True])
+async def test_an_earmark_is_kept_from_siblings_and_returns_when_its_task_ends(remit, provider, db, in_group):
     provider.script = lambda seen: spend(8 if seen.task == "greedy" else 1)(seen)
     both = plan({"key": "greedy"}, {"key": "b", "budget": "0.15", "agent": "shy"})
+    if in_group:  # with a limit of its own, but none in dollars
+        both = plan({"key": "group", "agent": None, "budget_tokens": 10**6, "tasks": both["tasks"]})
     shy = Agent("shy", tools=[echo], autonomy_tier="supervised")
 
     goal = await remit.delegate(both, agents=[spender, shy], budget="0.20")

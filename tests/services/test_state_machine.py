@@ -151,7 +151,7 @@ class Machine(RuleBasedStateMachine):
 
     @rule(backwards=st.booleans())
     def finish_together(self, backwards):
-        self.claim()
+        self.working(0, "work")
         free = [(each, "The end.") for each in self.leases if each not in self.calls and self.is_current(each)]
         if len(free) > 1:
             self.db.write(lifecycle.finish_all, free[::-1] if backwards else free)
@@ -231,6 +231,7 @@ class Machine(RuleBasedStateMachine):
 
 def test_operations_in_any_order_keep_the_invariants(db, provider):
     reached, wanted = Counter(), {"plan", "approvals.approve", "settle", "verify", "expire", "stale", "tasks.cancel"}
+    wanted.add("finish together")
     quick = settings(
         max_examples=EXAMPLES,
         stateful_step_count=40,
