@@ -1,6 +1,11 @@
+import json
+import re
+
 import pytest
 
 from tests.support.provider import call, say, turns
+from tests.support.teams import GIVE_UP, crew, plan, task
+from tests.support.terminal import Terminal
 
 PLAN = {
     "agents": [
@@ -102,3 +107,29 @@ def test_help_names_arguments_and_gives_flags_no_value(cli):
     shown = cli("run", "-h").stdout
 
     assert "PROMPT" in shown and "--yes" in shown and "<bool>" not in shown
+
+
+def test_a_list_of_runs_names_their_tasks_in_80_columns(cli, provider, folder):
+    title = "Reconcile the quarter's invoices"
+    (folder / "goal.json").write_text(json.dumps(plan(task("only", title=title))))
+    cli("delegate", "--file", "goal.json")
+
+    with Terminal("runs", "list", columns=80) as terminal:
+        assert terminal.exit_code() == 0
+    assert f"work #2: {title}" in terminal.text
+
+
+@pytest.mark.parametrize("cause", ["a task", "the goal's check"])
+def test_the_commands_that_a_stuck_goal_prints_free_it(cli, provider, folder, cause):
+    provider.script = crew(only=GIVE_UP) if cause == "a task" else crew()
+    (folder / "goal.json").write_text(json.dumps(plan(task("only"))))
+    stuck = cli("delegate", "--file", "goal.json", "--verify", "test -e fixed", code=1)
+    provider.script = crew()
+    (folder / "fixed").touch()
+
+    commands = re.findall(r"with:  remit (\w+ \w+ \w+)", stuck.stderr)
+    for command in commands:
+        cli(*command.split())
+
+    assert len(commands) == (2 if cause == "a task" else 1)
+    assert cli.json("goals", "show", 1)["status"] == "completed"

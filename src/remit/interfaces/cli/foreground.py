@@ -186,11 +186,14 @@ def _what_next(goal: views.Goal) -> None:
         "remit runs show ID": "every step of one, with its cost",
     }
     say("\nLook further:", *(f"\n  {command:<28}  {shows}" for command, shows in further.items()))
-    if goal.status == "stuck":
-        say(
-            f"Free it with:  remit tasks retry ID  or  remit goals say {goal.id} TEXT,  "
-            f"then  remit goals resume {goal.id}"
-        )
+    if goal.status != "stuck":
+        return
+    setback = next(
+        (task for task in goal.tasks if task.status in ("failed", "cancelled") and not task.superseded), None
+    )
+    if setback:
+        say(f"\nTry a task again with:  remit tasks retry {setback.id}  (or cancel {setback.id}, to go without it)")
+    say("Then" if setback else "\nOnce the cause is put right,", f" go on with:  remit goals resume {goal.id}")
 
 
 def finish_goal(

@@ -2,7 +2,8 @@
 
 import json
 import sys
-from typing import Annotated
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
@@ -32,17 +33,17 @@ from remit.interfaces.cli.terminal import brief, listing, out, status
 from remit.interfaces.cli.terminal import say as tell
 from remit.services import runs, views
 
+if TYPE_CHECKING:
+    from remit.insight.boards import Titled
+
 app = typer.Typer()
 RunId = Annotated[str, typer.Argument(metavar="ID", help="An id from `remit runs list`.")]
 Full = Annotated[bool, typer.Option("--full", help="Don't cut long texts.")]
 
 
-def _row(run: views.RunSummary) -> tuple[object, ...]:
-    what = f"task {run.task_id}, {run.role}" if run.task_id else run.prompt
+def _row(run: "Titled") -> tuple[object, ...]:
+    what = f"{run.role} #{run.task_id}: {run.title}" if run.task_id else run.title
     return run.id, status(run.status), run.agent, dollars(run.cost_micros), brief(what)
-
-
-HEADINGS = ("id", "status", "agent", "cost", "what")
 
 
 @app.command("list")
@@ -59,8 +60,13 @@ def list_runs(
     as_json: Json = False,
 ) -> None:
     """List runs, newest first."""
-    page = read(runs.page, status=state, goal=goal, agent=agent, search=search, cursor=cursor, limit=limit)
-    show(page, as_json, listing(HEADINGS, _row, "No runs. Start one with `remit run`."))
+    from remit.insight import boards
+
+    lister: Callable[..., views.Page[Any]] = runs.page if as_json else boards.run_list
+    page = read(lister, status=state, goal=goal, agent=agent, search=search, cursor=cursor, limit=limit)
+    show(
+        page, as_json, listing(("id", "status", "agent", "cost", "what"), _row, "No runs. Start one with `remit run`.")
+    )
 
 
 @app.command("show")

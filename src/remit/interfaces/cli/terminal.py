@@ -5,7 +5,8 @@ from collections.abc import Callable, Iterable, Sequence
 from datetime import datetime
 from typing import Any, TypeVar
 
-from rich.console import Console, RenderableType
+from rich.console import Console, Group, RenderableType
+from rich.padding import Padding
 from rich.table import Table
 from rich.text import Text
 
@@ -16,6 +17,7 @@ from remit.services import views
 T = TypeVar("T")
 _PIPED_WIDTH = 400  # so that a pipe gets whole lines
 _LABEL_WIDTH = 24
+_LEAST_WIDTH = 20
 
 
 class _Piped(Console):
@@ -72,7 +74,7 @@ def say(*parts: str | Text) -> None:
     err.print(Text.assemble(*(text(part) if isinstance(part, str) else part for part in parts)), soft_wrap=True)
 
 
-def _cell(value: object) -> RenderableType:
+def _cell(value: object) -> Text:
     return value if isinstance(value, Text) else text(value)
 
 
@@ -86,6 +88,21 @@ def table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> Table:
     for row in cells:
         grid.add_row(*row)
     return grid
+
+
+def _fitted(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> RenderableType:
+    """A table. If its last column would be squeezed to a word a line, that goes under each row instead."""
+    cells = [[text(name.upper(), "dim") for name in headings], *([_cell(value) for value in row] for row in rows)]
+    *widths, last = (max(cell.cell_len for cell in column) for column in zip(*cells, strict=True))
+    if out.width - sum(widths) - 2 * len(widths) >= min(last, _LEAST_WIDTH):
+        return table(headings, cells[1:])
+    lines: list[RenderableType] = []
+    for index, (*first, rest) in enumerate(cells):
+        lines.append(
+            Text("  ").join(cell + " " * (width - cell.cell_len) for cell, width in zip(first, widths, strict=True))
+        )
+        lines += [Padding.indent(rest, 2)] if index and rest else []
+    return Group(*lines)
 
 
 def fields(**values: object) -> Table:
@@ -110,7 +127,7 @@ def listing(
     headings: Sequence[str], row: Callable[[T], Sequence[object]], empty: str
 ) -> Callable[[views.Page[T]], None]:
     def render(page: views.Page[T]) -> None:
-        out.print(table(headings, map(row, page.items)) if page.items else empty)
+        out.print(_fitted(headings, map(row, page.items)) if page.items else empty)
         if page.next:
             say(f"There are more: add --cursor {page.next}")
 
