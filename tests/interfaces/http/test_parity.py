@@ -3,8 +3,6 @@
 import json
 
 import pytest
-import typer
-from typer.testing import CliRunner
 
 from remit.interfaces.cli.main import build
 from tests.support.api import V1, ok, outside_goal, post
@@ -41,7 +39,7 @@ def routes_by_command(api):
         for path in paths
         for method in paths[path]
     }
-    for noun, command in typer.main.get_command(build()).commands.items():
+    for noun, command in build().commands.items():
         for verb in getattr(command, "commands", [""]):
             if (name := f"{noun} {verb}".strip()) not in ON_THE_HOST:
                 path = {"list": f"/{noun}", "show": f"/{noun}/{{}}"}.get(verb, f"/{noun}/{{}}/{verb}")
@@ -53,7 +51,7 @@ def test_every_command_has_a_route(api):
     assert [name for name, route in routes_by_command(api) if route is None] == []
 
 
-def test_each_command_that_reads_prints_what_its_route_returns(api):
+def test_each_command_that_reads_prints_what_its_route_returns(api, capsys):
     boss, app = api.client(), build()
     goal, task = outside_goal(boss)
     maker = api.agent("maker")
@@ -71,6 +69,6 @@ def test_each_command_that_reads_prints_what_its_route_returns(api):
     reading = {name: route[4:] for name, route in routes_by_command(api) if route.startswith("get ")}
     for name in reading.keys() - {"goals report", "evals save", "runs compare"}:
         arguments = [str(ids.get(name.split()[0]))] * reading[name].count("{}")
-        printed = CliRunner().invoke(app, [*name.split(), *arguments, "--json"], catch_exceptions=False).stdout
-        assert json.loads(printed) == ok(boss.get(V1 + reading[name].format(*arguments))), name
+        app.main([*name.split(), *arguments, "--json"], standalone_mode=False)
+        assert json.loads(capsys.readouterr().out) == ok(boss.get(V1 + reading[name].format(*arguments))), name
     assert len(reading) > 20

@@ -144,9 +144,10 @@ async def test_a_request_that_extends_another_is_held_for_its_new_bytes(program,
 
 
 @sqlite_only
-async def test_content_from_elsewhere_is_held_at_the_context_window(program, provider, db):
+@pytest.mark.parametrize("url", ["https://example.com/cat.png", "data:application/pdf;base64,JVBERi0="])
+async def test_content_of_unknown_size_is_held_at_the_context_window(program, provider, db, url):
     provider.script = gate = Gate(turns(say("A cat.")))
-    picture = [{"type": "image_url", "image_url": {"url": "https://example.com/cat.png"}}]
+    picture = [{"type": "image_url", "image_url": {"url": url}}]
     sending = asyncio.create_task((await program()).send(Chat.path, request(Chat, picture, model="gpt-4o-mini")))
     await until(lambda: gate.waiting)
 

@@ -219,7 +219,7 @@ def note_part(terms: Terms, part: Json) -> None:
     kind = part.get("type")
     if kind in ("image_url", "input_image", "computer_screenshot"):
         url = word(part, "image_url") or word(part.get("image_url"), "url") or ""
-        terms.add_image(url if url.startswith("data:") else None)
+        terms.add_image(url if url.startswith("data:image/") else None)  # Gemini takes PDFs here too
     elif kind in ("input_audio", "input_video", "video_url"):
         raise cannot_price(kind)
     elif kind not in ("text", "input_text", "output_text", "refusal", "reasoning_text", "thinking"):
