@@ -50,7 +50,9 @@ Yes = Annotated[
 ]
 Message = Annotated[str, typer.Argument(help="Your message.")]
 Detach = Annotated[bool, typer.Option("--detach", help="Only queue it, for a worker.")]
-App = Annotated[str | None, typer.Option(metavar="MODULE", help="A Python module whose agents and tools to load.")]
+App = Annotated[
+    str | None, typer.Option(metavar="MODULE", help="A Python module or file whose agents and tools to load.")
+]
 
 
 @contextlib.contextmanager
