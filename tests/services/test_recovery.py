@@ -1,6 +1,8 @@
 """However work stops, nothing stays claimed."""
 
 import asyncio
+import re
+import socket
 
 import pytest
 
@@ -121,6 +123,7 @@ async def test_a_worker_without_the_key_ends_nothing(remit, provider, db, cli):
 
     cli("worker", "--until-idle", env={"OPENAI_API_KEY": ""})
 
-    assert [(each.status, "Set OPENAI_API_KEY" in each.reason) for each in rows(db, t.runs)] == [("waiting", True)] * 2
+    lack = rf"process \d+ on {socket.gethostname()}.*Set OPENAI_API_KEY"
+    assert [(each.status, bool(re.search(lack, each.reason))) for each in rows(db, t.runs)] == [("waiting", True)] * 2
     goal, run = await remit.resume(goal), await remit.resume(run)
     assert (goal.status, goal.tasks[0].attempts, run.status) == ("completed", 1, "succeeded")

@@ -1,6 +1,7 @@
 """Starting and resuming work that this very process will carry, for the CLI and the Python API.
 
 Each checks this process's keys inside the transaction, so that a missing one leaves nothing behind.
+Each also keeps the work from other workers, which may not have those keys.
 """
 
 from collections.abc import Collection
@@ -30,7 +31,8 @@ def scope_of(run: views.RunSummary) -> Scope:
     return Scope(goal_ids={run.goal_id}) if run.goal_id else Scope(run_ids={run.id})
 
 
-def _require_keys(tx: Tx, scope: Scope) -> None:
+def _take_on(tx: Tx, scope: Scope) -> None:
+    following.keep(tx, scope)
     for model in sorted(following.models_of(tx, scope)):
         catalog.resolve(model, tx.settings).require_key()
 
@@ -39,12 +41,14 @@ def start_run(tx: Tx, actor: Actor, /, spec: RunSpec, python_tools: Collection[s
     run = runs.start(tx, actor, spec, python_tools, **values)
     if run.harness == "builtin":
         catalog.resolve(run.model, tx.settings).require_key()
+    if run.worker is None:
+        following.keep(tx, Scope(run_ids={run.id}))
     return run
 
 
 def start_goal(tx: Tx, actor: Actor, spec: GoalSpec, python_tools: Collection[str] = ()) -> views.Goal:
     goal = goals.create(tx, actor, spec, python_tools)
-    _require_keys(tx, Scope(goal_ids={goal.id}))
+    _take_on(tx, Scope(goal_ids={goal.id}))
     return goal
 
 
@@ -53,7 +57,7 @@ def resume_run(tx: Tx, actor: Actor, run_id: str, budget: Budgeted) -> views.Run
     run = runs.summary(tx, actor, run_id)
     if run.status in LIVE_RUN:
         run = runs.resume(tx, actor, run_id, budget)
-        _require_keys(tx, scope_of(run))
+        _take_on(tx, scope_of(run))
     return run
 
 
@@ -61,5 +65,5 @@ def resume_goal(tx: Tx, actor: Actor, ref: int | str, budget: Budgeted) -> int:
     goal = access.goal(tx, actor, ref)
     if goal.status in LIVE_GOAL:
         goals.resume(tx, actor, ref, budget)
-        _require_keys(tx, Scope(goal_ids={goal.id}))
+        _take_on(tx, Scope(goal_ids={goal.id}))
     return int(goal.id)

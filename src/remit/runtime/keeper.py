@@ -7,7 +7,7 @@ from collections.abc import Callable, Collection
 from functools import partial
 
 from remit.domain.errors import LeaseLost, Unavailable
-from remit.services import queue, recovery
+from remit.services import following, queue, recovery
 from remit.services.actors import Lease
 from remit.store.database import Database
 
@@ -15,13 +15,22 @@ log = logging.getLogger("remit.keeper")
 
 
 class Keeper:
-    """Renews `leases()`, reports those that are gone, and recovers other workers' lapsed ones."""
+    """Renews `leases()`, reports those that are gone, and recovers other workers' lapsed ones.
+
+    While `follows()`, it also renews the worker's keep on the work that it follows.
+    """
 
     def __init__(
-        self, db: Database, worker: str, leases: Callable[[], Collection[Lease]], on_lost: Callable[[Lease], object]
+        self,
+        db: Database,
+        worker: str,
+        leases: Callable[[], Collection[Lease]],
+        on_lost: Callable[[Lease], object],
+        follows: Callable[[], bool] = bool,
     ) -> None:
         self._db, self._worker, self._leases, self._on_lost = db, worker, leases, on_lost
         self._lease_seconds = db.settings.lease_seconds
+        self._follows = follows
         self._stopped = threading.Event()
         self._renewed = time.time()
         self._trust_leases_from = 0.0
@@ -46,11 +55,14 @@ class Keeper:
                 log.exception("Keeping leases failed, and will be tried again.")
 
     def _keep(self) -> None:
-        if not (leases := self._leases()):
+        leases, follows = self._leases(), self._follows()
+        if not (leases or follows):
             return
         # By the wall clock, which goes on while a laptop sleeps.
         if abs(time.time() - self._renewed) > self._lease_seconds / 4:
             self._db.write(queue.renew, self._worker, [lease.run_id for lease in leases])
+            if follows:
+                self._db.write(following.renew, self._worker)
             self._renewed = time.time()
         held = self._db.read(queue.held_by, self._worker)
         for lease in leases:

@@ -58,7 +58,9 @@ class Worker:
         db = self.runtime.db
         self._export = self._exits.enter_context(otlp.exporting(db))
         self._exits.enter_context(webhook.sending(db))
-        keeper = Keeper(db, self.name, lambda: self._tasks.copy(), lambda lease: from_thread(self._abandon, lease))
+        keeper = Keeper(
+            db, self.name, lambda: self._tasks.copy(), lambda lease: from_thread(self._abandon, lease), self._follows
+        )
         keeper.start()
         self._exits.callback(keeper.stop)
         self._exits.enter_context(db.changes.listening(lambda: from_thread(self._announce)))
@@ -111,15 +113,26 @@ class Worker:
         return lease.run_id
 
     async def follow(self, scope: Scope) -> None:
-        """Work on some runs or goals until they end, or wait for something that only a person can give."""
+        """Work on some runs or goals until they end, or wait for something that only a person can give.
+
+        Meanwhile workers that take everything leave them alone.
+        """
+        storage = self.runtime.storage
         self.scope.run_ids |= scope.run_ids
         self.scope.goal_ids |= scope.goal_ids
         self._announce()
         try:
-            await self._while(scope, lambda: self.runtime.storage.read(following.is_moving, scope, set(self._lacking)))
+            await through_outages(lambda: storage.write(following.keep, scope, self.name))
+            await self._while(scope, lambda: storage.read(following.is_moving, scope, set(self._lacking)))
         finally:
             self.scope.run_ids -= scope.run_ids
             self.scope.goal_ids -= scope.goal_ids
+            with contextlib.suppress(Unavailable):  # then it lapses instead
+                await storage.write(following.let_go, scope, self.name)
+
+    def _follows(self) -> bool:
+        """Not once it has met a run whose tools it lacks, which only another worker can take."""
+        return bool(self.scope.run_ids or self.scope.goal_ids) and not self._lacking
 
     async def until_idle(self) -> None:
         """Return when nothing is pending or running, here or on any other worker."""

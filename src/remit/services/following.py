@@ -1,15 +1,39 @@
-"""Whether work that someone is waiting for will move by itself."""
+"""Work that a foreground process follows: keeping it from other workers, and whether it will move by itself."""
 
 from collections.abc import Collection
 
 import sqlalchemy as sa
 
+from remit.domain.ids import new_id
 from remit.domain.states import LIVE_RUN, Wait
 from remit.services import queue
 from remit.store import tables as t
+from remit.store.bulk import among
 from remit.store.transaction import Tx
+from remit.store.types import db_now
 
 _ASLEEP = sa.select(sa.exists().where(queue.within(False, "waiting"), t.runs.c.waiting_for == Wait.HEARTBEAT.value))
+_F = t.followers.c
+_FORGET = t.followers.delete().where(
+    among(_F.run_id, "runs") | among(_F.goal_id, "goals"),
+    (_F.worker == sa.bindparam("own")) | _F.worker.is_(None) | (_F.until < db_now()),
+)
+
+
+def keep(tx: Tx, scope: queue.Scope, worker: str | None = None) -> None:
+    """Keep the work from `remit worker` and `serve` for one lease. A `worker` that is named can renew that."""
+    tx.execute(_FORGET, {**scope.params(), "own": worker})
+    lease = {"worker": worker, "until": tx.db_time() + tx.settings.lease_seconds}
+    kept = [{"run_id": each} for each in scope.run_ids], [{"goal_id": each} for each in scope.goal_ids]
+    tx.insert_many(t.followers, [{"id": new_id(), **lease, **each} for rows in kept for each in rows])
+
+
+def renew(tx: Tx, worker: str) -> None:
+    tx.execute(t.followers.update().where(_F.worker == worker).values(until=db_now() + tx.settings.lease_seconds))
+
+
+def let_go(tx: Tx, scope: queue.Scope, worker: str) -> None:
+    tx.execute(_FORGET, {**scope.params(), "own": worker})
 
 
 def is_moving(tx: Tx, scope: queue.Scope, skipping: Collection[str]) -> bool:

@@ -148,7 +148,10 @@ def release(tx: Tx, lease: Lease) -> None:
 
 def set_aside(tx: Tx, lease: Lease, problem: str) -> None:
     """Keep a run that this worker isn't set up for, until a person has put that right."""
-    queue.park(tx, access.leased(tx, lease), Wait.RESUME, f"Its worker could not take it on: {problem} Then resume it.")
+    run = access.leased(tx, lease)
+    host, pid, _ = run.worker.rsplit(":", 2)
+    reason = f"The worker that took it, process {pid} on {host}, isn't set up for it: {problem} Then resume it."
+    queue.park(tx, run, Wait.RESUME, reason)
 
 
 _COOLING = "Its provider asked for a pause (rate limit)."

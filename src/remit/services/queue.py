@@ -144,6 +144,11 @@ def within(everything: bool, *statuses: str) -> sa.ColumnElement[bool]:
 
 _SKIPPING = ~among(_R.needs, "skipping")
 _DISABLED = sa.select(t.users.c.id).where(t.users.c.disabled_at.is_not(None))
+_F = t.followers.c
+_UNFOLLOWED = (
+    _R.id.not_in(sa.select(_F.run_id).where(_F.run_id.is_not(None), _F.until > db_now())),
+    _R.goal_id.is_(None) | _R.goal_id.not_in(sa.select(_F.goal_id).where(_F.goal_id.is_not(None), _F.until > db_now())),
+)
 
 
 @cache
@@ -155,6 +160,8 @@ def _next_in_line(everything: bool, to_claim: bool) -> sa.Executable:
         .order_by(_R.id)
         .limit(sa.bindparam("limit"))
     )
+    if everything:
+        query = query.where(*_UNFOLLOWED)
     return query.with_for_update(key_share=True, skip_locked=True, of=t.runs) if to_claim else query
 
 

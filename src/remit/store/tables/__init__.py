@@ -16,7 +16,7 @@ from remit.store.tables.goals import (
 )
 from remit.store.tables.money import cooldowns, holds, limits
 from remit.store.tables.people import api_keys, goal_shares, idempotency_keys, users
-from remit.store.tables.runs import runs, steps
+from remit.store.tables.runs import followers, runs, steps
 
 __all__ = [
     "agent_proposals",
@@ -27,6 +27,7 @@ __all__ = [
     "cooldowns",
     "eval_trials",
     "evals",
+    "followers",
     "goal_agents",
     "goal_shares",
     "goals",

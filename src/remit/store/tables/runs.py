@@ -131,3 +131,14 @@ steps = uuid_table(
         postgresql_where=sa.text("tool_input IS NOT NULL"),
     ).ddl_if(dialect="postgresql"),
 )
+
+# A foreground process keeps its run or goal to itself, so that the work gets its keys and environment.
+followers = uuid_table(
+    "followers",
+    ref("run_id", "runs", null=True),
+    ref("goal_id", "goals", null=True),
+    column("worker", null=True),  # null until the process has started its worker
+    column("until", sa.Double),
+    sparse_index("run_id"),
+    sparse_index("goal_id"),
+)

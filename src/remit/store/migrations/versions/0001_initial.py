@@ -776,6 +776,31 @@ def create_tables() -> None:
     op.create_index("ix_eval_trials_eval_id_id", "eval_trials", ["eval_id", "id"])
     op.create_index("ix_eval_trials_run_id", "eval_trials", ["run_id"])
     op.create_table(
+        "followers",
+        sa.Column("id", UUID, nullable=False),
+        sa.Column("run_id", UUID),
+        sa.Column("goal_id", SERIAL),
+        sa.Column("worker", sa.Text()),
+        sa.Column("until", sa.Double(), nullable=False),
+        sa.ForeignKeyConstraint(["goal_id"], ["goals.id"], name="fk_followers_goal_id", ondelete="CASCADE"),
+        sa.ForeignKeyConstraint(["run_id"], ["runs.id"], name="fk_followers_run_id", ondelete="CASCADE"),
+        sa.PrimaryKeyConstraint("id", name="pk_followers"),
+    )
+    op.create_index(
+        "ix_followers_goal_id",
+        "followers",
+        ["goal_id"],
+        sqlite_where=sa.text("goal_id IS NOT NULL"),
+        postgresql_where=sa.text("goal_id IS NOT NULL"),
+    )
+    op.create_index(
+        "ix_followers_run_id",
+        "followers",
+        ["run_id"],
+        sqlite_where=sa.text("run_id IS NOT NULL"),
+        postgresql_where=sa.text("run_id IS NOT NULL"),
+    )
+    op.create_table(
         "holds",
         sa.Column("id", UUID, nullable=False),
         sa.Column("run_id", UUID, nullable=False),
