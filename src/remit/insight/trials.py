@@ -13,13 +13,13 @@ from remit.domain.masking import Masker
 from remit.domain.money import Caps
 from remit.domain.parsing import refuse
 from remit.domain.specs import Budgeted, RunSpec
-from remit.domain.states import LIVE_RUN, Role, RunStatus, Wait
+from remit.domain.states import LIVE_RUN, Role, RunStatus, StepType, Wait
 from remit.insight import evals, metrics, recordings
 from remit.insight.cases import Case, EvalSpec, Expected, ExpectedCall, misspelt_tools, names_of
 from remit.insight.metrics import Score
 from remit.insight.recordings import ImportSpec, Recording
 from remit.insight.views import Eval
-from remit.services import access, endings, limits, queue, runs, trace, vault
+from remit.services import access, endings, limits, programs, queue, runs, trace, vault
 from remit.services.actors import Actor
 from remit.store import tables as t
 from remit.store.bulk import among
@@ -130,7 +130,7 @@ def resume(tx: Tx, actor: Actor, ref: int | str, budget: Budgeted | None = None)
     """A budget is the eval's new total."""
     row = evals.find(tx, actor, ref)
     if not row.finished_at:
-        queue.wake_all(tx, _of_eval(row.id), _R.waiting_for == Wait.BUDGET.value)
+        queue.wake_all(tx, _of_eval(row.id), _R.waiting_for.in_((Wait.BUDGET.value, Wait.RESUME.value)))
         limits.set_caps(tx, [evals.limit_key(row.id)], budget or Budgeted())
     return evals.get(tx, actor, row.id)
 
@@ -195,10 +195,12 @@ def _judged(recording: Recording, answer: str | None, steps: Sequence[trace.Step
 def case_from(tx: Tx, actor: Actor, run_id: str, *, arguments: bool = False) -> Case:
     """A case that expects what the run did: its tools, its number of model calls and, if it is short, its answer."""
     run = access.run(tx, actor, run_id)
-    if run.status != RunStatus.SUCCEEDED or run.pruned_at or not run.prompt.strip():
-        state = "was pruned" if run.pruned_at else f"is {run.status}" if run.prompt.strip() else "has no prompt"
+    steps, prompt = trace.read(tx, run.id), run.prompt
+    if run.harness == programs.EXEC:  # its own prompt is a command line
+        prompt = next((step["content"] or "" for step in steps if step["step_type"] == StepType.MESSAGE), "")
+    if run.status != RunStatus.SUCCEEDED or run.pruned_at or not prompt.strip():
+        state = "was pruned" if run.pruned_at else f"is {run.status}" if prompt.strip() else "has no prompt"
         raise Invalid(f"Run {run.id} {state}, so it is no model for a case. Pick one that succeeded.")
-    steps = trace.read(tx, run.id)
     did = metrics.score(Expected(), steps)
     calls = [ExpectedCall(name=name) for name in did["tools"]]
     if arguments:
@@ -206,7 +208,7 @@ def case_from(tx: Tx, actor: Actor, run_id: str, *, arguments: bool = False) -> 
         calls = [ExpectedCall(name=step["tool_name"], arguments=step["tool_input"]) for step in made]
     answer = (run.final_answer or "").strip()
     return Case(
-        prompt=run.prompt,
+        prompt=prompt,
         expect_tools=calls[:200],
         expect_answer=answer if 0 < len(answer) <= _SHORT_ANSWER else None,
         optimal_steps=did["model_calls"] or None,

@@ -11,6 +11,7 @@ from remit.insight.views import Eval
 from remit.interfaces import files, launching
 from remit.services import forks
 from remit.services.actors import Actor
+from remit.services.queue import Scope
 from remit.store.transaction import Tx
 
 
@@ -38,5 +39,11 @@ def start_fork(tx: Tx, actor: Actor, run_id: str, spec: forks.ForkSpec) -> str:
 
 def start_eval(tx: Tx, actor: Actor, spec: EvalSpec, run_ids: Sequence[str], python_tools: Collection[str]) -> Eval:
     started = trials.start(tx, actor, spec, run_ids, python_tools)
-    launching.resume_run(tx, actor, run_ids[0], Budgeted())
+    launching.take_on(tx, Scope(run_ids=set(run_ids)))
     return started
+
+
+def resume_eval(tx: Tx, actor: Actor, eval_id: int, budget: Budgeted) -> Eval:
+    resumed = trials.resume(tx, actor, eval_id, budget)
+    launching.take_on(tx, Scope(run_ids=set(trials.unscored_runs(tx, resumed.id))))
+    return resumed

@@ -31,7 +31,7 @@ def scope_of(run: views.RunSummary) -> Scope:
     return Scope(goal_ids={run.goal_id}) if run.goal_id else Scope(run_ids={run.id})
 
 
-def _take_on(tx: Tx, scope: Scope) -> None:
+def take_on(tx: Tx, scope: Scope) -> None:
     following.keep(tx, scope)
     for model in sorted(following.models_of(tx, scope)):
         catalog.resolve(model, tx.settings).require_key()
@@ -48,7 +48,7 @@ def start_run(tx: Tx, actor: Actor, /, spec: RunSpec, python_tools: Collection[s
 
 def start_goal(tx: Tx, actor: Actor, spec: GoalSpec, python_tools: Collection[str] = ()) -> views.Goal:
     goal = goals.create(tx, actor, spec, python_tools)
-    _take_on(tx, Scope(goal_ids={goal.id}))
+    take_on(tx, Scope(goal_ids={goal.id}))
     return goal
 
 
@@ -57,7 +57,7 @@ def resume_run(tx: Tx, actor: Actor, run_id: str, budget: Budgeted) -> views.Run
     run = runs.summary(tx, actor, run_id)
     if run.status in LIVE_RUN:
         run = runs.resume(tx, actor, run_id, budget)
-        _take_on(tx, scope_of(run))
+        take_on(tx, scope_of(run))
     return run
 
 
@@ -65,5 +65,5 @@ def resume_goal(tx: Tx, actor: Actor, ref: int | str, budget: Budgeted) -> int:
     goal = access.goal(tx, actor, ref)
     if goal.status in LIVE_GOAL:
         goals.resume(tx, actor, ref, budget)
-        _take_on(tx, Scope(goal_ids={goal.id}))
+        take_on(tx, Scope(goal_ids={goal.id}))
     return int(goal.id)

@@ -173,3 +173,12 @@ def test_a_killed_exec_is_never_run_again(cli, provider, folder, db, monkeypatch
     (run,) = rows(db, t.runs)
     assert (run.status, len(provider.requests), findings(db)) == ("failed", 1, [])
     assert "outcome unknown" in run.error and run.cost_micros > 0
+
+
+def test_a_case_saved_from_a_program_has_its_question_and_not_its_command_line(cli, provider, folder):
+    provider.script = turns(say("Paris."))
+    cli("exec", *python(folder, "ask('Capital of France?')"))
+
+    saved = cli("evals", "save", cli.json("runs", "list")["items"][0]["id"]).stdout
+
+    assert "Capital of France?" in saved and "agent.py" not in saved

@@ -161,6 +161,20 @@ async def test_a_plan_that_leaves_a_failed_task_out_shows_all_that_it_drops(remi
 
 
 @pytest.mark.parametrize(
+    ("second", "verify", "verified"), [("a", None, True), ("instead", None, False), ("instead", "true", True)]
+)
+async def test_dropping_a_failed_task_leaves_a_goal_unverified_unless_it_has_its_own_check(
+    remit, provider, second, verify, verified
+):
+    plans = [propose(task("a", title="doomed")), propose(task(second, verifier=PASSES)), say("Done.")]
+    provider.script = crew(coordinator=plans, doomed=GIVE_UP)
+
+    goal = await remit.delegate("Do the job", tools=["shell"], verify=verify, auto_approve=True)
+
+    assert (goal.status, goal.verified) == ("completed", verified)
+
+
+@pytest.mark.parametrize(
     ("replan", "problem"),
     [(task("a", after=["b"]), "wait for each other"), (task("c", after=["b"]), "b, which can't be done now")],
 )

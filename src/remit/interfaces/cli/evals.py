@@ -115,7 +115,7 @@ def resume(
 
     with opened() as (db, actor):
         python_tools = foreground.register_app(db, actor, app)
-        resumed = db.write(trials.resume, actor, eval_id, budgeted(budget, budget_tokens))
+        resumed = db.write(evaluating.resume_eval, actor, eval_id, budgeted(budget, budget_tokens))
         _finish(db, actor, resumed, python_tools, as_json, junit_file, min_pass_rate)
 
 

@@ -116,7 +116,7 @@ class Insight(Connection):
         """Go on with the trials that have no score. A budget is the new total."""
         change = parse(Budgeted, {"budget": budget, "budget_tokens": budget_tokens})
         async with self._working(agents) as opened:
-            resumed = await opened.storage.write(trials.resume, opened.actor, _id(evaluation), change)
+            resumed = await opened.storage.write(evaluating.resume_eval, opened.actor, _id(evaluation), change)
             return await grading.carry(opened.worker, opened.actor, resumed.id)
 
     async def import_recordings(self, recordings: File | Sequence[Mapping[str, Any]]) -> Eval:
