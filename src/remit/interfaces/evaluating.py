@@ -43,7 +43,7 @@ def start_eval(tx: Tx, actor: Actor, spec: EvalSpec, run_ids: Sequence[str], pyt
     return started
 
 
-def resume_eval(tx: Tx, actor: Actor, eval_id: int, budget: Budgeted) -> Eval:
-    resumed = trials.resume(tx, actor, eval_id, budget)
+def resume_eval(tx: Tx, actor: Actor, ref: int | str, budget: Budgeted) -> Eval:
+    resumed = trials.resume(tx, actor, ref, budget)
     launching.take_on(tx, Scope(run_ids=set(trials.unscored_runs(tx, resumed.id))))
     return resumed

@@ -137,7 +137,8 @@ def page(
         goal_id=None if goal is None else access.goal(tx, actor, goal).id,
         agent_id=None if agent is None else access.agent(tx, actor, agent).id,
     )
-    filters += [_R.prompt.icontains(search, autoescape=True)] if search else []
+    if search:  # SQLite's LIKE ignores case as it is, without copying each prompt
+        filters.append((_R.prompt.icontains if tx.postgres else _R.prompt.contains)(search, autoescape=True))
     if goal is None:  # a goal has been checked already, and this would lead away from its index
         filters.append(access.visible(tx, actor, _R.user_id, _R.goal_id))
     rows, after = paging.fetch(tx, _SUMMARY.where(*filters), _R.id, cursor, limit)
