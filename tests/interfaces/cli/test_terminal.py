@@ -1,10 +1,13 @@
 import asyncio
+import json
 import signal
 import threading
 
 import pytest
 
 from tests.support.provider import call, say, turns
+from tests.support.server import serve
+from tests.support.teams import agent, plan, task
 from tests.support.terminal import Terminal
 from tests.support.waiting import wait_for
 
@@ -164,3 +167,22 @@ def test_resuming_after_a_kill_says_what_it_waits_for(provider, gate, cli, monke
 
     assert "takes over within 2 s" in resumed.stderr and "takes over" not in killed.log.read_text()
     assert len(provider.requests) > 1
+
+
+def test_work_approved_at_the_terminal_stays_there_beside_a_server(cli, provider, folder, monkeypatch):
+    monkeypatch.setenv("REMIT_LEASE_SECONDS", "120")
+    provider.script = lambda seen: say("Done.") if seen.turn else call("write_file", path=seen.task, content="x")
+    asking = agent("ann", "write_file", autonomy_tier="supervised")
+    (folder / "goal.json").write_text(json.dumps(plan(task("one"), task("two"), agents=[asking])))
+    server = serve(cli)
+
+    with Terminal("delegate", "--file", "goal.json") as terminal:
+        terminal.until(QUESTION)
+        terminal.type("y")
+        terminal.until(QUESTION)
+        later = cli("run", "Hello", "--detach").stdout.strip()
+        wait_for(lambda: later in server.log.read_text())  # so the server has looked at the queue since
+        terminal.type("y")
+        assert terminal.exit_code() == 0
+
+    assert "goal_id" not in server.log.read_text()

@@ -93,7 +93,7 @@ def _carry(
         if not (waiting and sys.stdin.isatty() and err.is_terminal):
             return True
         try:
-            if not any([_ask(db, actor, approval) for approval in waiting]):  # noqa: C419 (ask about each)
+            if not any([_ask(db, actor, scope, approval) for approval in waiting]):  # noqa: C419 (ask about each)
                 return True
         except typer.Abort:
             break
@@ -121,22 +121,24 @@ def _waiting(db: Database, actor: Actor, scope: Scope) -> list[views.Approval]:
     return db.read(approvals.page, actor, goal_id=goal_id, run_id=run_id).items[::-1]
 
 
-def _ask(db: Database, actor: Actor, approval: views.Approval) -> bool:
+def _ask(db: Database, actor: Actor, scope: Scope, approval: views.Approval) -> bool:
     """Returns whether it was decided."""
     err.print("", render.approval(approval), "")
     termios.tcflush(sys.stdin, termios.TCIFLUSH)  # what was typed before the question appeared doesn't answer it
     while not (choice := _CHOICES.get(typer.prompt("Approve? [y]es, [n]o, [l]ater", err=True).strip().lower())):
         pass
+    if choice == "l":
+        return False
+    if choice == "y":
+        given = read_secret(approval.payload["name"]) if approval.kind == "resource" else None
+    else:
+        given = typer.prompt("Why? The agent is told", default="", show_default=False, err=True)
+    db.write(following.keep, scope)  # or an idle server would take the work, with its own keys and PATH
     try:
-        if choice == "y":
-            value = (read_secret(approval.payload["name"]) or None) if approval.kind == "resource" else None
-            db.write(approvals.approve, actor, approval.id, value)
-        elif choice == "n":
-            reason = typer.prompt("Why? The agent is told", default="", show_default=False, err=True)
-            db.write(approvals.reject, actor, approval.id, reason or None)
+        db.write(approvals.approve if choice == "y" else approvals.reject, actor, approval.id, given or None)
     except (Conflict, Invalid) as error:  # decided elsewhere meanwhile, or no longer possible
         say(error.message)
-    return bool(choice != "l")
+    return True
 
 
 def _how_to_go_on(db: Database, actor: Actor, scope: Scope, resume: str, waiting_runs: list[views.RunSummary]) -> None:
@@ -144,6 +146,8 @@ def _how_to_go_on(db: Database, actor: Actor, scope: Scope, resume: str, waiting
     for approval in pending:
         err.print("", render.approval(approval))
         say(f"\nDecide with:  remit approvals approve {approval.id}  (or reject {approval.id} --reason TEXT)")
+    for reason in list(dict.fromkeys(run.reason for run in waiting_runs if run.waiting_for == "resume"))[:5]:
+        say(reason or "")
     short = {run.waiting_on or "": run for run in waiting_runs if run.waiting_for == "budget"}
     for limit, run in list(short.items())[:5]:
         say(run.reason or "")
