@@ -133,3 +133,11 @@ def test_the_commands_that_a_stuck_goal_prints_free_it(cli, provider, folder, ca
 
     assert len(commands) == (2 if cause == "a task" else 1)
     assert cli.json("goals", "show", 1)["status"] == "completed"
+
+
+def test_a_goals_verdict_is_the_last_line_of_its_command(cli, provider, folder):
+    (folder / "goal.json").write_text(json.dumps(plan(task("only"))))
+
+    done = cli("delegate", "--file", "goal.json", "--verify", "seq 200; echo 3 passed")
+
+    assert "verified (command: 3 passed)" in done.stdout

@@ -128,10 +128,15 @@ def meter(goal: views.GoalSummary, width: int = 24) -> Text:
     )
 
 
+def _gist(verdict: views.Verdict) -> str:
+    """A command, such as a test runner, sums up on its last line."""
+    return one_line(verdict.reason.strip().rpartition("\n")[2] if verdict.kind == "command" else verdict.reason, 200)
+
+
 def goal(goal: views.Goal) -> None:
     out.print(goal_tree(goal))
     last = goal.verdicts[-1] if goal.verdicts and goal.verdicts[-1].kind != "auto" else None
-    why = f" ({last.kind}: {one_line(last.reason, 200)})" if last else ""
+    why = f" ({last.kind}: {_gist(last)})" if last else ""
     if not (why or goal.verified):
         why = " (nothing checked some of the work: --verify or --criteria would)"
     verdict = Text.assemble(verdict_word(goal.verified), text(why))
