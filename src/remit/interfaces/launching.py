@@ -4,17 +4,18 @@ Each checks this process's keys inside the transaction, so that a missing one le
 Each also keeps the work from other workers, which may not have those keys.
 """
 
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from typing import Any
 
 from remit.domain.specs import Budgeted, GoalSpec, RunSpec
 from remit.domain.states import LIVE_GOAL, LIVE_RUN
 from remit.domain.text import one_line
 from remit.providers import catalog
-from remit.services import access, following, goals, runs, views
+from remit.services import access, following, goals, lifecycle, queue, runs, views
 from remit.services.actors import Actor
+from remit.services.lifecycle import Standing
 from remit.services.queue import Scope
-from remit.store.transaction import Row, Tx
+from remit.store.transaction import Tx
 
 
 def goal_from(
@@ -33,17 +34,25 @@ def scope_of(run: views.RunSummary) -> Scope:
 
 def take_on(tx: Tx, scope: Scope) -> None:
     following.keep(tx, scope)
-    for model in sorted(following.models_of(tx, scope)):
+    _require_keys(tx, following.models_of(tx, scope))
+
+
+def _require_keys(tx: Tx, models: set[str]) -> None:
+    for model in sorted(models):
         catalog.resolve(model, tx.settings).require_key()
 
 
-def start_run(tx: Tx, actor: Actor, /, spec: RunSpec, python_tools: Collection[str] = (), **values: Any) -> Row:
-    run = runs.start(tx, actor, spec, python_tools, **values)
-    if run.harness == "builtin":
-        catalog.resolve(run.model, tx.settings).require_key()
-    if run.worker is None:
-        following.keep(tx, Scope(run_ids={run.id}))
-    return run
+def start_run(tx: Tx, actor: Actor, spec: RunSpec, python_tools: Collection[str] = ()) -> str:
+    run_id: str = runs.start(tx, actor, spec, python_tools).id
+    take_on(tx, Scope(run_ids={run_id}))
+    return run_id
+
+
+def start_leased(tx: Tx, actor: Actor, worker: str, specs: Sequence[RunSpec]) -> list[Standing]:
+    """Runs that `worker` holds from the start, which saves it claiming them."""
+    started = runs.start_all(tx, actor, specs, **queue.leased_to(tx, worker))
+    _require_keys(tx, {run.model for run in started if run.harness == "builtin"})
+    return [lifecycle.standing(tx, run) for run in started]
 
 
 def start_goal(tx: Tx, actor: Actor, spec: GoalSpec, python_tools: Collection[str] = ()) -> views.Goal:

@@ -95,7 +95,7 @@ class Calls:
         await context.yield_if_stopping()
         # This commit also tells the run of a pause, or of a grant that narrowed while the last tool ran.
         write = context.next_write(started=call_id if ready.can_just_run else None)
-        if not await context.heed(await context.runtime.writer.write(write)):
+        if not await context.heed(await context.runtime.writer.submit(write)):
             return False
         if ready.gated and not await context.call(approvals.gate, ready.call, ready.warning):
             raise Stop

@@ -111,7 +111,7 @@ class RunContext:
         return not outcome.attention
 
     async def flush(self) -> None:
-        if self._unsaved and (await self.runtime.writer.write(self.next_write())).lost:
+        if self._unsaved and (await self.runtime.writer.submit(self.next_write())).lost:
             raise LeaseLost(self.lease.run_id)
 
     async def call(self, operation: Callable[Concatenate[Tx, Lease, P], R], /, *args: P.args, **kwargs: P.kwargs) -> R:
@@ -128,7 +128,7 @@ class RunContext:
     async def finish(self, answer: str) -> bool:
         """End the run. False if mail came first, which it must read."""
         await self.flush()
-        return await through_outages(lambda: self.runtime.finishes.write((self.lease, answer)))
+        return await through_outages(lambda: self.runtime.finishes.submit((self.lease, answer)))
 
     async def fail(self, error: str, *, for_good: bool = False) -> NoReturn:
         await self.call(lifecycle.fail, self.masker.text(error), for_good=for_good)

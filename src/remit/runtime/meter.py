@@ -92,7 +92,7 @@ class Meter:
         request = HoldRequest(new_id(), limit_keys, ask)
         key = next((key for key in limit_keys if key in self._lines), None) if self._lines else None
         write.hold = None if key else request
-        outcome = await self._writer.write(write)
+        outcome = await self._writer.submit(write)
         if outcome.refusal and outcome.refusal.why == "busy":
             key = outcome.refusal.key.partition("@")[0]
         if key is None or outcome.lost or outcome.attention:
@@ -100,7 +100,7 @@ class Meter:
         async with self._line(key):
             while not give_up():
                 self._settled.clear()
-                outcome = await self._writer.write(Write(write.lease, hold=request))
+                outcome = await self._writer.submit(Write(write.lease, hold=request))
                 if not (outcome.refusal and outcome.refusal.why == "busy"):
                     return outcome
                 with contextlib.suppress(TimeoutError):
@@ -109,7 +109,7 @@ class Meter:
 
     async def settle(self, write: Write) -> Outcome:
         """Commit a write that settles a hold at the bill on its first step."""
-        outcome = await self._writer.write(write)
+        outcome = await self._writer.submit(write)
         self._settled.set()
         if outcome.alerts:
             await asyncio.shield(

@@ -203,7 +203,7 @@ class Worker:
         about = {"run_id": lease.run_id, "goal_id": lease.goal_id, "task_id": lease.task_id}
         log.info("Run taken up.", extra=about)
         try:
-            standing = standing or await through_outages(lambda: self.runtime.check_ins.write(lease))
+            standing = standing or await through_outages(lambda: self.runtime.check_ins.submit(lease))
             if standing:
                 await harnesses.drive(context := RunContext(self.runtime, standing))
             return

@@ -22,7 +22,7 @@ class Batches(Generic[W, R]):
         self._waiting: list[tuple[W, asyncio.Future[R]]] = []
         self._draining: asyncio.Task[None] | None = None
 
-    def write(self, write: W) -> asyncio.Future[R]:
+    def submit(self, write: W) -> asyncio.Future[R]:
         """Resolves once the write is durable. It commits even if the caller is cancelled."""
         future: asyncio.Future[R] = asyncio.get_running_loop().create_future()
         self._waiting.append((write, future))

@@ -1,7 +1,7 @@
 """Limits as rows: loading them into a ledger, writing them back, and changing their caps."""
 
 import contextlib
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import sqlalchemy as sa
@@ -74,7 +74,13 @@ def _fresh(key: str, caps: Caps) -> Limit:
 
 
 def create(tx: Tx, owner_id: str, key: str, caps: Caps) -> None:
-    tx.insert_many(t.limits, [{"id": key, "owner_user_id": owner_id, **_values(_fresh(key, caps))}])
+    create_all(tx, owner_id, {key: caps})
+
+
+def create_all(tx: Tx, owner_id: str, caps: Mapping[str, Caps]) -> None:
+    tx.insert_many(
+        t.limits, [{"id": key, "owner_user_id": owner_id, **_values(_fresh(key, caps[key]))} for key in caps]
+    )
 
 
 def earmark(tx: Tx, owner_id: str, children: Sequence[tuple[Sequence[str], Caps]]) -> None:

@@ -34,7 +34,8 @@ def add_all(tx: Tx, runs: Sequence[Values]) -> list[Row]:
     """Queue runs that `new` has described."""
     if any("worker" not in run for run in runs):  # one that starts out claimed is no news to other workers
         tx.announce()
-    return tx.insert_all(t.runs, runs)
+    added = {row.id: row for row in tx.insert_all(t.runs, runs)}
+    return [added[run["id"]] for run in runs]
 
 
 def new(

@@ -1,6 +1,6 @@
 """Operations on runs."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -29,7 +29,7 @@ from remit.services import (
 )
 from remit.services.actors import Actor
 from remit.store import tables as t
-from remit.store.transaction import Row, Tx
+from remit.store.transaction import Row, Tx, Values
 
 _R = t.runs.c
 _LISTED_CHARS = 1000
@@ -53,7 +53,22 @@ def create(tx: Tx, actor: Actor, spec: RunSpec, python_tools: Collection[str] = 
 
 def start(tx: Tx, actor: Actor, spec: RunSpec, python_tools: Collection[str] = (), **values: Any) -> Row:
     """Queue a run outside any goal. `values` are further columns of the run, and win."""
+    return start_all(tx, actor, [spec], python_tools, **values)[0]
+
+
+def start_all(
+    tx: Tx, actor: Actor, specs: Sequence[RunSpec], python_tools: Collection[str] = (), **values: Any
+) -> list[Row]:
     actor.require_person("start a run")
+    new = [_described(tx, actor, spec, python_tools, values) for spec in specs]
+    if "limit_keys" not in values:
+        limits.create_all(tx, actor.user_id, {run["limit_keys"][0]: caps for run, caps in new})
+    return queue.add_all(tx, [run for run, _ in new])
+
+
+def _described(
+    tx: Tx, actor: Actor, spec: RunSpec, python_tools: Collection[str], values: Values
+) -> tuple[Values, Caps]:
     agent = tx.once(access.agent, actor, spec.agent) if spec.agent else None
     if agent and (why := _cannot_run(agent)):
         raise Conflict(f"The run can't start: {why}.", code="agent_unavailable")
@@ -79,9 +94,7 @@ def start(tx: Tx, actor: Actor, spec: RunSpec, python_tools: Collection[str] = (
         "limit_keys": [f"run:{run_id}"],
         "config": {"own_tools": spec.tools is not None},
     }
-    if "limit_keys" not in values:
-        limits.create(tx, actor.user_id, f"run:{run_id}", caps)
-    return queue.add(tx, actor.user_id, config, grant, spec.prompt, agent=agent, **columns | values)
+    return queue.new(tx, actor.user_id, config, grant, spec.prompt, agent=agent, **{**columns, **values}), caps
 
 
 def _plain_agent() -> AgentSpec:

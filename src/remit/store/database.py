@@ -54,7 +54,7 @@ class Database:
         with self._one_writer, self._transaction("BEGIN IMMEDIATE") as tx:
             yield tx
             if tx.announced and self.postgres:
-                tx.connection.exec_driver_sql(f"NOTIFY {CHANNEL}")
+                tx.send(f"NOTIFY {CHANNEL}")
             tx.connection.commit()
         if tx.announced:
             self.changes.signal()
@@ -69,27 +69,32 @@ class Database:
     @contextlib.contextmanager
     def _transaction(self, sqlite_begin: str) -> Iterator[Tx]:
         with self.translating_errors(), self.engine.connect() as connection:
+            connection.begin()  # or SQLAlchemy would not commit what went straight to the driver
+            tx = Tx(connection, self.settings)
             if not self.postgres:
-                connection.exec_driver_sql(sqlite_begin)
-            yield Tx(connection, self.settings)
+                tx.send(sqlite_begin)
+            yield tx
 
     @contextlib.contextmanager
     def translating_errors(self) -> Iterator[None]:
         """Turn outages into `Unavailable`. A fault in a statement stays what it is."""
+        driver = self.engine.dialect.loaded_dbapi
         try:
             yield
         except sa.exc.TimeoutError:
             raise Unavailable("Every database connection is busy. Try again shortly.") from None
-        except sa.exc.DBAPIError as error:
-            state = getattr(error.orig, "sqlstate", None) or getattr(error.orig, "sqlite_errorname", "")
+        except (sa.exc.DBAPIError, driver.Error) as error:
+            cause = getattr(error, "orig", error)
+            state = getattr(cause, "sqlstate", None) or getattr(cause, "sqlite_errorname", "")
             if state in ("40P01", "40001"):
                 raise _Deadlock("The database is too contended. Try again shortly.") from None
-            outage = isinstance(error, sa.exc.OperationalError) and state != "SQLITE_ERROR" and state[:2] != "54"
-            if not (outage or error.connection_invalidated or state in ("SQLITE_NOTADB", "SQLITE_CORRUPT")):
+            outage = isinstance(cause, driver.OperationalError) and state != "SQLITE_ERROR" and state[:2] != "54"
+            lost = getattr(error, "connection_invalidated", False) or state == "25P03"  # cut off for idling
+            if not (outage or lost or state in ("SQLITE_NOTADB", "SQLITE_CORRUPT")):
                 raise
-            cause = str(error.orig).partition("\n")[0]
+            reason = str(cause).partition("\n")[0]
             raise Unavailable(
-                f"The database at {self.engine.url} can't be used: {cause}. "
+                f"The database at {self.engine.url} can't be used: {reason}. "
                 "Check that it is running and has disk space, and that REMIT_DATABASE_URL is right."
             ) from None
 

@@ -55,6 +55,10 @@ class Tx:
     def execute(self, statement: sa.Executable, params: Values | None = None) -> sa.CursorResult[*tuple[Any, ...]]:
         return self.connection.execute(statement, params)
 
+    def send(self, statement: str, *params: str) -> None:
+        """Straight to the driver: on a statement that returns nothing, SQLAlchemy would cost the most."""
+        self.connection.connection.cursor().execute(statement, params)
+
     def all(self, statement: sa.Executable, params: Values | None = None) -> Sequence[Row]:
         return self.execute(statement, params).all()
 
@@ -120,7 +124,7 @@ class Tx:
 
     def _for_all(self, build: Callable[..., str], table: sa.Table, rows: Sequence[Values]) -> None:
         for statement, text in self._statements(build, table, rows):
-            self.connection.exec_driver_sql(statement, (text,))
+            self.send(statement, text)
 
     def _returning(self, build: Callable[..., str], table: sa.Table, rows: Sequence[Values]) -> Iterator[Row]:
         for statement, text in self._statements(build, table, rows):

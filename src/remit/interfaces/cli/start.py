@@ -57,7 +57,7 @@ def run(
             say(_QUEUED)
         else:
             foreground.finish_run(
-                db, actor, db.write(launching.start_run, actor, spec, python_tools).id, as_json, python_tools
+                db, actor, db.write(launching.start_run, actor, spec, python_tools), as_json, python_tools
             )
 
 

@@ -85,12 +85,12 @@ async def identify(request: Request) -> Actor:
     if scheme.lower() == "bearer":
         if token.startswith(tokens.PREFIX):
             return await storage.read(tokens.actor_for, token)
-        found = await credentials.write(("key", token.strip()))
+        found = await credentials.submit(("key", token.strip()))
         if found is None:
             raise Unauthenticated("That key is unknown, revoked or expired. Make one with `remit keys create`.")
     else:
         session = request.cookies.get(COOKIE)
-        found = await credentials.write(("session", session)) if session else None
+        found = await credentials.submit(("session", session)) if session else None
         if found is None:
             raise Unauthenticated(
                 "Send `Authorization: Bearer KEY` with a key from `remit keys create`, "

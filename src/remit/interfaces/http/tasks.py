@@ -18,7 +18,9 @@ async def claim_task(who: Who, task_id: str, terms: claims.Terms | None = None) 
     """With an external agent's key. A 409 has the code `already_claimed`, `not_approved` or `not_ready`."""
     if who.idempotency_key:  # its record must commit, or fail, with this claim alone
         return await who.write(claims.claim, task_id, terms)
-    outcome: claims.Claim | RemitError = await who.request.app.state.claims.write(claims.Bid(who.actor, task_id, terms))
+    outcome: claims.Claim | RemitError = await who.request.app.state.claims.submit(
+        claims.Bid(who.actor, task_id, terms)
+    )
     if isinstance(outcome, RemitError):
         raise outcome
     return outcome

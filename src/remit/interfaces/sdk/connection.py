@@ -16,7 +16,7 @@ from remit.runtime.storage import Storage
 from remit.runtime.worker import Worker
 from remit.runtime.writer import Batches
 from remit.services import agents as agent_service
-from remit.services import lifecycle, owner, queue
+from remit.services import lifecycle, owner, runs, views
 from remit.services.actors import Actor
 from remit.settings import Settings
 from remit.store.database import Database
@@ -25,7 +25,9 @@ from remit.store.transaction import Tx
 P = ParamSpec("P")
 R = TypeVar("R")
 C = TypeVar("C", bound="Connection")
+# Runs that begin or end together share a transaction.
 _Starts = Batches[RunSpec, lifecycle.Standing]
+_Results = Batches[str, views.Run]
 
 
 @dataclass
@@ -34,6 +36,7 @@ class Open:
     worker: Worker
     storage: Storage
     starts: _Starts
+    results: _Results
     defined: dict[str, AgentSpec]
 
 
@@ -79,8 +82,9 @@ class Connection:
         with await asyncio.to_thread(Database, self.settings) as db:
             actor = await asyncio.to_thread(owner.first_user, db)
             async with contextlib.aclosing(Runtime(db)) as runtime, Worker(runtime) as worker:
-                starts = _Starts(lambda specs: runtime.storage.write(_start_leased, actor, worker.name, specs))
-                yield Open(actor, worker, runtime.storage, starts, {})
+                starts = _Starts(lambda specs: runtime.storage.write(launching.start_leased, actor, worker.name, specs))
+                results = _Results(lambda run_ids: runtime.storage.read(_get_runs, actor, run_ids))
+                yield Open(actor, worker, runtime.storage, starts, results, {})
 
     @contextlib.asynccontextmanager
     async def _working(self, agents: Sequence[Agent] = ()) -> AsyncIterator[Open]:
@@ -105,6 +109,5 @@ class Connection:
             return await opened.storage.write(operation, opened.actor, *args, **kwargs)
 
 
-def _start_leased(tx: Tx, actor: Actor, worker: str, specs: list[RunSpec]) -> list[lifecycle.Standing]:
-    leased = queue.leased_to(tx, worker)
-    return [lifecycle.standing(tx, launching.start_run(tx, actor, spec, **leased)) for spec in specs]
+def _get_runs(tx: Tx, actor: Actor, run_ids: list[str]) -> list[views.Run]:
+    return [runs.get(tx, actor, run_id) for run_id in run_ids]

@@ -50,7 +50,7 @@ class Remit(Insight):
         async with self._working([] if isinstance(agent, str) else [agent]) as opened:
             if detach:
                 return await opened.storage.write(runs.create, opened.actor, spec)
-            return await _finish_run(opened, await opened.worker.adopt(lambda: opened.starts.write(spec)))
+            return await _finish_run(opened, await opened.worker.adopt(lambda: opened.starts.submit(spec)))
 
     async def delegate(
         self,
@@ -132,10 +132,10 @@ class Remit(Insight):
 
 
 async def _finish_run(opened: Open, run_id: str) -> views.Run:
-    run = await opened.storage.read(runs.get, opened.actor, run_id)
+    run = await opened.results.submit(run_id)
     if run.status in LIVE_RUN:
         await opened.worker.follow(launching.scope_of(run))
-        run = await opened.storage.read(runs.get, opened.actor, run_id)
+        run = await opened.results.submit(run_id)
     return run
 
 

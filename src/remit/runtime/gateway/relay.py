@@ -57,7 +57,7 @@ class Relay:
     async def run(self) -> None:
         session, limit = self.session, self.session.run.max_steps
         if self.is_turn and limit is not None and session.traffic.turns + session.unanswered >= limit:
-            await self.runtime.writer.write(session.write(self.steps))
+            await self.runtime.writer.submit(session.write(self.steps))
             session.out_of_steps = True
             self._stop(f"It reached max_steps ({limit}) without an answer. Raise --max-steps.", "max_steps")
         session.unanswered += self.is_turn
@@ -91,7 +91,7 @@ class Relay:
         elif self.model.context_window:
             size = max(self.size, self.model.context_window)
         else:
-            await self.runtime.writer.write(session.write(self.steps))
+            await self.runtime.writer.submit(session.write(self.steps))
             self.steps, counted = (), True
             if not (size := await self._count()):
                 raise cannot_price(f"content from elsewhere, with no context_window set for {self.model.spec}")
