@@ -69,22 +69,24 @@ class Keeper:
             if held.get(lease.run_id) != lease.fence and not self._stopped.is_set():
                 self._on_lost(lease)
 
-    def _dead(self) -> set[Lease]:
+    def _dead(self, lapsed: set[Lease]) -> set[Lease]:
         """Other workers' leases that are still lapsed a tick after the database was seen to take a write.
 
         A frozen process that holds SQLite's lock keeps everyone from renewing, and none of them is dead.
         """
         if time.monotonic() < self._trust_leases_from:
             return set()
-        lapsed = self._db.read(recovery.lapsed).difference(self._leases())
+        lapsed = lapsed.difference(self._leases())
         dead, self._suspects = lapsed & self._suspects, set()
         if lapsed - dead:
             self._suspects = self._db.write(recovery.lapsed)
         return dead
 
     def _do_chores(self) -> None:
-        expiries: list[recovery.Chore] = [partial(recovery.expire, lease=lease) for lease in self._dead()]
-        for chore in self._db.read(recovery.due) + expiries:
+        with self._db.reading() as tx:
+            lapsed, chores = recovery.lapsed(tx), recovery.due(tx)
+        chores += [partial(recovery.expire, lease=lease) for lease in self._dead(lapsed)]
+        for chore in chores:
             try:
                 self._db.write(chore)
             except Unavailable:

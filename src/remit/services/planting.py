@@ -32,8 +32,7 @@ def propose(tx: Tx, goal: Row, parent: Row, plan: PlanSpec, **origin: Any) -> di
             parent_id, ancestry = groups[group.key] if group else top
             place = {"parent_task_id": parent_id, "ancestry_json": ancestry, "depth": parent.depth + depth}
             specs[task.key], rows[task.key] = task, {**shared, **place, **_columns(task, masker)}
-        inserted = tx.connection.execute(t.tasks.insert().returning(_T.key, _T.id), list(rows.values()))
-        for key, task_id in inserted.all():
+        for key, task_id in ((row.key, row.id) for row in tx.insert_all(t.tasks, list(rows.values()))):
             ids[key], row = task_id, rows[key]
             if specs[key].tasks:
                 groups[key] = (

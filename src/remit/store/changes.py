@@ -8,7 +8,7 @@ from typing import Any
 import sqlalchemy as sa
 
 CHANNEL = "remit"
-_SQLITE_POLL_SECONDS = 0.025
+_SQLITE_POLL_SECONDS = 0.04
 
 
 class Changes:

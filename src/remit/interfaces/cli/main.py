@@ -1,5 +1,6 @@
 """The entry point. Only the command that was asked for is imported, so that the others cost nothing."""
 
+import gc
 import io
 import os
 import sys
@@ -82,6 +83,7 @@ def build(wanted: str | None = None) -> Any:
 
 
 def main() -> None:
+    gc.set_threshold(20_000)  # at Python's default, looking for garbage takes a fifth of start-up and of a busy worker
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # a result is never lost to the terminal's encoding
     completing = "_REMIT_COMPLETE" in os.environ
