@@ -24,6 +24,8 @@ def spend(number):
         return error.status_code
 
 
+# The SDKs import each API on first use, and the others could spend all the money meanwhile.
+seen += [list(call(stream)) for call in CALLS for stream in (True, False)]
 with ThreadPoolExecutor(20) as threads:
     statuses = set(threads.map(spend, range(20)))
 print(seen)

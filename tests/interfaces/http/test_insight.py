@@ -3,7 +3,7 @@ import contextlib
 import pytest
 
 from tests.support.api import ok, outside_goal, post
-from tests.support.provider import MODEL, call, say
+from tests.support.provider import call, say
 from tests.support.server import Server
 from tests.support.waiting import wait_for
 
@@ -62,7 +62,8 @@ def test_usage_that_an_outside_agent_reported_is_counted_and_exported(api):
     ok(post(maker, f"/tasks/{task}/renew", usage={"model": "big", "input_tokens": 70, "cost": 0.5}))
     ok(post(maker, f"/tasks/{task}/submit", attempt=1, result="done", usage={"cost": "0.25"}))
 
-    assert {g["key"]: g["cost_micros"] for g in get("stats").json()["groups"]} == {"big": 500_000, MODEL: 250_000}
+    # Neither the agent nor its second report names a model, and Remit's default would be a guess.
+    assert {g["key"]: g["cost_micros"] for g in get("stats").json()["groups"]} == {"big": 500_000, None: 250_000}
     assert '"chat big"' in get(f"runs/{run_id}/export").text
     assert maker.get("/api/v1/stats").status_code == 403
 
