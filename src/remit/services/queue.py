@@ -16,7 +16,7 @@ from remit.services import access, authority, channel, roster, trace, vault
 from remit.services.actors import Actor, Lease
 from remit.services.transitions import move_run
 from remit.store import tables as t
-from remit.store.bulk import among
+from remit.store.bulk import among, found_by
 from remit.store.transaction import Row, Tx, Values
 from remit.store.types import db_now
 
@@ -140,7 +140,7 @@ def within(everything: bool, *statuses: str) -> sa.ColumnElement[bool]:
     theirs = t.runs.alias().c
     named = sa.select(theirs.id).where(among(theirs.id, "runs"))
     of_goals = sa.select(theirs.id).where(among(theirs.goal_id, "goals"), theirs.status.in_(wanted))
-    return _R.id.in_(sa.union_all(named, of_goals)) & (_R.status + "").in_(wanted)  # the sum keeps it off the index
+    return found_by(_R.id, sa.union_all(named, of_goals)) & (_R.status + "").in_(wanted)  # the sum avoids the index
 
 
 _SKIPPING = ~among(_R.needs, "skipping")

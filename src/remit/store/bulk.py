@@ -70,3 +70,18 @@ def _postgres_among(element: _Among, compiler: Any, **options: Any) -> str:
     column, values = (compiler.process(part, **options) for part in element.clauses)
     kind = next(iter(element.clauses)).type.compile(compiler.dialect)
     return f"{column} = ANY (ARRAY(SELECT jsonb_array_elements_text({values})::{kind}))"
+
+
+class _FoundBy(FunctionElement[bool]):
+    inherit_cache = True
+
+
+def found_by(column: sa.ColumnElement[Any], query: sa.CompoundSelect[Any]) -> sa.ColumnElement[bool]:
+    """`column IN (query)`, with the query run first. Free to join, PostgreSQL may walk the whole outer table."""
+    return _FoundBy(column, query.scalar_subquery())
+
+
+@compiles(_FoundBy)
+def _found_by(element: _FoundBy, compiler: Any, **options: Any) -> str:
+    column, query = (compiler.process(part, **options) for part in element.clauses)
+    return f"{column} = ANY (ARRAY{query})" if compiler.dialect.name == "postgresql" else f"{column} IN {query}"

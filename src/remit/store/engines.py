@@ -73,8 +73,8 @@ def _postgres(url: sa.URL, lease_seconds: float) -> sa.Engine:
     @sa.event.listens_for(engine, "connect")
     def configure(connection: Any, _: object) -> None:
         connection.execute(f"SET idle_in_transaction_session_timeout = {lease_ms}; SET TIME ZONE 'UTC'; SET jit = off")
-        # A plan that was prepared while a table was small would go on scanning it as it grew.
-        connection.execute("SET enable_seqscan = off")
+        # Favours indexes: a plan that was prepared while a table was small would go on scanning it as it grew.
+        connection.execute("SET random_page_cost = 1.1")
         connection.commit()
 
     return engine

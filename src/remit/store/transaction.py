@@ -48,10 +48,9 @@ class Tx:
         return float(self.scalar(_DB_TIME))
 
     def snapshot(self) -> None:
-        """Make every read in this transaction see the same moment, and let it scan tables. Call it before the first."""
+        """Make every read in this transaction see the same moment. Call it before the first."""
         if self.postgres:
             self.connection.exec_driver_sql("SET TRANSACTION ISOLATION LEVEL REPEATABLE READ")
-            self.connection.exec_driver_sql("SET LOCAL enable_seqscan = on")
 
     def execute(self, statement: sa.Executable, params: Values | None = None) -> sa.CursorResult[*tuple[Any, ...]]:
         return self.connection.execute(statement, params)
