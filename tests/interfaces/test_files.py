@@ -109,7 +109,7 @@ def test_anchors_and_merges_work(load):
         (GOAL.replace("2.50", "2,50"), "budget: '2,50' is not a budget"),
         (GOAL.replace("after", "aftr"), "tasks[1].aftr: Unknown key. Did you mean after?"),
         (GOAL.replace("Trim it", "Trim: all"), "line 13: mapping values are not allowed"),
-        (GOAL.replace("Trim it", "Fix issue #12"), "line 13: # would cut this text short"),
+        (GOAL.replace("Trim it", "Fix bug #12"), "line 13: # would cut this text short"),
         (GOAL.replace("Trim it", "[ -f x ]"), "tasks[1].title: Expected text"),
         (GOAL.replace("Trim it", "! grep TODO"), "line 13: a value that starts with ! needs quotes"),
         (GOAL.replace("Trim it", "*it"), "line 13: *it names no anchor"),

@@ -28,9 +28,7 @@ async def run(context: RunContext) -> None:
     context.add(trace.result_of(call, done.output, is_error=done.exit_code != 0, **timing))
     ending = done.output[-_VERDICT_CHARS:].strip()
     if done.exit_code is None:
-        await context.fail(
-            f"The verifier ran past its {verifier['timeout_sec']} s. Raise timeout_sec. {ending}".strip()
-        )
+        await context.fail(f"The verifier ran past its {verifier['timeout_sec']} s (timeout_sec). {ending}".strip())
     if done.exit_code in sandbox.CANNOT_RUN:
         await context.fail(f"The verifier could not be run (exit {done.exit_code}).{sandbox.hint(context)} {ending}")
     await context.call(lifecycle.give_verdict, done.exit_code == 0, ending or f"exit {done.exit_code}")
