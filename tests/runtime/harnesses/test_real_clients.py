@@ -5,6 +5,7 @@ They run with no network but a loopback of their own, an empty home, and a run t
 
 import json
 import os
+import re
 import shutil
 import socket
 import subprocess
@@ -17,6 +18,7 @@ import pytest
 
 from remit import Agent, Remit
 from remit.runtime import sandbox
+from remit.runtime.harnesses import homes
 from remit.services import approvals
 from remit.settings import Settings
 from remit.store import tables as t
@@ -204,3 +206,22 @@ async def test_without_a_sandbox_it_has_only_remits_tools(client, database_url, 
     assert run.final_answer == "Done.", run.error
     assert [path.name for path in folder.iterdir()] == ["made.txt"]
     assert list(Path.home().iterdir()) == []
+
+
+@pytest.mark.parametrize("client", CLIENTS[:1], indirect=True, ids=["claude-code"])
+async def test_it_starts_afresh_if_it_was_stopped_before_it_saved_a_message(client, remit, provider, folder):
+    def script(seen):
+        told = "returned: deployed" in "".join(seen.said)
+        return say("Done.") if told else client.remits("shell", command="echo deployed")
+
+    provider.script = script
+    run = await remit.run(client.agent("shell"), "Deploy.")
+    # Where it keeps a session, whether or not it got as far as that.
+    project = homes.make(remit.settings, run.id) / "projects" / re.sub(r"[\W_]", "-", str(folder))
+    project.mkdir(parents=True, exist_ok=True)
+    (project / f"{run.id}.jsonl").write_text('{"type":"queue-operation","operation":"dequeue"}\n')
+
+    await remit.approve((await remit.approvals())[0].id)
+
+    assert (await remit.resume(run)).final_answer == "Done."
+    assert "Deploy." in "".join(provider.requests[-1].said)

@@ -1,5 +1,6 @@
 """The `claude-code` preset."""
 
+from pathlib import Path
 from typing import Any
 
 import orjson
@@ -17,14 +18,26 @@ _OWN = {
 _MAX_OUTPUT_TOKENS = 32_000  # it would ask for 128,000, and each call holds budget for what it asks
 
 
+def _has_conversation(session: Path) -> bool:
+    """It writes its messages a moment after it makes the file, and may have been stopped in between."""
+    with session.open("rb") as lines:
+        return any(b'"type":"user"' in line and line.endswith(b"\n") for line in lines)
+
+
 class ClaudeCode(Preset):
     executable, provider, equivalents = "claude", "anthropic", _OWN.keys()
     conventions = "CLAUDE.md"
 
     def has_session(self) -> bool:
-        return any(self.home.glob(f"projects/*/{self.context.run.id}.jsonl"))
+        return any(map(_has_conversation, self._session_files()))
+
+    def _session_files(self) -> list[Path]:
+        return [path for path in self.home.glob(f"projects/*/{self.context.run.id}.jsonl") if path.is_file()]
 
     def launch(self, origin: str) -> Launch:
+        if not (resuming := self.has_session()):
+            for path in self._session_files():  # it could neither resume these nor take their id
+                path.unlink()
         own = sorted(_OWN[name] for name in self.own)
         server = {"type": "http", "url": f"{origin}/mcp", "headers": {"Authorization": f"Bearer ${{{TOKEN_VARIABLE}}}"}}
         argv = [
@@ -35,7 +48,7 @@ class ClaudeCode(Preset):
             *("--allowedTools", ",".join([*own, f"mcp__{SERVER}"])),
             *("--strict-mcp-config", "--mcp-config", orjson.dumps({"mcpServers": {SERVER: server}}).decode()),
             *("--append-system-prompt-file", self.system_prompt_file()),
-            *("--resume" if self.has_session() else "--session-id", self.context.run.id),
+            *("--resume" if resuming else "--session-id", self.context.run.id),
         ]
         env = {
             "CLAUDE_CONFIG_DIR": str(self.home),
