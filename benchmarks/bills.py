@@ -18,7 +18,7 @@ from pathlib import Path
 
 from benchmarks.kit import report
 from remit import Remit
-from remit.interfaces.files import read_document
+from remit.documents import read_document
 from remit.providers.catalog import EMBEDDED_MODEL
 
 EXAMPLE = Path(__file__).parents[1] / "examples" / "bills"

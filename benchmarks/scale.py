@@ -11,8 +11,10 @@ import yaml
 from benchmarks.kit import clean_home, empty_databases, instant_model, median_ms, report
 from remit import Remit
 from remit.domain.specs import AgentSpec, GoalSpec, RunSpec
-from remit.services import agents, goals, queue, runs, tasks
-from remit.services.owner import first_user
+from remit.services.core.leases import Scope
+from remit.services.operations import agents, goals, runs, tasks
+from remit.services.operations.users import first_user
+from remit.services.queue import claiming
 from remit.settings import Settings
 from remit.store import tables as t
 from remit.store.database import Database
@@ -78,8 +80,8 @@ def queue_runs(db, actor, count):
 
 def long_queue(db, actor):
     queue_runs(db, actor, 100_000)
-    everything = queue.Scope(everything=True)
-    yield "100,000 queued: claim one, ms", median_ms(lambda: db.write(queue.claim, "bench", everything, [""], 1), 9)
+    everything = Scope(everything=True)
+    yield "100,000 queued: claim one, ms", median_ms(lambda: db.write(claiming.claim, "bench", everything, [""], 1), 9)
     yield "100,000 queued: remit runs list, ms", median_ms(command("runs", "list"), 5)
     yield "100,000 queued: remit run, ms", median_ms(command("run", "Hello"), 3)
 

@@ -8,7 +8,7 @@ import sys
 from datetime import timedelta
 
 from remit.domain import clock
-from remit.services.owner import first_user
+from remit.services.operations.users import first_user
 from remit.settings import Settings
 from remit.store.database import Database
 

@@ -15,7 +15,7 @@ from pathlib import Path
 import httpx2
 
 from benchmarks import kit, seed
-from remit.services import keys, owner
+from remit.services.operations import api_keys, users
 from remit.settings import Settings
 from remit.store.database import Database
 from tests.support.api import V1, external, get, ok, outside_goal, post, use
@@ -59,7 +59,7 @@ def serving(folder, db):
         process = subprocess.Popen([REMIT, "serve", "--port", "0"], env=env, stdout=file, stderr=file)
     try:
         url = wait_for(lambda: re.search(r"serving at (http://[\d.:]+)", log.read_text()))[1]
-        headers = {"Authorization": f"Bearer {db.write(keys.create, owner.first_user(db)).key}"}
+        headers = {"Authorization": f"Bearer {db.write(api_keys.create, users.first_user(db)).key}"}
         with httpx2.Client(base_url=url, headers=headers, timeout=90) as client:
             yield process, client
     finally:

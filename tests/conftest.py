@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 from remit import Remit
-from remit.services.owner import first_user
+from remit.services.operations.users import first_user
 from remit.settings import Settings
 from remit.store.database import Database
 from tests.support import postgres

@@ -5,23 +5,24 @@ from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from remit.domain.errors import RemitError
+    from remit.interfaces.python_agents import Agent
     from remit.interfaces.sdk import Remit
-    from remit.runtime.definitions import Agent, tool
-    from remit.runtime.tools.base import idempotency_key
-    from remit.services.views import Goal, Run
+    from remit.runtime.core.tool import idempotency_key
+    from remit.runtime.tools.python import tool
+    from remit.services.core.views import Goal, Run
 
 __all__ = ["Agent", "Goal", "Remit", "RemitError", "Run", "idempotency_key", "tool"]
 __version__ = "0.1.0"
 
 # Loaded on first use, so that `remit --help` doesn't pay for the runtime.
 _HOMES = {
-    "Agent": "remit.runtime.definitions",
-    "Goal": "remit.services.views",
+    "Agent": "remit.interfaces.python_agents",
+    "Goal": "remit.services.core.views",
     "Remit": "remit.interfaces.sdk",
     "RemitError": "remit.domain.errors",
-    "Run": "remit.services.views",
-    "idempotency_key": "remit.runtime.tools.base",
-    "tool": "remit.runtime.definitions",
+    "Run": "remit.services.core.views",
+    "idempotency_key": "remit.runtime.core.tool",
+    "tool": "remit.runtime.tools.python",
 }
 
 

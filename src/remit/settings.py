@@ -137,3 +137,21 @@ def _read_config(path: Path) -> dict[str, Any]:
     if "home" in config:
         raise Invalid(f"{path} can't move the home that it lives in. Remove `home`, and set REMIT_HOME.")
     return config
+
+
+DEFAULT_PORT = 8400
+_ADDRESS_FILE = "address"
+
+
+def note_address(settings: Settings, url: str) -> None:
+    """Record where the server listens, so that links made by other commands have the right port."""
+    if not settings.public_url:
+        settings.home.mkdir(mode=0o700, parents=True, exist_ok=True)
+        (settings.home / _ADDRESS_FILE).write_text(url, encoding="utf-8")
+
+
+def base_url(settings: Settings) -> str:
+    if settings.public_url:
+        return settings.public_url.rstrip("/")
+    noted = settings.home / _ADDRESS_FILE
+    return noted.read_text(encoding="utf-8") if noted.exists() else f"http://127.0.0.1:{DEFAULT_PORT}"

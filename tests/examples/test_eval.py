@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 
-from remit.interfaces.evaluating import read_suite
+from remit.evals.foreground import read_suite
 from tests.support.provider import call, say
 
 EXAMPLE = Path(__file__).parents[2] / "examples/eval"

@@ -10,11 +10,11 @@ import sqlalchemy as sa
 from benchmarks.seed import seed
 from remit import Agent, tool
 from remit.domain.errors import Invalid
-from remit.insight import stats, steps, tabular
+from remit.insight import stats, stats_csv, tool_calls
 from remit.insight.distributions import Tally, histogram, percentiles
 from remit.insight.views import By
-from remit.services import sharing, users
-from remit.services.actors import Actor
+from remit.services.core.actors import Actor
+from remit.services.operations import sharing, users
 from remit.store import tables as t
 from tests.support.provider import MODEL, Refuse, Reply, call, say, turns
 from tests.support.teams import plan, task
@@ -137,13 +137,13 @@ def test_another_user_sees_only_the_goals_shared_with_them(db):
     owner = seed(db, 1100)
     guest = Actor(db.write(users.add, owner, "guest@example.org").id)
     assert db.read(stats.stats, guest).total.calls == 0
-    assert db.read(steps.page, guest).items == []
+    assert db.read(tool_calls.page, guest).items == []
 
     db.write(sharing.share, owner, 1, "guest@example.org", "viewer")
 
     assert db.read(stats.stats, guest).total == db.read(stats.stats, owner, goal=1).total
-    assert len(db.read(steps.page, guest, tool="shell", limit=1000).items) < len(
-        db.read(steps.page, owner, tool="shell", limit=1000).items
+    assert len(db.read(tool_calls.page, guest, tool="shell", limit=1000).items) < len(
+        db.read(tool_calls.page, owner, tool="shell", limit=1000).items
     )
 
 
@@ -153,7 +153,7 @@ async def test_users_text_stays_text_in_a_spreadsheet(remit):
     await remit.delegate(plan(*(task(f"t{n}", billing_code=code) for n, code in enumerate(codes))))
     found = await remit.stats("billing_code")
 
-    text = tabular.stats_csv(found)
+    text = stats_csv.stats_csv(found)
 
     rows = list(csv.DictReader(io.StringIO(text)))
     assert {row["billing_code"] for row in rows} == {*(f"'{code}" for code in codes[:4]), *codes[4:]}

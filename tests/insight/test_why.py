@@ -2,9 +2,10 @@ import pytest
 
 from remit import Agent
 from remit.domain.errors import Invalid, NotFound
-from remit.insight import diffs, evals, trials, why
-from remit.services import forks, runs, spans, users
-from remit.services.actors import Actor
+from remit.evals import results, trials
+from remit.insight import run_comparison, spans, why
+from remit.services.core.actors import Actor
+from remit.services.operations import forks, runs, users
 from tests.support.provider import Reply, call, say, turns
 from tests.support.teams import PASSES, SPAWNS, agent, approve_and_go_on, crew, find, plan, task
 
@@ -61,15 +62,15 @@ async def test_another_users_run_and_eval_answer_like_none(remit, db, owner):
         (why.why, run.id),
         (why.why, run.steps[0].id),
         (spans.of, run.id),
-        (diffs.compare, run.id, run.id),
+        (run_comparison.compare, run.id, run.id),
         (trials.case_from, run.id),
         (forks.create, run.id, forks.ForkSpec(at=0)),
-        (evals.get, done.id),
-        (evals.trials, done.id),
-        (evals.compare, done.id, done.id),
+        (results.get, done.id),
+        (results.trials, done.id),
+        (results.compare, done.id, done.id),
         (trials.resume, done.id),
         (trials.cancel, done.id),
     ):
         with pytest.raises(NotFound):
             db.write(operation, other, *given)
-    assert db.read(evals.page, other).items == []
+    assert db.read(results.page, other).items == []

@@ -10,7 +10,7 @@ from remit import Agent, Remit, tool
 from remit.providers.dialects import DIALECTS
 from remit.providers.dialects.chat import Gemini
 from remit.providers.types import AssistantMessage, ToolCall
-from remit.services import secrets
+from remit.services.team import secrets
 from remit.store import tables as t
 from remit.store.transaction import Tx
 from tests.support.books import echo

@@ -12,9 +12,9 @@ from remit.domain.masking import Masker
 from remit.providers import types
 from remit.providers.dialects import DIALECTS
 from remit.providers.dialects.base import MALFORMED
-from remit.runtime import replies
-from remit.runtime.gateway import sizing
-from remit.runtime.gateway.traffic import Traffic
+from remit.runtime.core.reply_steps import steps_of
+from remit.runtime.gateway import request_bounds
+from remit.runtime.gateway.recorder import Traffic
 from tests.support.provider import Reply, Seen, chat, messages, responses
 
 CASES = 1500
@@ -73,7 +73,7 @@ def check_reply(dialect, body):
     except MALFORMED:
         return False
     assert type(reply.message.text) is type(reply.reasoning) is str
-    orjson.dumps(replies.steps_of(reply, 1, {"model": "m"}, Masker(), ()))
+    orjson.dumps(steps_of(reply, 1, {"model": "m"}, Masker(), ()))
     sent = orjson.dumps(dialect.encode(reply.message))
     assert all(orjson.dumps(call.id) in sent for call in reply.message.calls)
     return True
@@ -150,7 +150,7 @@ def test_a_broken_request_is_refused_or_has_sound_terms(name):
     for _ in range(CASES):
         body, traffic = broken(request, dice) | {"model": "m"}, Traffic("")
         traffic.of_reply(types.Reply(types.AssistantMessage(calls=said.calls)), {"model": "m"}, Masker())
-        sizing.mask(body, Masker([("WORD", "look")]))
+        request_bounds.mask(body, Masker([("WORD", "look")]))
         with contextlib.suppress(Invalid, *MALFORMED):
             terms = dialect.terms(body)
             dialect.stream(body)

@@ -12,7 +12,7 @@ from remit.domain.errors import Invalid
 from remit.providers import catalog
 from remit.providers.dialects import DIALECTS
 from remit.providers.types import Usage
-from remit.runtime.meter import worst_case
+from remit.runtime.core.meter import worst_case
 from remit.settings import Settings
 
 LISTED = [("openai", "gpt-6.1-sol"), ("anthropic", "claude-sonnet-5-5"), ("google", "gemini-2.5-pro")]

@@ -14,7 +14,7 @@ from collections import Counter, defaultdict
 
 import pytest
 
-from remit.services.owner import first_user
+from remit.services.operations.users import first_user
 from remit.settings import Settings
 from remit.store import tables as t
 from remit.store.database import Database

@@ -10,7 +10,10 @@ import sqlalchemy as sa
 
 from remit.domain.errors import Unavailable
 from remit.domain.specs import GoalSpec
-from remit.services import access, goals, queue, recovery
+from remit.services.core.leases import Scope, lease_of
+from remit.services.execution import recovery
+from remit.services.operations import goals
+from remit.services.queue import claiming
 from remit.store import tables as t
 from remit.store.database import Database
 from remit.store.transaction import Tx
@@ -83,12 +86,12 @@ def test_a_fault_at_every_commit_loses_nothing_and_repeats_nothing(fleet, db, ow
     spec = GoalSpec(title="Job", tools=["publish", *SPAWNS], budget=20, auto_approve=True)
     goal_id = db.write(goals.create, owner, spec, TOOLS).id
 
-    while db.read(queue.has_work, queue.Scope(everything=True), []):
+    while db.read(claiming.has_work, Scope(everything=True), []):
         (worker := fleet.fork(faulty_worker, fault)).join(PATIENCE)
         assert worker.exitcode in (0, -signal.SIGKILL)
         for run in rows(db, t.runs, t.runs.c.status == "running"):  # instead of waiting the lease out
             db.write(Tx.update, t.runs, run.id, lease_expires_at=0)
-            db.write(recovery.expire, access.lease_of(run))
+            db.write(recovery.expire, lease_of(run))
         assert findings(db) == []
 
     goal = db.read(goals.get, owner, goal_id)

@@ -9,8 +9,8 @@ import sqlalchemy as sa
 
 from remit.domain.errors import Conflict
 from remit.domain.specs import Budgeted, GoalSpec
-from remit.services import agents, claims, goals
-from remit.services.actors import Actor
+from remit.services.core.actors import Actor
+from remit.services.operations import agents, claims, goals
 from remit.settings import Settings
 from remit.store import schema
 from remit.store import tables as t

@@ -5,7 +5,7 @@ import signal
 
 import pytest
 
-from remit.services import approvals, runs
+from remit.services.operations import approvals, runs
 from remit.store import tables as t
 from tests.support import effects
 from tests.support.books import Gate, findings, rows

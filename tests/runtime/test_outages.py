@@ -8,7 +8,7 @@ import time
 
 import pytest
 
-from remit.services.owner import first_user
+from remit.services.operations.users import first_user
 from remit.settings import Settings
 from remit.store import schema
 from remit.store import tables as t

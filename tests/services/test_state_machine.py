@@ -17,8 +17,12 @@ from remit.domain.ids import new_id
 from remit.domain.ledger import Ask
 from remit.domain.specs import Budgeted, GoalSpec
 from remit.runtime.tools.team import propose_plan
-from remit.services import access, approvals, budgets, goals, lifecycle, queue, recovery, tasks, trace, turns
-from remit.services.owner import first_user
+from remit.services.core.leases import Scope, lease_of
+from remit.services.core.steps import new_note, new_step
+from remit.services.execution import leased_runs, out_of_budget, recovery, turns
+from remit.services.operations import approvals, goals, tasks
+from remit.services.operations.users import first_user
+from remit.services.queue import claiming
 from remit.store import tables as t
 from remit.store.transaction import Tx
 from tests.support.books import findings, rows
@@ -75,7 +79,7 @@ class Machine(RuleBasedStateMachine):
         self.claim()
         if not rows(self.db, t.runs, t.runs.c.status == "running"):
             self.unblock()
-        free = [access.lease_of(run) for run in rows(self.db, t.runs, t.runs.c.status == "running")]
+        free = [lease_of(run) for run in rows(self.db, t.runs, t.runs.c.status == "running")]
         return one((each for each in free if each not in self.calls and self.run_of(each).role in roles), pick)
 
     def unblock(self):
@@ -95,11 +99,11 @@ class Machine(RuleBasedStateMachine):
     @rule(plan=plans())
     def plan(self, plan):
         if lease := self.working(0, "plan"):
-            call = trace.step(states.StepType.TOOL_CALL, tool_name="propose_plan")
+            call = new_step(states.StepType.TOOL_CALL, tool_name="propose_plan")
             self.db.write(turns.commit, [turns.Write(lease, [call])])
             with contextlib.suppress(Conflict, Invalid):
                 arguments = propose_plan.parse({"tasks": plan})
-                self.db.write(lifecycle.operate, lease, propose_plan.operation, call, arguments)
+                self.db.write(leased_runs.operate, lease, propose_plan.operation, call, arguments)
                 self.reached["plan"] += 1
 
     @rule(pick=picks, yes=st.sampled_from([True, True, False]))
@@ -109,10 +113,10 @@ class Machine(RuleBasedStateMachine):
 
     @rule()
     def claim(self):
-        claimed = self.db.write(queue.claim, "worker", queue.Scope(everything=True), [""], 10)
+        claimed = self.db.write(claiming.claim, "worker", Scope(everything=True), [""], 10)
         assert set(claimed).isdisjoint(self.leases)
         self.leases += claimed
-        self.db.write(lifecycle.check_in_all, claimed)
+        self.db.write(leased_runs.check_in_all, claimed)
 
     @rule(pick=picks, size=sizes, percent=percents)
     def hold(self, pick, size, percent):
@@ -124,8 +128,8 @@ class Machine(RuleBasedStateMachine):
             self.calls[lease] = outcome.hold, outcome.hold.micros * percent // 100
             self.bill.update(dict.fromkeys(keys, self.calls[lease][1]))
         elif outcome.attention:
-            self.db.write(lifecycle.check_in, lease)
-        elif self.db.write(budgets.run_out, lease, ask):
+            self.db.write(leased_runs.check_in, lease)
+        elif self.db.write(out_of_budget.run_out, lease, ask):
             self.reached["run out"] += 1
 
     @rule(pick=picks, size=sizes, percent=percents, unacknowledged=st.booleans())
@@ -136,7 +140,7 @@ class Machine(RuleBasedStateMachine):
             return
         (hold, cost), current = self.calls.pop(lease), self.is_current(lease)
         bill = hold.estimate() | {"cost_micros": cost, "output_tokens": 1, "metering": "measured"}
-        write = turns.Write(lease, [trace.step(states.StepType.THOUGHT, **bill)], settle=hold)
+        write = turns.Write(lease, [new_step(states.StepType.THOUGHT, **bill)], settle=hold)
         for write.repeated in (False, True)[: 1 + unacknowledged]:
             assert self.db.write(turns.commit, [write])[0].lost != current
         self.reached["settle" if current else "settle late"] += 1
@@ -145,24 +149,24 @@ class Machine(RuleBasedStateMachine):
     def finish(self, pick, well):
         if lease := self.working(pick, "work", "plan"):
             if well:
-                self.db.write(lifecycle.finish_all, [(lease, "The end.")])
+                self.db.write(leased_runs.finish_all, [(lease, "The end.")])
             else:
-                self.db.write(lifecycle.fail, lease, "The end.")
+                self.db.write(leased_runs.fail, lease, "The end.")
 
     @rule(backwards=st.booleans())
     def finish_together(self, backwards):
         self.working(0, "work")
         free = [(each, "The end.") for each in self.leases if each not in self.calls and self.is_current(each)]
         if len(free) > 1:
-            self.db.write(lifecycle.finish_all, free[::-1] if backwards else free)
+            self.db.write(leased_runs.finish_all, free[::-1] if backwards else free)
             self.reached["finish together"] += 1
 
     @rule(pick=picks, passed=st.booleans())
     def verify(self, pick, passed):
         if not self.working(pick, "review") and (lease := self.working(pick, "work")):
-            self.db.write(lifecycle.finish_all, [(lease, "The end.")])
+            self.db.write(leased_runs.finish_all, [(lease, "The end.")])
         if lease := self.working(pick, "review"):
-            self.db.write(lifecycle.give_verdict, lease, passed, "Looked.")
+            self.db.write(leased_runs.give_verdict, lease, passed, "Looked.")
             self.reached["verify"] += 1
 
     @rule(pick=picks)
@@ -179,10 +183,10 @@ class Machine(RuleBasedStateMachine):
     def write_with_a_stale_lease(self, pick):
         if lease := one((each for each in self.leases if not self.is_current(each)), pick):
             before = self.run_of(lease)
-            write = turns.Write(lease, [trace.note("stale")], started=new_id(), answer="stale")
+            write = turns.Write(lease, [new_note("stale")], started=new_id(), answer="stale")
             assert self.db.write(turns.commit, [write])[0].lost
             with contextlib.suppress(LeaseLost):
-                self.db.write(lifecycle.finish_all, [(lease, "stale")])
+                self.db.write(leased_runs.finish_all, [(lease, "stale")])
             assert self.run_of(lease) == before
             self.reached["stale"] += 1
 

@@ -8,8 +8,8 @@ import pytest
 
 from remit import RemitError
 from remit.domain.specs import GoalSpec
-from remit.services import goals
-from remit.services.owner import first_user
+from remit.services.operations import goals
+from remit.services.operations.users import first_user
 from remit.settings import Settings
 from remit.store import backup, schema
 from remit.store import tables as t

@@ -6,7 +6,7 @@ import inspect
 import sqlalchemy as sa
 
 from remit import Agent, tool
-from remit.services import audit
+from remit.insight import audit
 from remit.store import tables as t
 from remit.store.transaction import Tx
 from tests.support.provider import Reply, say

@@ -7,8 +7,8 @@ import sys
 import pytest
 
 from remit.domain.specs import GoalSpec, RunSpec
-from remit.runtime.definitions import tools_of
-from remit.services import agents, goals, runs
+from remit.interfaces.python_agents import tools_of
+from remit.services.operations import agents, goals, runs
 from remit.store import tables as t
 from tests.support import effects
 from tests.support.books import rows
@@ -18,7 +18,7 @@ FORKS = multiprocessing.get_context("forkserver")
 FORKS.set_forkserver_preload(
     [
         "remit.interfaces.cli.main",
-        "remit.interfaces.cli.worker",
+        "remit.interfaces.cli.commands.worker",
         "remit.interfaces.sdk",
         "aiohttp.web",
         "psycopg",

@@ -12,9 +12,9 @@ from pathlib import Path
 
 from remit import Agent, Remit
 from remit.domain.specs import Budgeted
-from remit.insight import trials
-from remit.insight.recordings import ImportSpec
-from remit.services import agents, approvals, keys, sharing, users
+from remit.evals import trials
+from remit.evals.recordings import ImportSpec
+from remit.services.operations import agents, api_keys, secrets, sharing, users
 from remit.settings import Settings
 from remit.store import backup, schema
 from remit.store import tables as t
@@ -70,11 +70,11 @@ async def _use(remit, provider):
     await remit.run(Agent("greeter"), "Greet")
     provider.script = script
     await remit.write(agents.edit, "greeter", {}, Budgeted(budget=100))
-    await remit.write(approvals.set_secret, "TOKEN", SECRET)
+    await remit.write(secrets.set_secret, "TOKEN", SECRET)
 
     done = await teams.approve_and_go_on(remit, await remit.delegate("Write the notes"))
     await remit.write(users.add, "viewer@example.com")
-    await remit.write(keys.create, "viewer@example.com")
+    await remit.write(api_keys.create, "viewer@example.com")
     await remit.write(sharing.share, done.id, "viewer@example.com", "viewer")
     recorded = {"case": "greeting", "messages": [{"role": "user", "content": "Hi"}], "passed": True}
     await remit.write(trials.import_recordings, ImportSpec(name="recorded", recordings=[recorded]))

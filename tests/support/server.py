@@ -8,19 +8,20 @@ import threading
 import httpx2
 import pytest
 
-from remit.services import keys, logins, users
-from remit.services.queue import Scope
+from remit.services.core.leases import Scope
+from remit.services.operations import api_keys, logins, users
+from remit.settings import note_address
 from tests.support.waiting import PATIENCE, wait_for
 
 
 class Server:
     def __init__(self, db, owner, *, worker):
-        from remit.interfaces.http.serving import listen, url_of
+        from remit.interfaces.server.serving import listen, url_of
 
         self.db, self.owner = db, owner
         self._listener, self._clients = listen("127.0.0.1", 0), []
         self.url = url_of(self._listener)
-        logins.note_address(db.settings, self.url)
+        note_address(db.settings, self.url)
         self._started, self._loop, self._stop = threading.Event(), asyncio.new_event_loop(), asyncio.Event()
         self._thread = threading.Thread(target=self._run, args=(Scope(everything=worker),), daemon=True)
         self._thread.start()
@@ -35,10 +36,10 @@ class Server:
                 self._started.set()
 
     async def _serve(self, scope):
-        from remit.interfaces.http.app import create_app
-        from remit.interfaces.http.serving import serving
-        from remit.runtime.context import Runtime
-        from remit.runtime.worker import Worker
+        from remit.interfaces.server.app import create_app
+        from remit.interfaces.server.serving import serving
+        from remit.runtime.core.context import Runtime
+        from remit.runtime.worker.worker import Worker
 
         async with contextlib.aclosing(Runtime(self.db)) as runtime, Worker(runtime, scope) as worker:
             worker.grace_seconds = 0.1
@@ -48,7 +49,7 @@ class Server:
                 await self._stop.wait()
 
     def key(self, user=None, agent=None):
-        return self.db.write(keys.create, self.owner, user, agent).key
+        return self.db.write(api_keys.create, self.owner, user, agent).key
 
     def client(self, key=None):
         """With the owner's key, unless another is given. An empty one means none."""

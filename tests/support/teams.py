@@ -4,7 +4,8 @@ import asyncio
 
 import sqlalchemy as sa
 
-from remit.services import briefs, goals
+from remit.services.operations import goals
+from remit.services.workflow import prompts
 from tests.support.provider import Reply, call, say, turns
 
 PASSES = {"kind": "command", "cmd": "true"}
@@ -36,7 +37,7 @@ def verdict(passed, reason="I looked."):
 def part(seen):
     """Who is asking: the coordinator, a reviewer, or the task with this title."""
     return (
-        "coordinator" if briefs.COORDINATOR in seen.system else "review" if "verify_task" in seen.tools else seen.task
+        "coordinator" if prompts.COORDINATOR in seen.system else "review" if "verify_task" in seen.tools else seen.task
     )
 
 
@@ -83,7 +84,7 @@ async def rows(remit, table, *where):
 
 
 async def events(remit, goal):
-    return (await remit.read(goals.messages, goal.id, limit=1000)).items
+    return (await remit.read(goals.channel, goal.id, limit=1000)).items
 
 
 async def only_approval(remit):

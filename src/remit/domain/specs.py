@@ -226,3 +226,78 @@ class GoalSpec(PlanSpec, Budgeted):
     workdir: Label | None = None
     timeout: Duration | None = None
     auto_approve: bool = False
+
+
+class Monthly(Spec):
+    monthly_budget: Dollars | None = None
+    monthly_budget_tokens: Tokens | None = None
+
+    def monthly(self) -> Budgeted | None:
+        if self.monthly_budget is None and self.monthly_budget_tokens is None:
+            return None
+        return Budgeted(budget=self.monthly_budget, budget_tokens=self.monthly_budget_tokens)
+
+
+class AgentChanges(Monthly):
+    """What is left out stays as it is."""
+
+    system_prompt: Prose | None = None
+    tools: list[Label] | None = None
+    model: Label | None = None
+    autonomy_tier: Tier | None = None
+    max_steps: Steps | None = None
+    secrets: list[SecretName] | None = None
+    skills: list[Label] | None = None
+    mcp_servers: list[Label] | None = None
+    subagents: list[Name] | None = None
+    harness: Harness | None = None
+    command: list[Prose] | None = None
+
+
+class Consent(Spec):
+    """A request for a secret takes its `value`, kept for the task unless `scope` says otherwise."""
+
+    value: str | None = None
+    scope: Label | None = None
+
+
+class Refusal(Spec):
+    reason: Prose | None = None
+
+
+class NewSecret(Spec):
+    name: SecretName
+    value: str
+    scope: Label | None = None
+
+
+class Said(Spec):
+    text: Words
+
+
+class NewAgent(AgentSpec):
+    reason: Prose = Field("", description="Why you need it, for the owner.")
+
+
+class Subtasks(Spec):
+    tasks: list[TaskSpec]
+
+
+class Resource(Spec):
+    name: Label = Field(description="Its environment variable, such as GITHUB_TOKEN.")
+    type: Label = "secret"
+    reason: Words
+
+
+class Note(Spec):
+    text: Words
+    to: Label | None = Field(None, description="An agent's name or a task's key. Leave it out to post to the channel.")
+
+
+class Failure(Spec):
+    reason: Words
+
+
+class Judgement(Spec):
+    reason: Words = Field(description="What you checked and found. If you reject, say what must change.")
+    passed: bool

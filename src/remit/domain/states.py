@@ -107,3 +107,7 @@ def check_move(machine: Machine, what: str, current: str, target: str) -> None:
     if target not in machine.get(current, ()):
         final = "" if current in machine else ", which is final"
         raise Conflict(f"{what} is {current}{final}: it can't become {target}.", code="wrong_state")
+
+
+RECORDED = "recorded"  # the harness of a run that happened elsewhere
+ENDED_BADLY = (TaskStatus.FAILED, TaskStatus.CANCELLED)

@@ -12,13 +12,12 @@ import sqlalchemy as sa
 
 from remit.domain import clock
 from remit.domain.errors import Invalid
-from remit.domain.states import StepType
+from remit.domain.states import RECORDED, StepType
 from remit.insight.distributions import Tally, histogram, percentiles, share
-from remit.insight.recordings import RECORDED
-from remit.insight.steps import of_type
+from remit.insight.tool_calls import of_type
 from remit.insight.views import By, Group, RunStats, Stats, ToolUse, Usage
-from remit.services import access
-from remit.services.actors import Actor
+from remit.services.core import access
+from remit.services.core.actors import Actor
 from remit.store import tables as t
 from remit.store.transaction import Tx
 

@@ -8,8 +8,10 @@ from remit.domain.errors import Invalid
 from remit.domain.ids import MAX_ID, is_uuid
 from remit.domain.states import StepType
 from remit.insight.views import Ancestor, RunConfig, Why, WhyGoal, WhyTask
-from remit.services import access, approvals, authority, task_views, views
-from remit.services.actors import Actor
+from remit.services.core import access, views
+from remit.services.core.actors import Actor
+from remit.services.operations import approvals, task_views
+from remit.services.team import authority
 from remit.store import tables as t
 from remit.store.transaction import Row, Tx
 

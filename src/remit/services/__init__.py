@@ -1,1 +1,1 @@
-"""Operations. Each takes a transaction and an actor, and serves every interface."""
+"""The rules of Remit, as functions on a transaction. Each package imports only from those below it."""

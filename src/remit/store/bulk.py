@@ -85,3 +85,8 @@ def found_by(column: sa.ColumnElement[Any], query: sa.CompoundSelect[Any]) -> sa
 def _found_by(element: _FoundBy, compiler: Any, **options: Any) -> str:
     column, query = (compiler.process(part, **options) for part in element.clauses)
     return f"{column} = ANY (ARRAY{query})" if compiler.dialect.name == "postgresql" else f"{column} IN {query}"
+
+
+def without_index(column: sa.ColumnElement[str]) -> sa.ColumnElement[str]:
+    """The same text, as an expression that keeps the planner from choosing this column's index."""
+    return column + ""

@@ -7,8 +7,9 @@ import pytest
 
 from remit.domain.specs import RunSpec
 from remit.runtime import gateway
-from remit.runtime.context import RunContext, Runtime
-from remit.services import programs, trace
+from remit.runtime.core.context import RunContext, Runtime
+from remit.services.core.steps import read_steps
+from remit.services.operations.foreground import start_program
 from remit.store import tables as t
 from tests.support.waiting import until
 
@@ -39,7 +40,7 @@ class Program:
 
     async def steps(self):
         await until(lambda: not self.session.in_flight)
-        return self.db.read(trace.read, self.session.lease.run_id)
+        return self.db.read(read_steps, self.session.lease.run_id)
 
     async def run(self):
         await until(lambda: not self.session.in_flight)
@@ -60,7 +61,7 @@ async def program(provider, db, owner):
 
         async def start(**limits):
             spec = RunSpec(prompt="exec", **limits)
-            standing = await asyncio.to_thread(db.write, programs.start, owner, ["agent"], spec, "tests")
+            standing = await asyncio.to_thread(db.write, start_program, owner, ["agent"], spec, "tests")
             context = RunContext(runtime, standing)
             session = await stack.enter_async_context(gateway.attached(context))
             http = aiohttp.ClientSession(headers={"authorization": f"Bearer {session.token}"})

@@ -5,7 +5,7 @@ import json
 import pytest
 
 from remit.runtime.gateway import exchange
-from remit.services import runs
+from remit.services.operations import runs
 from remit.store import tables as t
 from remit.store.transaction import Tx
 from tests.support.clients import Chat, Messages, Responses, every_client

@@ -6,7 +6,8 @@ import os
 import pytest
 
 from remit import Agent, Remit
-from remit.runtime.sandbox import MAX_OUTPUT_BYTES, bubblewrap
+from remit.runtime.sandbox import bubblewrap
+from remit.runtime.sandbox.commands import MAX_OUTPUT_BYTES
 from remit.store import tables as t
 from tests.support.processes import Sleeper
 from tests.support.provider import call, say, turns

@@ -2,7 +2,7 @@ import shutil
 
 import pytest
 
-from remit.services import agents
+from remit.services.operations import agents
 from tests.support.provider import call, say
 from tests.support.teams import PASSES, agent, crew, plan, task
 from tests.support.tools import outputs, use

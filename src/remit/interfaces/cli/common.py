@@ -11,8 +11,8 @@ from pydantic import BaseModel
 
 from remit.domain.parsing import parse
 from remit.domain.specs import Budgeted
-from remit.services import owner
-from remit.services.actors import Actor
+from remit.services.core.actors import Actor
+from remit.services.operations import users
 from remit.settings import Settings
 from remit.store.database import Database
 from remit.store.transaction import Tx
@@ -59,12 +59,12 @@ App = Annotated[
 def opened() -> Iterator[tuple[Database, Actor]]:
     with Database(Settings.load()) as db:
         try:
-            yield db, owner.first_user(db)
+            yield db, users.first_user(db)
         finally:
             if db.settings.webhook_url:  # with no worker running, nothing else would send what this command caused
-                from remit.runtime import webhook
+                from remit.runtime.worker import webhook_sender
 
-                webhook.send_due(db)
+                webhook_sender.send_due(db)
 
 
 def read(operation: Callable[Concatenate[Tx, Actor, P], R], /, *args: P.args, **kwargs: P.kwargs) -> R:

@@ -1,4 +1,4 @@
-"""Carrying a run or goal in this process: progress, approvals at the terminal, and the exit code."""
+"""Working on a run or goal in this process: progress, approvals at the terminal, and the exit code."""
 
 import asyncio
 import contextlib
@@ -13,20 +13,22 @@ import typer
 from remit.domain.errors import Conflict, Invalid
 from remit.domain.states import LIVE_GOAL, LIVE_RUN, RunStatus
 from remit.domain.text import printable
-from remit.interfaces.cli import render
 from remit.interfaces.cli.common import DONE, FAILED, WAITING, read_secret, show
-from remit.interfaces.cli.terminal import err, say, spend, status
-from remit.interfaces.cli.watching import GoalWatcher, RunWatcher, Watcher, watching
-from remit.interfaces.launching import scope_of
+from remit.interfaces.cli.render import work as render
+from remit.interfaces.cli.render.progress import GoalWatcher, RunWatcher, Watcher, watching
+from remit.interfaces.cli.render.terminal import err, say, spend, status
+from remit.interfaces.python_agents import load_app
 from remit.providers import catalog
-from remit.runtime.context import Runtime
-from remit.runtime.definitions import load_app
-from remit.runtime.storage import Storage
-from remit.runtime.tools.base import Tool
-from remit.runtime.worker import Worker
-from remit.services import agents, approvals, following, goals, runs, views
-from remit.services.actors import Actor
-from remit.services.queue import Scope
+from remit.runtime.core.context import Runtime
+from remit.runtime.core.tool import Tool
+from remit.runtime.worker.worker import Worker
+from remit.services.core import views
+from remit.services.core.actors import Actor
+from remit.services.core.leases import Scope
+from remit.services.operations import agents, approvals, goals, runs
+from remit.services.operations.foreground import scope_of
+from remit.services.queue import reservations
+from remit.store.async_database import Storage
 from remit.store.database import Database
 
 INTERRUPTED = 130
@@ -77,7 +79,7 @@ def work(
     return asyncio.run(main())
 
 
-def _carry(
+def _execute(
     db: Database, actor: Actor, tools: Mapping[str, Tool], scope: Scope, watch: Callable[[Storage], Watcher]
 ) -> bool:
     async def job(worker: Worker) -> None:
@@ -108,7 +110,7 @@ def _is_running(db: Database, actor: Actor, scope: Scope) -> bool:
 
 def fetch_models(db: Database, scope: Scope) -> None:
     """Before the live display, which would garble a progress bar, and while Ctrl-C can still stop a download."""
-    for spec in db.read(following.models_of, scope):
+    for spec in db.read(reservations.models_of, scope):
         if spec.startswith("local:"):
             from remit.providers import local
 
@@ -133,7 +135,7 @@ def _ask(db: Database, actor: Actor, scope: Scope, approval: views.Approval) -> 
         given = read_secret(approval.payload["name"]) if approval.kind == "resource" else None
     else:
         given = typer.prompt("Why? The agent is told", default="", show_default=False, err=True)
-    db.write(following.keep, scope)  # or an idle server would take the work, with its own keys and PATH
+    db.write(reservations.reserve, scope)  # or an idle server would take the work, with its own keys and PATH
     try:
         db.write(approvals.approve if choice == "y" else approvals.reject, actor, approval.id, given or None)
     except (Conflict, Invalid) as error:  # decided elsewhere meanwhile, or no longer possible
@@ -168,7 +170,7 @@ def finish_run(
     def watch(storage: Storage) -> Watcher:
         return RunWatcher(storage, actor, run_id, db.read(runs.summary, actor, run_id).step_count)
 
-    finished = _carry(db, actor, tools or {}, scope, watch)
+    finished = _execute(db, actor, tools or {}, scope, watch)
     run = db.read(runs.get, actor, run_id)
     show(run, as_json, lambda run: run.final_answer is not None and print(printable(run.final_answer)))
     tokens = run.input_tokens + run.output_tokens
@@ -204,11 +206,11 @@ def finish_goal(
     db: Database, actor: Actor, goal_id: int, as_json: bool, tools: Mapping[str, Tool] | None = None
 ) -> NoReturn:
     def watch(storage: Storage) -> Watcher:
-        latest = db.read(goals.messages, actor, goal_id, limit=1, oldest_first=False).items[0]
+        latest = db.read(goals.channel, actor, goal_id, limit=1, oldest_first=False).items[0]
         return GoalWatcher(storage, actor, goal_id, str(latest.id))
 
     scope = Scope(goal_ids={goal_id})
-    finished = _carry(db, actor, tools or {}, scope, watch)
+    finished = _execute(db, actor, tools or {}, scope, watch)
     goal = db.read(goals.get, actor, goal_id)
     show(goal, as_json, render.goal)
     if goal.status not in LIVE_GOAL or goal.status == "stuck":

@@ -70,7 +70,9 @@ def build(wanted: str | None = None) -> Any:
 
     for name, (module, attribute, panel, summary) in COMMANDS.items():
         loaded = wanted in (None, name)
-        command = getattr(import_module(f"remit.interfaces.cli.{module}"), attribute) if loaded else lambda: None
+        command = (
+            getattr(import_module(f"remit.interfaces.cli.commands.{module}"), attribute) if loaded else lambda: None
+        )
         if isinstance(command, typer.Typer):
             app.add_typer(command, name=name, help=summary, rich_help_panel=panel, no_args_is_help=True)
         else:

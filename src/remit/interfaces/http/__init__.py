@@ -1,1 +1,1 @@
-"""The HTTP server: the API, and what it shares with MCP and the dashboard."""
+"""What the API and the dashboard share: authentication, the caller, and errors."""

@@ -5,9 +5,9 @@ from typing import Annotated, Concatenate, ParamSpec, TypeVar
 
 from fastapi import Depends, Query, Request
 
-from remit.runtime.storage import Storage
-from remit.services import idempotency, paging
-from remit.services.actors import Actor
+from remit.services.core import idempotency, paging
+from remit.services.core.actors import Actor
+from remit.store.async_database import Storage
 from remit.store.transaction import Tx
 
 P = ParamSpec("P")

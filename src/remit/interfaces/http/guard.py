@@ -8,10 +8,11 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from remit.domain.errors import Forbidden, RemitError, TooLarge, Unauthenticated
 from remit.interfaces.http import problems
-from remit.runtime.storage import Storage
-from remit.runtime.writer import Batches
-from remit.services import keys, tokens
-from remit.services.actors import Actor
+from remit.services.core.actors import Actor
+from remit.services.operations import api_keys
+from remit.services.queue import run_tokens
+from remit.store.async_database import Storage
+from remit.store.batching import Batches
 
 COOKIE = "remit_session"
 MAX_BODY_BYTES = 16 * 2**20
@@ -80,11 +81,11 @@ class Guard:
 async def identify(request: Request) -> Actor:
     """The actor behind the bearer key, or else the session's cookie."""
     storage: Storage = request.state.storage
-    credentials: Batches[tuple[keys.Kind, str], keys.Credential | None] = request.app.state.credentials
+    credentials: Batches[tuple[api_keys.Kind, str], api_keys.Credential | None] = request.app.state.credentials
     scheme, _, token = request.headers.get("authorization", "").partition(" ")
     if scheme.lower() == "bearer":
-        if token.startswith(tokens.PREFIX):
-            return await storage.read(tokens.actor_for, token)
+        if token.startswith(run_tokens.PREFIX):
+            return await storage.read(run_tokens.actor_for, token)
         found = await credentials.submit(("key", token.strip()))
         if found is None:
             raise Unauthenticated("That key is unknown, revoked or expired. Make one with `remit keys create`.")
@@ -100,7 +101,7 @@ async def identify(request: Request) -> Actor:
         if request.method not in ("GET", "HEAD") and "origin" not in request.headers:
             raise Forbidden("A change made with a cookie must come from Remit's own pages. Use a key.", code="csrf")
     if found.use_is_unrecorded:
-        await storage.write(keys.record_use, found)
+        await storage.write(api_keys.record_use, found)
     return found.actor
 
 

@@ -13,7 +13,7 @@ from remit.domain import errors, parsing
 from remit.domain.errors import Invalid, RemitError, TooLarge
 from remit.domain.specs import MAX_TREE_DEPTH
 from remit.domain.text import clip, storable
-from remit.services.idempotency import Repeated
+from remit.services.core.idempotency import Repeated
 
 MEDIA_TYPE = "application/problem+json"
 _FOR_PROGRAMS = ("/api/", "/mcp", "/gateway/", "/metrics", "/healthz")

@@ -18,9 +18,9 @@ from remit.domain.errors import Invalid, RemitError
 from remit.domain.parsing import parse, suggest
 from remit.domain.text import storable
 from remit.interfaces.mcp.tools import TOOLS, Call
-from remit.runtime.context import Runtime
-from remit.services import idempotency, views
-from remit.services.actors import Actor
+from remit.runtime.core.context import Runtime
+from remit.services.core import idempotency, views
+from remit.services.core.actors import Actor
 from remit.store.transaction import Tx
 
 log = logging.getLogger("remit.mcp")

@@ -8,11 +8,11 @@ from pydantic import Field
 from pydantic.json_schema import SkipJsonSchema
 
 from remit.domain.errors import Invalid
-from remit.domain.specs import GoalSpec, Label, PlanSpec, Spec
+from remit.domain.specs import GoalSpec, Label, NewAgent, Note, PlanSpec, Resource, Spec
 from remit.domain.states import TaskStatus
-from remit.services import claims, goals, outside, paging, tasks, views
-from remit.services.actors import Actor
-from remit.services.agent_tools import NewAgent, Note, Resource
+from remit.services.core import paging, views
+from remit.services.core.actors import Actor
+from remit.services.operations import claim_tools, claims, goals, tasks
 from remit.store.transaction import Tx
 
 F = TypeVar("F", bound=Callable[..., views.View])
@@ -113,7 +113,7 @@ def create_goal(call: Call, given: NewGoal) -> views.Goal:
     """
     if given.auto_approve:
         raise Invalid("auto_approve: an assistant can't approve in advance. Leave it out, and a person will decide.")
-    return outside.create_goal(call.tx, call.actor, given, call.python_tools, given.coordinate)
+    return goals.create(call.tx, call.actor, given, call.python_tools, given.coordinate)
 
 
 @_tool(read_only=True)
@@ -125,20 +125,20 @@ def get_goal(call: Call, given: OnGoal) -> views.Goal:
 @_tool()
 def propose_plan(call: Call, given: Plan) -> views.Approval:
     """Propose tasks and agents for a goal that was created with coordinate off. A person approves them."""
-    return outside.propose_plan(call.tx, call.actor, given.goal_id, given)
+    return goals.propose_plan(call.tx, call.actor, given.goal_id, given)
 
 
 @_tool()
 def propose_agent(call: Call, given: Specialist) -> views.Approval:
     """Ask for a new specialist below you, for the task that you hold. It can have only what you have."""
-    return outside.propose_agent(call.tx, call.actor, given.task_id, given)
+    return claim_tools.propose_agent(call.tx, call.actor, given.task_id, given)
 
 
 @_tool(read_only=True)
 def list_tasks(call: Call, given: TaskFilter) -> views.Page[views.Task]:
     """Tasks of your goals. Ask for status `ready` to find work, and `awaiting_verification` to find work to check."""
     if given.status == "ready":
-        return outside.ready_tasks(call.tx, call.actor, given.goal_id, given.cursor, given.limit)
+        return claims.ready_tasks(call.tx, call.actor, given.goal_id, given.cursor, given.limit)
     return tasks.page(call.tx, call.actor, given.goal_id, given.status, given.cursor, given.limit)
 
 
@@ -179,32 +179,32 @@ def verify_task(call: Call, given: Verifying) -> views.TaskDetail:
 
 
 @_tool()
-def request_resource(call: Call, given: Requesting) -> outside.Sent:
+def request_resource(call: Call, given: Requesting) -> claim_tools.Sent:
     """Ask the owner for a secret that your task needs. Its value reaches only processes that Remit starts."""
-    return outside.request_resource(call.tx, call.actor, given.task_id, given)
+    return claim_tools.request_resource(call.tx, call.actor, given.task_id, given)
 
 
 @_tool(read_only=True)
-def list_resources(call: Call, given: OnTask) -> views.Page[outside.ResourceRequest]:
+def list_resources(call: Call, given: OnTask) -> views.Page[claim_tools.ResourceRequest]:
     """What was requested for a task, and what the owner decided. Values are never shown."""
-    return outside.resources(call.tx, call.actor, given.task_id)
+    return claim_tools.resources(call.tx, call.actor, given.task_id)
 
 
 @_tool()
-def send_message(call: Call, given: Writing) -> outside.Sent:
+def send_message(call: Call, given: Writing) -> claim_tools.Sent:
     """Write to another agent or post a note, from the task that you hold. Or, as its owner, write to a goal's team."""
     if given.task_id is not None:
-        return outside.send_message(call.tx, call.actor, given.task_id, given)
+        return claim_tools.send_message(call.tx, call.actor, given.task_id, given)
     goals.say(call.tx, call.actor, _goal(given), given.text)
-    return outside.Sent(detail="Sent to the goal's team.")
+    return claim_tools.Sent(detail="Sent to the goal's team.")
 
 
 @_tool()
 def read_messages(call: Call, given: Reading) -> views.Page[views.Message]:
     """Read what was written to your task, or all that has happened in a goal."""
     if given.task_id is not None:
-        return outside.take_mail(call.tx, call.actor, given.task_id)
-    return goals.messages(call.tx, call.actor, _goal(given), given.cursor, given.limit)
+        return claim_tools.take_mail(call.tx, call.actor, given.task_id)
+    return goals.channel(call.tx, call.actor, _goal(given), given.cursor, given.limit)
 
 
 def _goal(given: Writing | Reading) -> int | str:

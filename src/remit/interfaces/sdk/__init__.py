@@ -1,5 +1,5 @@
 """The Python API."""
 
-from remit.interfaces.sdk.work import Remit
+from remit.interfaces.sdk.client import Remit
 
 __all__ = ["Remit"]

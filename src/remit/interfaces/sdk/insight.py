@@ -9,16 +9,20 @@ from typing import Any
 from remit.domain.money import Amount
 from remit.domain.parsing import parse
 from remit.domain.specs import Budgeted
-from remit.insight import diffs, evals, grading, stats, steps, trials, why
-from remit.insight.cases import Case, EvalSpec
-from remit.insight.recordings import ImportSpec
-from remit.insight.views import By, Eval, EvalComparison, RunComparison, Stats, Trial, Why
-from remit.interfaces import evaluating
-from remit.interfaces.sdk.connection import Connection, blocking
-from remit.runtime import otlp
-from remit.runtime.definitions import Agent
-from remit.services import forks, runs, spans, views
-from remit.services.queue import Scope
+from remit.evals import grading, results, trials
+from remit.evals.cases import Case, EvalSpec
+from remit.evals.foreground import read_import, read_suite, resume_eval, start_eval
+from remit.evals.recordings import ImportSpec
+from remit.evals.views import Eval, EvalComparison, Trial
+from remit.insight import run_comparison, spans, stats, tool_calls, why
+from remit.insight.views import By, RunComparison, Stats, Why
+from remit.interfaces.python_agents import Agent
+from remit.interfaces.sdk.local import Connection, blocking
+from remit.runtime.worker import trace_export
+from remit.services.core import views
+from remit.services.core.leases import Scope
+from remit.services.operations import forks, runs
+from remit.services.operations.foreground import start_fork
 
 File = str | PathLike[str]
 
@@ -43,7 +47,7 @@ class Insight(Connection):
     ) -> views.Page[views.Step]:
         """Tool calls, newest first. Each of `inputs` is "KEY=VALUE"."""
         listed = [inputs] if isinstance(inputs, str) else inputs
-        return await self.read(steps.page, tool=tool, inputs=listed, cursor=cursor, limit=limit)
+        return await self.read(tool_calls.page, tool=tool, inputs=listed, cursor=cursor, limit=limit)
 
     async def fork(
         self,
@@ -62,7 +66,7 @@ class Insight(Connection):
         """
         spec = parse(forks.ForkSpec, {"at": at, "workdir": workdir and fspath(workdir), **changes})
         async with self._working(agents) as opened:
-            fork_id = await opened.storage.write(evaluating.start_fork, opened.actor, _id(run), spec)
+            fork_id = await opened.storage.write(start_fork, opened.actor, _id(run), spec)
             await opened.worker.follow(Scope(run_ids={fork_id}))
             return await opened.storage.read(runs.get, opened.actor, fork_id)
 
@@ -70,7 +74,7 @@ class Insight(Connection):
         self, run: views.RunSummary | str, source: views.RunSummary | str | None = None
     ) -> RunComparison:
         """A fork with its source, or any run with another, step by step."""
-        return await self.read(diffs.compare, _id(run), _id(source))
+        return await self.read(run_comparison.compare, _id(run), _id(source))
 
     async def export(
         self, run: views.RunSummary | str, *, endpoint: str | None = None, content: bool = False
@@ -78,7 +82,7 @@ class Insight(Connection):
         """The run's trace as OTLP JSON. It is also sent to `endpoint`, if you give one."""
         found = await self.read(spans.of, _id(run), content)
         if endpoint:
-            await asyncio.to_thread(otlp.Exporter(endpoint).send, found)
+            await asyncio.to_thread(trace_export.Exporter(endpoint).send, found)
         return spans.as_otlp(found)
 
     async def evaluate(
@@ -96,14 +100,14 @@ class Insight(Connection):
         """
         given: dict[str, Any] = {"cases": suite}
         if isinstance(suite, str | PathLike):
-            given = {"cases": await asyncio.to_thread(evaluating.read_suite, Path(suite)), "name": Path(suite).stem}
+            given = {"cases": await asyncio.to_thread(read_suite, Path(suite)), "name": Path(suite).stem}
         name = agent.name if isinstance(agent, Agent) else agent
         spec = parse(EvalSpec, {**given, "agent": name, "trials": trials, **options})
         async with self._working([agent] if isinstance(agent, Agent) else []) as opened:
             tools = list(opened.worker.runtime.tools)
             async with grading.Folders(self.settings, spec) as run_ids:
-                started = await opened.storage.write(evaluating.start_eval, opened.actor, spec, run_ids, tools)
-            return await grading.carry(opened.worker, opened.actor, started.id)
+                started = await opened.storage.write(start_eval, opened.actor, spec, run_ids, tools)
+            return await grading.run_and_score(opened.worker, opened.actor, started.id)
 
     async def resume_eval(
         self,
@@ -116,25 +120,25 @@ class Insight(Connection):
         """Go on with the trials that have no score. A budget is the new total."""
         change = parse(Budgeted, {"budget": budget, "budget_tokens": budget_tokens})
         async with self._working(agents) as opened:
-            resumed = await opened.storage.write(evaluating.resume_eval, opened.actor, _id(evaluation), change)
-            return await grading.carry(opened.worker, opened.actor, resumed.id)
+            resumed = await opened.storage.write(resume_eval, opened.actor, _id(evaluation), change)
+            return await grading.run_and_score(opened.worker, opened.actor, resumed.id)
 
     async def import_recordings(self, recordings: File | Sequence[Mapping[str, Any]]) -> Eval:
         """Store and score conversations that were recorded elsewhere, from a file or a list."""
         if isinstance(recordings, str | PathLike):
-            spec = await asyncio.to_thread(evaluating.read_import, Path(recordings))
+            spec = await asyncio.to_thread(read_import, Path(recordings))
         else:
             spec = parse(ImportSpec, {"recordings": recordings})
         return await self.write(trials.import_recordings, spec)
 
     async def get_eval(self, eval_id: int) -> Eval:
-        return await self.read(evals.get, eval_id)
+        return await self.read(results.get, eval_id)
 
     async def eval_trials(self, evaluation: Eval | int) -> list[Trial]:
-        return await self.read(evals.all_trials, _id(evaluation))
+        return await self.read(results.all_trials, _id(evaluation))
 
     async def compare_evals(self, before: Eval | int, after: Eval | int) -> EvalComparison:
-        return await self.read(evals.compare, _id(before), _id(after))
+        return await self.read(results.compare, _id(before), _id(after))
 
     async def case_from(self, run: views.RunSummary | str, *, arguments: bool = False) -> Case:
         """A case that expects what the run did, with the tools' `arguments` if you ask."""

@@ -14,12 +14,12 @@ from remit.providers.dialects.embeddings import Embeddings
 from remit.providers.dialects.messages import Messages
 from remit.providers.dialects.responses import Responses
 from remit.providers.types import ProviderError
-from remit.runtime.context import Runtime
-from remit.runtime.gateway import routing, sizing
+from remit.runtime.core.context import Runtime
+from remit.runtime.gateway import request_bounds, routing
 from remit.runtime.gateway.exchange import Exchange, Receive, Scope, Send, for_client
-from remit.runtime.gateway.relay import Exhausted, Relay
+from remit.runtime.gateway.metered_call import Exhausted, MeteredCall
 from remit.runtime.gateway.session import Session, Sessions
-from remit.services import tokens
+from remit.services.queue import run_tokens
 
 _PATH = re.compile(r"(?:/gateway)?/(openai/v1|anthropic)(/.*)")
 _METERED: dict[tuple[str, str], tuple[str, Wire]] = {
@@ -85,17 +85,17 @@ class Gateway:
             routing.model_for(session, usual, body["model"], runtime.settings, chat=chat)
         )
         exchange.hide(model.api_key)
-        await Relay(runtime, session, exchange, wire, model, {**body, "model": model.name}).run()
+        await MeteredCall(runtime, session, exchange, wire, model, {**body, "model": model.name}).run()
 
     async def _pass(self, session: Session, exchange: Exchange, route: tuple[str, str]) -> None:
         """Model lists and token counts are free."""
         runtime, body = self._runtime, await exchange.json() if route in _COUNTS else None
-        await runtime.storage.read(tokens.find, session.token)  # no hold will prove that the run still lives
+        await runtime.storage.read(run_tokens.find, session.token)  # no hold will prove that the run still lives
         usual, name = route[0].partition("/")[0], body["model"] if body else None
         model = await runtime.clients.prepare(routing.model_for(session, usual, name, runtime.settings))
         exchange.hide(model.api_key)
         if body:
-            sizing.mask(body, session.masker)
+            request_bounds.mask(body, session.masker)
         content = orjson.dumps({**body, "model": model.name}) if body else None
         async with runtime.clients.open(
             model, route[1], content, headers=exchange.forwarded, query=exchange.query
@@ -105,7 +105,7 @@ class Gateway:
 
 def _token(exchange: Exchange) -> str:
     bearer = exchange.headers.get("authorization", "").partition(" ")[2].strip()
-    return bearer if bearer.startswith(tokens.PREFIX) else exchange.headers.get("x-api-key", "")
+    return bearer if bearer.startswith(run_tokens.PREFIX) else exchange.headers.get("x-api-key", "")
 
 
 async def _pass_failure(session: Session, exchange: Exchange, error: ProviderError) -> None:

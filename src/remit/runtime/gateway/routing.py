@@ -6,7 +6,7 @@ from remit.domain.errors import Forbidden, Invalid
 from remit.providers import catalog
 from remit.providers.catalog import Model
 from remit.runtime.gateway.session import Session
-from remit.services import programs
+from remit.services.execution import program_runs
 from remit.settings import Settings
 
 _ROOMY_WINDOW, _ROOMY_OUTPUT = 200_000, 32_000
@@ -21,7 +21,7 @@ def model_for(session: Session, usual: str, name: str | None, settings: Settings
         return prefix in known and (known[prefix].dialect == "anthropic") == (usual == "anthropic")
 
     named = name or "any"
-    if run.harness == programs.EXEC and run.model and chat:
+    if run.harness == program_runs.EXEC and run.model and chat:
         if not speaks(run.model):
             raise Invalid(f"{run.model} doesn't speak the API that the program uses. Change --model, or leave it out.")
         spec = run.model
@@ -34,7 +34,7 @@ def model_for(session: Session, usual: str, name: str | None, settings: Settings
         spec = next(same, f"{usual}:{named}")
     # Only a program that the owner chose may pick its own models. And naming a local one makes the server load it.
     stranger = run.config["model_written"] or run.harness == "external"
-    restricted = (name and stranger) or (spec.startswith("local:") and run.harness != programs.EXEC)
+    restricted = (name and stranger) or (spec.startswith("local:") and run.harness != program_runs.EXEC)
     if restricted and spec not in session.grant.models | {run.model}:
         raise Forbidden(f"{spec} is not granted to this agent. Use {run.model}.", code="model_not_granted")
     model = catalog.resolve(spec, settings)

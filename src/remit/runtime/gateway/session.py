@@ -6,14 +6,16 @@ from collections import deque
 from collections.abc import AsyncIterator, Iterator, Sequence
 
 from remit.domain.ledger import Ask
-from remit.runtime.context import RunContext, Runtime, Stop
-from remit.runtime.gateway.sizing import Measured
-from remit.runtime.gateway.traffic import Traffic
-from remit.services import access, budgets, programs, tokens
-from remit.services.holds import Hold
-from remit.services.lifecycle import Standing
-from remit.services.trace import Step
-from remit.services.turns import Write
+from remit.runtime.core.context import RunContext, RunReleased, Runtime
+from remit.runtime.gateway.recorder import Traffic
+from remit.runtime.gateway.request_bounds import Measured
+from remit.services.core.leases import lease_of
+from remit.services.core.steps import Step
+from remit.services.execution import out_of_budget, program_runs
+from remit.services.execution.leased_runs import RunSnapshot
+from remit.services.execution.turns import Write
+from remit.services.money.holds import Hold
+from remit.services.queue import run_tokens
 
 GRACE_SECONDS = 10  # for calls that outlive their program: an answer costs less than an estimate
 _REMEMBERED_REQUESTS = 32
@@ -21,9 +23,9 @@ _VISITORS = 64
 
 
 class Session:
-    def __init__(self, token: str, standing: Standing, *, tells: bool = True) -> None:
-        self.token, self.lease = token, access.lease_of(standing.run)
-        self.traffic = Traffic(standing.run.prompt)
+    def __init__(self, token: str, snapshot: RunSnapshot, *, tells: bool = True) -> None:
+        self.token, self.lease = token, lease_of(snapshot.run)
+        self.traffic = Traffic(snapshot.run.prompt)
         self.measured: deque[Measured] = deque(maxlen=_REMEMBERED_REQUESTS)
         self.heard = False  # whether the program ever asked for a model call
         self.unanswered = 0  # model calls on their way, which count towards max_steps
@@ -34,7 +36,7 @@ class Session:
         self.tells = tells  # whether it has yet to post `budget.exhausted`. A harness does so in `halt`.
         self.known_steps = 0
         self._requests: set[asyncio.Task[object]] = set()
-        self.take(standing)
+        self.take(snapshot)
 
     @property
     def last_text(self) -> str | None:
@@ -48,12 +50,12 @@ class Session:
     def write(self, steps: Sequence[Step], settle: Hold | None = None) -> Write:
         return Write(self.lease, steps, settle)
 
-    def take(self, standing: Standing) -> None:
-        self.run, self.grant = standing.run, standing.grant
-        self.masker = standing.masker.also("RUN_TOKEN", self.token)
-        self.traffic.add(standing.steps)
-        if standing.steps:
-            self.known_steps = standing.steps[-1]["step_index"] + 1
+    def take(self, snapshot: RunSnapshot) -> None:
+        self.run, self.grant = snapshot.run, snapshot.grant
+        self.masker = snapshot.masker.also("RUN_TOKEN", self.token)
+        self.traffic.add(snapshot.steps)
+        if snapshot.steps:
+            self.known_steps = snapshot.steps[-1]["step_index"] + 1
 
     def stop(self, reason: str) -> None:
         self.reason = reason
@@ -94,13 +96,15 @@ class Sessions:
         yield Sessions(runtime)
 
     async def find(self, token: str) -> Session:
-        """Raises `Unauthenticated`. A run that is carried elsewhere may use other gateways too, so it is read anew."""
+        """Raises `Unauthenticated`. A run that executes elsewhere may use other gateways too, so it is read anew."""
         if session := self.attached.get(token):
             return session
         session = self._visitors.get(token)
-        standing = await self._runtime.storage.read(programs.standing_for, token, session.known_steps if session else 0)
-        session = self._visitors.pop(token, session) or Session(token, standing)
-        session.take(standing)
+        snapshot = await self._runtime.storage.read(
+            program_runs.snapshot_for, token, session.known_steps if session else 0
+        )
+        session = self._visitors.pop(token, session) or Session(token, snapshot)
+        session.take(snapshot)
         self._visitors[token] = session
         if len(self._visitors) > _VISITORS:
             del self._visitors[next(iter(self._visitors))]
@@ -110,10 +114,10 @@ class Sessions:
 @contextlib.asynccontextmanager
 async def attached(context: RunContext) -> AsyncIterator[Session]:
     """Let a run's process use the gateway. On the way out, its calls in flight are answered or booked as estimates."""
-    runtime, token = context.runtime, await context.call(tokens.issue)
+    runtime, token = context.runtime, await context.call(run_tokens.issue)
     sessions = await runtime.shared(Sessions.open)
-    standing = await runtime.storage.read(programs.standing_for, token, 0)
-    session = sessions.attached[token] = Session(token, standing, tells=context.run.harness == programs.EXEC)
+    snapshot = await runtime.storage.read(program_runs.snapshot_for, token, 0)
+    session = sessions.attached[token] = Session(token, snapshot, tells=context.run.harness == program_runs.EXEC)
     grace = 0
     try:
         yield session
@@ -126,11 +130,11 @@ async def attached(context: RunContext) -> AsyncIterator[Session]:
 async def halt(context: RunContext, session: Session) -> None:
     """Give a harness's run the fate of the loop's at the same point, once its process has ended.
 
-    Raises `Stop`, or returns if the way is clear again, so that the program can be started once more.
+    Raises `RunReleased`, or returns if the way is clear again, so that the program can be started once more.
     """
     if session.out_of_steps:
         await context.fail(session.reason)
-    reason = await context.call(budgets.run_out, session.ask) if session.ask else None
+    reason = await context.call(out_of_budget.run_out, session.ask) if session.ask else None
     if reason:
-        raise Stop
+        raise RunReleased
     await context.check_in()

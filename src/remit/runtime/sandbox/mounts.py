@@ -14,7 +14,7 @@ import sqlalchemy as sa
 
 from remit.domain.errors import TooLarge
 from remit.runtime.sandbox import toolchains
-from remit.services import protection
+from remit.services.core import protected_files
 from remit.settings import Settings
 
 _MAX_COVERED = 400  # each takes a file descriptor
@@ -104,7 +104,7 @@ def _frozen(folder: Path, protected: Sequence[str]) -> Iterator[Path]:
     """Beyond the cap, a change to a protected file is still caught at the verdict."""
     yield Path(sys.prefix).resolve()  # the worker goes on importing from it
     # A link is left out, since an agent could aim it at something hidden.
-    yield from islice(protection.matches(str(folder), protected), _MAX_COVERED)
+    yield from islice(protected_files.matches(str(folder), protected), _MAX_COVERED)
 
 
 def _private_files(folder: Path, hidden: set[Path]) -> Iterator[Mount]:
@@ -126,7 +126,7 @@ def _private_files(folder: Path, hidden: set[Path]) -> Iterator[Mount]:
                 waiting.append(entry.path)
             if entry.name == ".git":
                 yield from _repository(Path(entry.path), folder)
-            elif protection.is_env_file(entry.name) and entry.is_file():
+            elif protected_files.is_env_file(entry.name) and entry.is_file():
                 target = Path(entry.path).resolve()
                 yield from [Mount(target, "replace")] if target.is_relative_to(folder) else []
 

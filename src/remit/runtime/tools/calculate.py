@@ -12,8 +12,8 @@ from pydantic import Field
 
 from remit.domain.errors import Invalid
 from remit.domain.specs import Spec
-from remit.runtime.context import RunContext
-from remit.runtime.tools.base import builtin
+from remit.runtime.core.context import RunContext
+from remit.runtime.core.tool import builtin
 
 MAX_CHARS = 2000
 _PRECISION = 50

@@ -9,8 +9,8 @@ from typing import Any
 
 from remit.domain.errors import Forbidden, Invalid
 from remit.domain.specs import Spec
-from remit.runtime.context import RunContext
-from remit.runtime.tools.base import Output, builtin, on_thread
+from remit.runtime.core.context import RunContext
+from remit.runtime.core.tool import Output, builtin, on_thread
 
 MAX_BYTES = 2_000_000
 TIMEOUT_SECONDS = 30

@@ -16,9 +16,9 @@ from remit.domain.errors import Conflict, Forbidden, Invalid, TooLarge
 from remit.domain.ids import new_id
 from remit.domain.specs import Spec
 from remit.domain.text import clip
-from remit.runtime.context import RunContext
-from remit.runtime.tools.base import Output, builtin
-from remit.runtime.tools.paths import Workspace
+from remit.runtime.core.context import RunContext
+from remit.runtime.core.tool import Output, builtin
+from remit.runtime.sandbox.paths import Workspace
 
 MAX_FILE_BYTES = 20_000_000
 _READ_CHARS = 500_000

@@ -22,8 +22,8 @@ from referencing.exceptions import Unresolvable
 
 from remit.domain.errors import Invalid
 from remit.domain.text import one_line
-from remit.runtime.context import RunContext, Runtime
-from remit.runtime.tools.base import Output, Tool
+from remit.runtime.core.context import RunContext, Runtime
+from remit.runtime.core.tool import Output, Tool
 from remit.settings import McpServerConfig
 
 _MAX_NAME = 64  # the longest that providers take

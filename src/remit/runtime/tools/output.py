@@ -4,9 +4,9 @@ from pydantic import Field
 
 from remit.domain.errors import Invalid
 from remit.domain.specs import Spec
-from remit.runtime.context import RunContext
-from remit.runtime.conversation import page
-from remit.runtime.tools.base import always, builtin
+from remit.runtime.core.context import RunContext
+from remit.runtime.core.tool import always, builtin
+from remit.runtime.core.transcript import page
 
 
 class Page(Spec):

@@ -5,8 +5,8 @@ from dataclasses import replace
 from remit.domain.specs import Spec, Words
 from remit.domain.states import Role
 from remit.runtime import sandbox
-from remit.runtime.context import RunContext
-from remit.runtime.tools.base import Output, builtin
+from remit.runtime.core.context import RunContext
+from remit.runtime.core.tool import Output, builtin
 
 
 class Script(Spec):

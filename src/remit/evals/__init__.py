@@ -1,0 +1,1 @@
+"""Suites, trials and their scores."""

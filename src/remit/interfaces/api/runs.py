@@ -1,0 +1,60 @@
+"""Routes for runs."""
+
+from typing import Annotated
+
+from fastapi import APIRouter, Query
+
+from remit.domain.specs import Budgeted, RunSpec, Said
+from remit.domain.states import RunStatus
+from remit.interfaces.http.caller import Cursor, Limit, Who
+from remit.services.core import views
+from remit.services.core.paging import DEFAULT_LIMIT, MAX_LIMIT
+from remit.services.core.views import Page
+from remit.services.operations import runs
+
+router = APIRouter(prefix="/runs", tags=["runs"])
+
+
+@router.post("", status_code=201)
+async def create_run(who: Who, spec: RunSpec) -> views.Run:
+    """Queue one agent on one prompt."""
+    return await who.write(runs.create, spec, who.python_tools)
+
+
+@router.get("")
+async def list_runs(
+    who: Who,
+    status: RunStatus | None = None,
+    goal: str | None = None,
+    agent: str | None = None,
+    search: Annotated[str | None, Query(max_length=500, description="Text in the prompt.")] = None,
+    cursor: Cursor = None,
+    limit: Limit = DEFAULT_LIMIT,
+) -> Page[views.RunSummary]:
+    return await who.read(runs.page, status=status, goal=goal, agent=agent, search=search, cursor=cursor, limit=limit)
+
+
+@router.get("/{run_id}")
+async def get_run(who: Who, run_id: str) -> views.Run:
+    return await who.read(runs.get, run_id)
+
+
+@router.get("/{run_id}/steps")
+async def list_run_steps(who: Who, run_id: str, cursor: Cursor = None, limit: Limit = MAX_LIMIT) -> Page[views.Step]:
+    return await who.read(runs.steps, run_id, cursor, limit)
+
+
+@router.post("/{run_id}/cancel")
+async def cancel_run(who: Who, run_id: str) -> views.Run:
+    return await who.write(runs.cancel, run_id)
+
+
+@router.post("/{run_id}/resume")
+async def resume_run(who: Who, run_id: str, budget: Budgeted | None = None) -> views.Run:
+    """A budget is the new total of the limit that stopped it."""
+    return await who.write(runs.resume, run_id, budget)
+
+
+@router.post("/{run_id}/say", status_code=201)
+async def say_to_run(who: Who, run_id: str, said: Said) -> views.Message:
+    return await who.write(runs.say, run_id, said.text)

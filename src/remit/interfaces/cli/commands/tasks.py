@@ -1,0 +1,91 @@
+"""`remit tasks`."""
+
+from typing import Annotated
+
+import typer
+
+from remit.domain.money import Caps, dollars
+from remit.domain.states import TaskStatus
+from remit.interfaces.cli.common import Cursor, Json, Limit, read, show, write
+from remit.interfaces.cli.render.terminal import brief, fields, listing, out, spend, status, table
+from remit.services.core import views
+from remit.services.operations import tasks
+
+app = typer.Typer()
+TaskId = Annotated[str, typer.Argument(metavar="ID", help="An id from `remit tasks list`.")]
+_VERDICTS = {True: "verified", False: "rejected", None: "unverified"}
+
+
+def _row(task: views.Task) -> tuple[object, ...]:
+    return task.id, task.goal_id, status(task.status), task.assignee, dollars(task.spent_micros), brief(task.title)
+
+
+def _render(task: views.TaskDetail) -> None:
+    caps, below = Caps(task.budget_micros, task.budget_tokens), task.subtree
+    out.print(
+        fields(
+            task=f"{task.id} ({task.key}) of goal {task.goal_id}",
+            title=task.title,
+            status=status(task.status),
+            reason=task.reason or task.failure_reason,
+            assignee=task.assignee,
+            attempts=f"{task.attempts} of {task.max_attempts}",
+            retry_of=task.retry_of_task_id,
+            after=[str(other) for other in task.after],
+            description=(task.description != task.title and task.description) or None,
+            accepted_if=task.acceptance_criteria,
+            budget=caps if caps.limited else None,
+            spent=spend(task.spent_micros, task.spent_tokens),
+            with_subtasks=spend(below.spent_micros, below.spent_tokens) if below.task_count > 1 else None,
+            billing_code=task.billing_code,
+            result=task.result,
+        )
+    )
+    if task.verdicts:
+        rows = [(each.attempt, each.kind, status(_VERDICTS[each.passed]), each.reason) for each in task.verdicts]
+        out.print("", table(("attempt", "verifier", "verdict", "reason"), rows))
+    if task.runs:
+        runs = [(run.id, run.role, run.attempt, status(run.status), dollars(run.cost_micros)) for run in task.runs]
+        out.print("", table(("run", "role", "attempt", "status", "cost"), runs))
+
+
+@app.command("list")
+def list_tasks(
+    goal: Annotated[str | None, typer.Option(metavar="ID", help="Only the tasks of this goal.")] = None,
+    state: Annotated[TaskStatus | None, typer.Option("--status", help="Only those in this state.")] = None,
+    limit: Limit = 50,
+    cursor: Cursor = None,
+    as_json: Json = False,
+) -> None:
+    """List tasks, newest first."""
+    headings = ("id", "goal", "status", "assignee", "cost", "title")
+    show(read(tasks.page, goal, state, cursor, limit), as_json, listing(headings, _row, "No tasks."))
+
+
+@app.command("show")
+def show_task(task_id: TaskId, as_json: Json = False) -> None:
+    """Show a task with its verdicts, its runs and the cost of its subtree."""
+    show(read(tasks.get, task_id), as_json, _render)
+
+
+@app.command()
+def retry(task_id: TaskId, as_json: Json = False) -> None:
+    """Try a failed task again, as a linked successor."""
+
+    def render(task: views.TaskDetail) -> None:
+        out.print(
+            f"Task {task.id} retries task {task.retry_of_task_id}. Go on with:  remit goals resume {task.goal_id}"
+        )
+
+    show(write(tasks.retry, task_id), as_json, render)
+
+
+@app.command()
+def cancel(task_id: TaskId, as_json: Json = False) -> None:
+    """Cancel a task and all below it. For a failed task: let the goal go on without it."""
+
+    def render(task: views.TaskDetail) -> None:
+        ending = "is cancelled" if task.status == TaskStatus.CANCELLED else "stays failed, and is left out of its goal"
+        out.print(f"Task {task.id} {ending}. Go on with:  remit goals resume {task.goal_id}")
+
+    show(write(tasks.cancel, task_id), as_json, render)

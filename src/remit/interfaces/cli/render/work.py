@@ -1,0 +1,235 @@
+"""Runs, goals and approvals, as a person reads them at a terminal."""
+
+import json
+import shlex
+from collections.abc import Iterator
+from typing import Any
+
+from rich.console import Group, RenderableType
+from rich.padding import Padding
+from rich.text import Text
+from rich.tree import Tree
+
+from remit.domain.money import Caps, dollars
+from remit.domain.states import LIVE_TASK
+from remit.domain.text import clip, one_line
+from remit.interfaces.cli.render.terminal import brief, fields, heading, labelled, out, spend, status, text, when
+from remit.services.core import views
+
+_MARKS = {"done": "✓", "failed": "✗", "cancelled": "–", "approved": "○", "proposed": "?"}
+_TIERS = {
+    "supervised": "asks before anything but reading",
+    "assisted": "asks only before shell, network and tools that need approval",
+    "autonomous": "never asks",
+}
+_SHARED = "a share of the goal's"
+_STEP_STYLES = {"thought": "dim", "tool_call": "cyan", "final_answer": "green", "error": "red", "message": "yellow"}
+
+
+def step_text(step: views.Step) -> str:
+    if step.step_type == "tool_call":
+        arguments = step.content if step.tool_input is None else json.dumps(step.tool_input, ensure_ascii=False)
+        return f"{step.tool_name} {arguments or ''}"
+    return step.tool_output or step.content or ""
+
+
+def step_label(step: views.Step) -> Text:
+    return text(
+        f"{step.step_index:>3} {step.step_type:<12} ", "red" if step.is_error else _STEP_STYLES.get(step.step_type, "")
+    )
+
+
+def _step_cost(step: views.Step) -> str:
+    parts = (
+        [f"{step.input_tokens:,} in", f"{step.output_tokens:,} out", dollars(step.cost_micros)] if step.metering else []
+    )
+    parts += [step.metering.replace("_", "-")] if step.metering not in (None, "measured") and step.metering else []
+    return ", ".join([*parts, *([f"{step.latency_ms:,} ms"] if step.latency_ms is not None else [])])
+
+
+def run(run: views.Run, *, full: bool = False) -> None:
+    limit = run.limit and Caps(run.limit.cap_micros, run.limit.cap_tokens)
+    out.print(
+        fields(
+            run=run.id,
+            status=status(run.status),
+            reason=run.reason,
+            agent=run.agent,
+            model=run.model,
+            task=run.task_id and f"{run.task_id} of goal {run.goal_id} ({run.role})",
+            created=when(run.created_at),
+            pruned=run.pruned_at and f"{when(run.pruned_at)}: its steps kept only their figures",
+            spent=spend(run.cost_micros, run.input_tokens + run.output_tokens)
+            + (f" (limit: {limit})" if limit else ""),
+            prompt=run.prompt if full else clip(run.prompt, 2000),
+        )
+    )
+    for step in run.steps:
+        body = step_text(step).strip()
+        out.print(Text.assemble("\n", step_label(step), text(_step_cost(step), "dim")))
+        out.print(
+            Padding(
+                text(body if full or step.step_type == "final_answer" else clip(body, 600)), (0, 0, 0, 4), expand=False
+            )
+        )
+
+
+def verdict_word(verified: bool) -> Text:
+    return status("verified" if verified else "unverified")
+
+
+def task_line(task: views.Task, *, checked_above: bool = False) -> Text:
+    style = status(task.status).style
+    line = Text.assemble(
+        text(_MARKS.get(task.status, "●"), str(style)), " ", brief(task.title, 70), "  ", status(task.status)
+    )
+    if task.status == "done" and (task.verified or not checked_above):
+        line.append_text(Text.assemble(", ", verdict_word(task.verified)))
+    notes = [f"#{task.id}", task.assignee or task.agent, f"attempt {task.attempts}" if task.attempts > 1 else None]
+    notes.append(spend(task.spent_micros, task.spent_tokens) if task.spent_tokens else None)
+    line.append_text(text("  " + " · ".join(filter(None, notes)), "dim"))
+    if why := task.reason or (task.failure_reason if task.status != "done" else None):
+        line.append_text(text(f"\n  {one_line(why, 300)}", "yellow" if task.status in LIVE_TASK else "red"))
+    return line
+
+
+def goal_tree(goal: views.Goal, most: int | None = None) -> Tree:
+    """With `most`, a large tree shows the tasks at work first."""
+    tree = Tree(Text.assemble(heading(goal.title, "bold"), "  ", status(goal.status)), guide_style="dim")
+    shown = goal.tasks
+    if most is not None and len(shown) > most:
+        shown = sorted(sorted(shown, key=lambda task: task.status in _MARKS)[:most], key=lambda task: task.id)
+    nodes: dict[int | None, Tree] = {}
+    for task in shown:
+        nodes[task.id] = nodes.get(task.parent_task_id, tree).add(task_line(task, checked_above=goal.verified))
+    if len(shown) < len(goal.tasks):
+        done = sum(task.status == "done" for task in goal.tasks)
+        tree.add(text(f"and {len(goal.tasks) - len(shown):,} more; {done:,} of {len(goal.tasks):,} are done", "dim"))
+    return tree
+
+
+def meter(goal: views.GoalSummary, width: int = 24) -> Text:
+    """Spent and held, against whichever limit is nearer."""
+    units = (
+        (goal.spent_micros, goal.held_micros, goal.budget_micros),
+        (goal.spent_tokens, goal.held_tokens, goal.budget_tokens),
+    )
+    spent, held = max(((spent / cap, held / cap) for spent, held, cap in units if cap), default=(0, 0))
+    filled = min(width, round(spent * width))
+    reserved = min(width - filled, round(held * width))
+    return Text.assemble(
+        ("█" * filled, "green" if spent < 0.8 else "red"),
+        ("▒" * reserved, "yellow"),
+        ("░" * (width - filled - reserved), "dim"),
+        f" {dollars(goal.spent_micros)}",
+        "" if goal.budget_micros is None else f" of {dollars(goal.budget_micros)}",
+        f", {goal.spent_tokens:,}",
+        " tokens" if goal.budget_tokens is None else f" of {goal.budget_tokens:,} tokens",
+    )
+
+
+def _gist(verdict: views.Verdict) -> str:
+    """A command, such as a test runner, sums up on its last line."""
+    return one_line(verdict.reason.strip().rpartition("\n")[2] if verdict.kind == "command" else verdict.reason, 200)
+
+
+def goal(goal: views.Goal) -> None:
+    out.print(goal_tree(goal))
+    last = goal.verdicts[-1] if goal.verdicts and goal.verdicts[-1].kind != "auto" else None
+    why = f" ({last.kind}: {_gist(last)})" if last else ""
+    if not (why or goal.verified):
+        why = " (nothing checked some of the work: --verify or --criteria would)"
+    verdict = Text.assemble(verdict_word(goal.verified), text(why))
+    codes = [f"{code} {dollars(total.spent_micros)}" for code, total in goal.by_billing_code.items()]
+    out.print()
+    out.print(
+        fields(
+            goal=f"{goal.id} ({goal.slug})",
+            verdict=verdict if goal.status == "completed" else None,
+            reason=goal.reason,
+            summary=goal.summary,
+            spent=Text.assemble(meter(goal), " (some calls had no price)" if goal.unpriced else ""),
+            by_billing_code=codes if len(codes) > 1 else None,
+        )
+    )
+
+
+def approval(approval: views.Approval) -> RenderableType:
+    """All that approving would grant. Nothing here is cut short."""
+    payload = approval.payload
+    parts: list[RenderableType] = [heading(f"Approval {approval.id}: {approval.title}", "bold")]
+    if approval.kind in ("plan", "agent"):
+        parts += _proposal(payload)
+    elif approval.kind == "tool":
+        arguments = labelled((name, _argument(value)) for name, value in payload["arguments"].items())
+        about = fields(tool=payload["tool"], folder=payload["workdir"], warning=payload["warning"])
+        parts += [about, *_section("Arguments", arguments)]
+    else:
+        parts.append(fields(**payload))
+    return Group(*parts)
+
+
+def _argument(value: object) -> str:
+    return value if isinstance(value, str) and value else json.dumps(value, ensure_ascii=False)
+
+
+def _section(title: str, details: RenderableType, indent: int = 0) -> Iterator[RenderableType]:
+    yield ""
+    yield Padding.indent(heading(title, "cyan"), indent)
+    yield Padding.indent(details, indent + 2)
+
+
+def _proposal(payload: dict[str, Any]) -> Iterator[RenderableType]:
+    budget = Caps(payload["budget_micros"], payload["budget_tokens"])
+    yield fields(why=payload.get("reason"), budget=budget, folder=payload["workdir"], drops=payload.get("drops"))
+    for agent in payload["agents"]:
+        details = fields(
+            model=agent["model"],
+            tools=agent["tools"] or "none",
+            tier=f"{agent['autonomy_tier']}: {_TIERS[agent['autonomy_tier']]}",
+            budget=_budget_of(agent["name"], payload["tasks"]),
+            **{name: agent[name] for name in ("secrets", "mcp_servers", "skills", "subagents", "max_steps")},
+            harness=(agent["harness"] != "builtin" and f"{agent['harness']} {shlex.join(agent['command'])}") or None,
+            prompt=agent["system_prompt"],
+        )
+        yield from _section(
+            f"{'Existing' if agent['name'] in payload['existing'] else 'New'} agent {agent['name']}", details
+        )
+    yield from _tasks(payload["tasks"], 0)
+
+
+def _own_budget(task: dict[str, Any]) -> Caps | None:
+    caps = Caps.parse(task.get("budget"), task.get("budget_tokens"))
+    return caps if caps.limited else None
+
+
+def _budget_of(agent: str, tasks: list[dict[str, Any]]) -> str:
+    """An agent spends from the budgets of its tasks."""
+
+    def sources(tasks: list[dict[str, Any]], above: str) -> Iterator[str]:
+        for task in tasks:
+            source = f"{caps} for {task['key']}" if (caps := _own_budget(task)) else above
+            if task.get("tasks"):
+                yield from sources(task["tasks"], source)
+            elif task.get("agent", agent) == agent:
+                yield source
+
+    return "; ".join(dict.fromkeys(sources(tasks, _SHARED))) or _SHARED
+
+
+def _tasks(tasks: list[dict[str, Any]], indent: int) -> Iterator[RenderableType]:
+    for task in tasks:
+        details = fields(
+            what=task.get("description"),
+            agent=task.get("agent", None if task.get("tasks") else "any"),
+            after=task.get("after"),
+            accepted_if=task.get("acceptance_criteria"),
+            budget=_own_budget(task),
+            **{name: task.get(name) for name in ("max_attempts", "billing_code")},
+            **{
+                name: "\n".join(f"{key}: {_argument(value)}" for key, value in task.get(name, {}).items())
+                for name in ("verifier", "heartbeat")
+            },
+        )
+        yield from _section(f"Task {task['key']}: {task['title']}", details, indent)
+        yield from _tasks(task.get("tasks", []), indent + 4)

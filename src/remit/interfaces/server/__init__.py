@@ -1,0 +1,1 @@
+"""The server that puts the API, MCP, the gateway and the dashboard together."""

@@ -1,1 +1,0 @@
-"""The dashboard and the goal report: Jinja templates, one stylesheet and one script."""

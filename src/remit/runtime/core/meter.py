@@ -1,0 +1,130 @@
+"""The metered call: hold its worst case, make it, settle at what it cost. The loop and the gateway both use it."""
+
+import asyncio
+import contextlib
+import time
+from collections import Counter, defaultdict
+from collections.abc import AsyncIterator, Callable, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from remit.domain.ids import new_id
+from remit.domain.ledger import FLOOR_TOKENS, Ask
+from remit.domain.states import StepType
+from remit.providers.catalog import Model
+from remit.providers.types import ProviderError, Usage
+from remit.runtime.core.turn_writer import Writer
+from remit.services.core.steps import Step, new_step
+from remit.services.execution import out_of_budget
+from remit.services.execution.turns import HoldRequest, Outcome, Write
+from remit.services.money.holds import Hold
+from remit.store.async_database import Storage, through_outages
+
+# Chat templates and providers' own tool instructions add tokens that aren't in the request's bytes.
+MARGIN_TOKENS = 512
+_POLL_SECONDS = 0.05  # for holds that another process settles
+
+
+def worst_case(
+    model: Model,
+    input_tokens: int,
+    max_output: int,
+    *,
+    service_tier: str | None = None,
+    long_cache: bool = False,
+    choices: int = 1,
+    min_output: int = FLOOR_TOKENS,
+) -> Ask:
+    """`input_tokens` is an upper bound, margin included."""
+    price = model.price(service_tier)
+    input_rate, output_rate = price.worst_rates(input_tokens, long_cache=long_cache) if price else (None, None)
+    fee = price.fee_micros if price else 0
+    return Ask(model.spec, input_tokens, max_output, input_rate, output_rate, choices, min_output, fee)
+
+
+@dataclass(slots=True)
+class Call:
+    """A model call that has its hold. It makes the billing columns for the first step of its outcome."""
+
+    model: Model
+    hold: Hold
+    began: float = field(default_factory=time.perf_counter)
+
+    def bill(self, usage: Usage | None) -> dict[str, Any]:
+        """Without usage, the call is booked at its hold."""
+        columns = self.hold.estimate() | {"latency_ms": round((time.perf_counter() - self.began) * 1000)}
+        if usage is None:
+            return columns
+        price = self.model.price(usage.service_tier)
+        return columns | {
+            "input_tokens": usage.input,
+            "output_tokens": usage.output,
+            "cost_micros": price and price.cost(usage),
+            "metering": "measured",
+            "usage": usage.raw,
+        }
+
+    def failure(self, error: ProviderError, message: str) -> Step:
+        """A call that the provider refused costs nothing. One that was lost may have cost it all."""
+        free = (
+            {}
+            if error.kind == "lost"
+            else {"input_tokens": 0, "output_tokens": 0, "cost_micros": 0, "metering": "measured"}
+        )
+        return new_step(StepType.ERROR, content=message, is_error=True, **self.bill(None) | free)
+
+
+class Meter:
+    def __init__(self, storage: Storage, writer: Writer) -> None:
+        self._storage, self._writer = storage, writer
+        self._settled = asyncio.Event()
+        # Calls that wait for other calls' holds queue here, by limit, so that the oldest goes first.
+        self._lines: defaultdict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
+        self._in_line: Counter[str] = Counter()
+
+    async def hold(
+        self, write: Write, limit_keys: Sequence[str], ask: Ask, give_up: Callable[[], bool] = lambda: False
+    ) -> Outcome:
+        """Commit `write` with a hold for `ask`, waiting while only other holds are in the way.
+
+        The write's steps commit first, whatever happens. The outcome has a hold, a refusal, `attention` or `lost`,
+        unless the caller chose to `give_up` waiting.
+        """
+        request = HoldRequest(new_id(), limit_keys, ask)
+        key = next((key for key in limit_keys if key in self._lines), None) if self._lines else None
+        write.hold = None if key else request
+        outcome = await self._writer.submit(write)
+        if outcome.refusal and outcome.refusal.why == "busy":
+            key = outcome.refusal.key.partition("@")[0]
+        if key is None or outcome.lost or outcome.attention:
+            return outcome
+        async with self._line(key):
+            while not give_up():
+                self._settled.clear()
+                outcome = await self._writer.submit(Write(write.lease, hold=request))
+                if not (outcome.refusal and outcome.refusal.why == "busy"):
+                    return outcome
+                with contextlib.suppress(TimeoutError):
+                    await asyncio.wait_for(self._settled.wait(), _POLL_SECONDS)
+        return Outcome()
+
+    async def settle(self, write: Write) -> Outcome:
+        """Commit a write that settles a hold at the bill on its first step."""
+        outcome = await self._writer.submit(write)
+        self._settled.set()
+        if outcome.alerts:
+            await asyncio.shield(
+                through_outages(lambda: self._storage.write(out_of_budget.alert, write.lease, outcome.alerts))
+            )
+        return outcome
+
+    @contextlib.asynccontextmanager
+    async def _line(self, key: str) -> AsyncIterator[None]:
+        self._in_line[key] += 1
+        try:
+            async with self._lines[key]:
+                yield
+        finally:
+            self._in_line[key] -= 1
+            if not self._in_line[key]:
+                del self._in_line[key], self._lines[key]

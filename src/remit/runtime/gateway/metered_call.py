@@ -1,0 +1,212 @@
+"""A program's model call, metered as the loop's is: hold, forward, settle."""
+
+import asyncio
+import contextlib
+from dataclasses import replace
+from typing import TYPE_CHECKING, NoReturn
+
+import orjson
+
+from remit.domain.errors import Invalid, LeaseLost, RemitError
+from remit.domain.ledger import Ask
+from remit.domain.states import StepType
+from remit.domain.text import one_line
+from remit.providers.catalog import Model
+from remit.providers.dialects.base import MALFORMED, Json, Wire, cannot_price, tokens
+from remit.providers.dialects.streams import Stream
+from remit.providers.types import ProviderError, Reply, Usage
+from remit.runtime.core.context import Runtime
+from remit.runtime.core.meter import MARGIN_TOKENS, Call, worst_case
+from remit.runtime.gateway import request_bounds
+from remit.runtime.gateway.exchange import Exchange, for_client
+from remit.runtime.gateway.session import Session
+from remit.services.core.steps import Step, new_step
+from remit.services.execution import program_runs
+from remit.services.money.holds import Hold
+from remit.store.async_database import through_outages
+
+if TYPE_CHECKING:
+    from aiohttp import ClientResponse
+
+_DRAIN_SECONDS = 0.5
+
+
+class Exhausted(RemitError):
+    code = "budget_exhausted"
+
+
+class MeteredCall:
+    def __init__(
+        self, runtime: Runtime, session: Session, exchange: Exchange, wire: Wire, model: Model, body: Json
+    ) -> None:
+        self.runtime, self.session, self.exchange = runtime, session, exchange
+        self.wire, self.model, self.body = wire, model, body
+        self.settled = False
+        request_bounds.mask(body, session.masker)
+        try:
+            self.terms = wire.terms(body)
+            model.require_tier(self.terms.service_tier)
+            self.stream: Stream = wire.stream(body)
+            self.size = len(orjson.dumps(body)) + self.terms.hidden_tokens
+            self.is_turn = self.terms.max_output != 0  # embedding, or warming a cache, is no step of an agent
+            history = body.get(wire.history)
+            position = len(history) if isinstance(history, list) else 0
+            self.steps = session.traffic.of_request(wire.backwards(body), position, session.masker)
+        except MALFORMED as error:
+            raise Invalid(f"This is not a request for {wire.path} ({error!r}). Check it against the API.") from None
+
+    async def run(self) -> None:
+        session, limit = self.session, self.session.run.max_steps
+        if self.is_turn and limit is not None and session.traffic.turns + session.unanswered >= limit:
+            await self.runtime.writer.submit(session.write(self.steps))
+            session.out_of_steps = True
+            self._stop(f"It reached max_steps ({limit}) without an answer. Raise --max-steps.", "max_steps")
+        session.unanswered += self.is_turn
+        try:
+            if hold := await self._hold():
+                await self._forward(Call(self.model, hold))
+        finally:
+            session.unanswered -= self.is_turn and not self.settled
+
+    def _stop(self, reason: str, code: str | None = None) -> NoReturn:
+        self.session.stop(reason)
+        raise Exhausted(reason, code=code)
+
+    def _ask(self, input_tokens: int) -> Ask:
+        terms = self.terms
+        return worst_case(
+            self.model,
+            input_tokens + MARGIN_TOKENS,
+            self.model.max_output if terms.max_output is None else terms.max_output,
+            service_tier=terms.service_tier,
+            long_cache=terms.long_cache,
+            choices=terms.choices,
+            min_output=terms.min_output,
+        )
+
+    async def _hold(self) -> Hold | None:
+        """None if the client gave up waiting."""
+        session, storage, counted = self.session, self.runtime.storage, False
+        if not self.terms.unbounded:
+            size = request_bounds.bound(self.body, self.size, self.wire.history, session.measured)
+        elif self.model.context_window:
+            size = max(self.size, self.model.context_window)
+        else:
+            await self.runtime.writer.submit(session.write(self.steps))
+            self.steps, counted = (), True
+            if not (size := await self._count()):
+                raise cannot_price(f"content from elsewhere, with no context_window set for {self.model.spec}")
+        while True:
+            ask, write, self.steps = self._ask(size), session.write(self.steps), ()
+            outcome = await self.runtime.meter.hold(write, session.run.limit_keys, ask, self.exchange.is_gone)
+            if outcome.lost:
+                session.stop("Its run was cancelled or taken over.")
+                raise LeaseLost(session.lease.run_id)
+            if outcome.attention:
+                snapshot = await through_outages(lambda: storage.write(program_runs.check_in, session.lease))
+                if isinstance(snapshot, str):
+                    self._stop(snapshot, "paused")
+                session.take(snapshot)
+                request_bounds.mask(self.body, session.masker)
+            elif outcome.refusal is None:
+                return outcome.hold
+            elif not counted and outcome.refusal.why != "unpriced" and 0 < (exact := await self._count()) < size:
+                size, counted = exact, True
+            else:
+                tell, session.tells, session.ask = session.tells, False, ask
+                reason = await storage.write(program_runs.refuse_call, session.lease, outcome.refusal, ask, tell=tell)
+                self._stop(reason, "unpriced_model" if outcome.refusal.why == "unpriced" else None)
+
+    async def _count(self) -> int:
+        """The provider's own count of the input, which is free, or 0."""
+        with contextlib.suppress(ProviderError, *MALFORMED):
+            if counting := self.wire.counting(self.body):
+                body, headers = orjson.dumps(counting[1]), self.exchange.forwarded
+                async with self.runtime.clients.open(self.model, counting[0], body, headers=headers) as response:
+                    return tokens(orjson.loads(await response.read()), "input_tokens")
+        return 0
+
+    async def _forward(self, call: Call) -> None:
+        exchange = self.exchange
+        try:
+            if exchange.is_gone():
+                raise ProviderError("refused", "The program hung up before its call was sent.")
+            self.wire.cap(self.body, self.model, call.hold.output_tokens // self.terms.choices)
+            async with self.runtime.clients.open(
+                self.model, self.wire.path, orjson.dumps(self.body), headers=exchange.forwarded, query=exchange.query
+            ) as response:
+                if response.content_type == "text/event-stream":
+                    await self._pass_stream(call, response)
+                else:
+                    content = await response.read()
+                    await exchange.answer(response.status, content, for_client(response.headers))
+                    await self._record(call, content)
+        except ProviderError as error:
+            await self._fail(call, error)
+            raise
+        except Invalid as error:
+            await self._fail(call, ProviderError("refused", error.message))
+            raise
+        except BaseException:
+            await self._fail(call, ProviderError("lost", f"A call to {self.model.spec} was abandoned in flight."))
+            raise
+
+    async def _pass_stream(self, call: Call, response: "ClientResponse") -> None:
+        """It is read to its end even if the program hangs up, since its usage is less than its hold."""
+        exchange, stream = self.exchange, self.stream
+        await exchange.begin(response.status, for_client(response.headers))
+        while not stream.ended and (chunk := await response.content.readany()):
+            if events := stream.feed(chunk):
+                await exchange.write(events)
+        if not (last := stream.flush()) and not (stream.ended or stream.complete):
+            raise ProviderError("lost", f"The reply from {self.model.spec} broke off.")
+        await exchange.write(last, last=True)
+        if stream.error is not None:
+            raise ProviderError("lost" if stream.started else "retry", f"{self.model.spec} gave up: {stream.error}")
+        await self._record(call, None)
+        with contextlib.suppress(Exception):  # only so that the connection can be used again
+            async with asyncio.timeout(_DRAIN_SECONDS):
+                await response.read()
+
+    async def _record(self, call: Call, content: bytes | None) -> None:
+        """The program already has the reply. This is queued before its next call can be, with no wait between."""
+        session, body = self.session, None
+        try:
+            body = self.stream.body() if content is None else orjson.loads(content)
+            reply = self.wire.parse(body)
+        except MALFORMED:
+            text = one_line(session.masker.text((content or b"").decode(errors="replace")), 1000)
+            reply = Reply(reasoning=f"Remit could not read this reply. {text}", usage=self._usage(body))
+        if content is None and not self.stream.complete:
+            reply = replace(reply, usage=None, stop="length")
+        if reply.usage and not self.terms.unbounded:
+            unseen = reply.usage.output if reply.message.opaque else 0
+            session.measured.append(request_bounds.Measured(self.body, self.size, reply.usage.input + unseen))
+        bill = call.bill(reply.usage)
+        if self.is_turn:
+            await self._settle(call, *session.traffic.of_reply(reply, bill, session.masker))
+        else:
+            await self._settle(call, new_step(StepType.THOUGHT, content=session.masker.text(reply.reasoning), **bill))
+
+    def _usage(self, body: object) -> Usage | None:
+        return self.wire.usage(body) if isinstance(body, dict) else None
+
+    async def _fail(self, call: Call, error: ProviderError) -> None:
+        """Book a call that gave no whole reply, with as much of it as came."""
+        if self.settled:
+            return
+        masker, body = self.session.masker, self.stream.body()
+        step = call.failure(error, masker.text(error.message)[:2000])
+        step["extra"] = {"status": error.status}
+        if usage := self._usage(body):
+            final = self.stream.complete or body.get("status") == "failed"
+            step |= call.bill(usage) if final else {"usage": usage.raw}
+        with contextlib.suppress(*MALFORMED):
+            if said := self.wire.parse(body).message.text:
+                step["content"] += f" It had said: {masker.text(said)}"
+        await self._settle(call, step)
+
+    async def _settle(self, call: Call, *steps: Step) -> None:
+        self.settled = True
+        self.session.unanswered -= self.is_turn
+        await self.runtime.meter.settle(self.session.write(steps, call.hold))

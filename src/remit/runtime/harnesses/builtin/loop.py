@@ -1,0 +1,162 @@
+"""The agent loop. A turn takes two commits: results with the next hold, then the reply with its settlement."""
+
+import asyncio
+import random
+import time
+
+import orjson
+
+from remit.providers import catalog
+from remit.providers.catalog import Model
+from remit.providers.dialects import dialect_for
+from remit.providers.dialects.base import MALFORMED
+from remit.providers.types import ProviderError, Reply, ToolSchema
+from remit.runtime.core.context import RunContext, RunReleased
+from remit.runtime.core.meter import Call, worst_case
+from remit.runtime.core.reply_steps import steps_of
+from remit.runtime.core.tool import Tool
+from remit.runtime.harnesses.builtin.request import RequestBuilder
+from remit.runtime.tools.executor import ToolExecutor
+from remit.runtime.tools.for_run import tools_for_run
+from remit.services.core.steps import new_note
+from remit.services.execution import leased_runs, out_of_budget
+
+MAX_ATTEMPTS = 6
+WARN_AFTER_STALE_TURNS, STOP_AFTER_STALE_TURNS = 3, 6
+_MAX_BACKOFF_SECONDS = 60
+_LOOP_WARNING = (
+    "Your last turns only repeated earlier calls with the same results, or could not be used. "
+    "Do something else, or give your final answer. Otherwise this run will be stopped."
+)
+
+
+async def run(context: RunContext) -> None:
+    model = await context.runtime.clients.prepare(catalog.resolve(context.run.model, context.settings))
+    await _Loop(context, model, await tools_for_run(context)).run()
+
+
+class _Loop:
+    def __init__(self, context: RunContext, model: Model, tools: dict[str, Tool]) -> None:
+        self.context, self.model, self.transcript = context, model, context.transcript
+        self.meter, self.dialect = context.runtime.meter, dialect_for(model)
+        run = context.run
+        is_new = run.tool_schemas is None
+        offered = [tool.schema for tool in tools.values()] if is_new else run.tool_schemas
+        # Sorted as JSONB would not keep them, so that a resumed run sends the same bytes.
+        frozen = orjson.loads(orjson.dumps(offered, option=orjson.OPT_SORT_KEYS))
+        self.to_freeze = frozen if is_new else None
+        schemas = [ToolSchema(**schema) for schema in frozen]
+        self.calls = ToolExecutor(
+            context, {schema.name: tools[schema.name] for schema in schemas if schema.name in tools}
+        )
+        self.request = RequestBuilder(self.dialect, model, run.system_prompt, run.prompt, schemas)
+
+    async def run(self) -> None:
+        while True:
+            if self.transcript.answer is not None:
+                if await self.context.finish(self.transcript.answer):
+                    return
+                await self.context.check_in()
+            elif self.transcript.pending:
+                await self.calls.run_next()
+            else:
+                await self._check_bounds()
+                await self._take_turn()
+
+    async def _check_bounds(self) -> None:
+        context, transcript = self.context, self.transcript
+        await context.yield_if_stopping()
+        if transcript.turns >= context.run.max_steps:
+            await context.fail(f"It reached max_steps ({context.run.max_steps}) without an answer. Raise --max-steps.")
+        if transcript.stale_turns >= STOP_AFTER_STALE_TURNS:
+            await context.fail(f"It was stopped in a loop: {transcript.stale_turns} turns brought nothing new.")
+        if transcript.stale_turns >= WARN_AFTER_STALE_TURNS and not transcript.warned:
+            context.add(new_note(_LOOP_WARNING, loop_warning=True))
+        self.request.catch_up(transcript.steps)
+        while self.request.is_near_window() and self._shorten():
+            pass
+        transcript.page_chars = self.request.page_chars
+
+    def _shorten(self) -> bool:
+        if note := self.request.shorten(self.transcript.steps):
+            self.context.add(note)
+            self.request.catch_up(self.transcript.steps)
+        return note is not None
+
+    async def _take_turn(self) -> None:
+        context, model = self.context, self.model
+        ask = worst_case(model, self.request.input_bound(), model.max_output, service_tier=model.service_tier)
+        write, self.to_freeze = context.next_write(tool_schemas=self.to_freeze), None
+        outcome = await self.meter.hold(write, context.run.limit_keys, ask, lambda: context.runtime.stopping)
+        if not await context.handle_outcome(outcome):
+            return
+        if outcome.hold is None:
+            if await context.call(out_of_budget.run_out, ask):
+                raise RunReleased
+            return
+        call = Call(model, outcome.hold)
+        try:
+            reply = await self._send(call)
+        except ProviderError as error:
+            await self._recover(call, error)
+        else:
+            await self._record(call, reply)
+
+    async def _send(self, call: Call) -> Reply:
+        last_turn = self.transcript.turns + 1 >= self.context.run.max_steps
+        body = self.request.body(call.hold.output_tokens, last_turn=last_turn)
+        response = await self.context.runtime.clients.post(self.model, self.dialect.path, body)
+        try:
+            return self.dialect.parse(orjson.loads(response.content))
+        except MALFORMED:
+            raise ProviderError(
+                "lost", f"{self.model.spec} sent something that is not a reply: {response.text}"
+            ) from None
+
+    async def _record(self, call: Call, reply: Reply) -> None:
+        context, transcript = self.context, self.transcript
+        context.add(*steps_of(reply, transcript.turns + 1, call.bill(reply.usage), context.masker, transcript.call_ids))
+        if transcript.answer is None and not transcript.pending and reply.stop in ("end", "length"):
+            problem = (
+                "hit its length limit. Give it again, whole and shorter." if reply.stop == "length" else "was empty."
+            )
+            context.add(new_note(f"Your reply {problem}"))
+        # A run outside a goal has nothing else to tell, so its last commit also ends it.
+        answer, started = None if context.run.goal_id else transcript.answer, self.calls.to_mark()
+        outcome = await self.meter.settle(context.next_write(settle=call.hold, started=started, answer=answer))
+        if transcript.answer is not None and outcome.attention and not outcome.lost:
+            return  # finishing looks at the mail, and needn't wait out a pause
+        if await context.handle_outcome(outcome):
+            self.calls.marked = started
+            if answer is not None:
+                raise RunReleased
+        if reply.stop == "refusal":
+            await context.fail(f"{self.model.spec} refused to go on. {reply.message.text}".strip())
+
+    async def _recover(self, call: Call, error: ProviderError) -> None:
+        context, transcript = self.context, self.transcript
+        message = context.masker.text(error.message)[:2000]
+        step = call.failure(error, message)
+        step["extra"] = {"retryable": error.kind in ("retry", "lost"), "status": error.status}
+        context.add(step)
+        await context.handle_outcome(await self.meter.settle(context.next_write(settle=call.hold)))
+        if error.kind == "rate_limit":
+            limited = sum(1 for each in transcript.steps[-8:] if (each["extra"] or {}).get("status") == 429)
+            await context.call(leased_runs.cool_down, self._delay(error, limited))
+            await context.check_in()
+        elif error.kind == "overflow" and self._shorten():
+            return
+        elif step["extra"]["retryable"] and transcript.failures_in_a_row < MAX_ATTEMPTS:
+            await self._back_off(self._delay(error, transcript.failures_in_a_row))
+        else:
+            await context.fail(message)
+
+    def _delay(self, error: ProviderError, failures: int) -> float:
+        ceiling = min(self.context.settings.retry_base_seconds * 2 ** (failures - 1), _MAX_BACKOFF_SECONDS)
+        return max(error.retry_after or 0, random.uniform(ceiling / 2, ceiling))
+
+    async def _back_off(self, seconds: float) -> None:
+        """A worker that is shutting down doesn't sit this out."""
+        end = time.monotonic() + seconds
+        while (left := end - time.monotonic()) > 0 and not self.context.runtime.stopping:
+            await asyncio.sleep(min(left, 0.25))

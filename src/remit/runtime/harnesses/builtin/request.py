@@ -1,0 +1,176 @@
+"""A run's steps as a model's request. Each message is encoded once, and old turns go when the window fills."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import orjson
+
+from remit.domain.states import StepType
+from remit.domain.text import one_line
+from remit.providers.catalog import Model
+from remit.providers.dialects.base import Dialect, Request
+from remit.providers.types import AssistantMessage, Message, ToolCall, ToolResult, ToolResults, ToolSchema, UserMessage
+from remit.runtime.core import transcript
+from remit.runtime.core.meter import MARGIN_TOKENS
+from remit.runtime.core.transcript import PAGE_CHARS
+from remit.services.core.steps import Step, new_note
+
+_MIN_PAGE_CHARS = 200
+_BYTES_PER_TOKEN = 3  # a guess on the safe side, for the window only: holds use a true bound
+_RECALLED_CALLS = 20
+
+
+@dataclass(slots=True)
+class _Measured:
+    """What the provider reported for the last request, which the next one extends."""
+
+    size: int
+    tokens: int
+    unseen: int  # tokens of replayed reasoning, which its bytes may not bound
+
+
+class RequestBuilder:
+    def __init__(self, dialect: Dialect, model: Model, system: str, prompt: str, tools: Sequence[ToolSchema]) -> None:
+        self._dialect, self._model, self._system, self._prompt, self._tools = dialect, model, system, prompt, tools
+        self.page_chars = min(PAGE_CHARS, (model.context_window or PAGE_CHARS * 2) // 2)
+        self._keep_from = self._marker = 0
+        self._tokens_per_byte = 1 / _BYTES_PER_TOKEN
+        self._restart()
+        self._overhead = len(self.body(model.max_output, last_turn=False)) - self._size
+
+    def _restart(self) -> None:
+        self._messages: list[Message] = []
+        self._items: list[orjson.Fragment] = []
+        self._starts: list[tuple[int, int]] = []  # each turn's first step index, and the size before it
+        self._size = self._read = 0
+        self._measured: _Measured | None = None
+        self._push(UserMessage(self._prompt))
+
+    def _push(self, message: Message) -> None:
+        self._messages.append(message)
+        for item in self._dialect.encode(message):
+            encoded = orjson.dumps(item, option=orjson.OPT_SORT_KEYS)
+            self._items.append(orjson.Fragment(encoded))
+            self._size += len(encoded) + 1
+
+    def catch_up(self, steps: Sequence[Step]) -> None:
+        """Take in new steps. Every call among them must have its result."""
+        if markers := [step for step in steps[self._read :] if "keep_from" in (step["extra"] or ())]:
+            self._marker, extra = markers[-1]["step_index"], markers[-1]["extra"]
+            self._keep_from, self.page_chars = extra["keep_from"], extra["page_chars"]
+            self._restart()
+        for turn in _turns(steps[self._read :]):
+            self._add_turn(turn)
+        self._read = len(steps)
+
+    def _add_turn(self, turn: list[Step]) -> None:
+        first, kept = turn[0], turn[0]["step_index"] >= self._keep_from
+        if first["turn"] and kept:
+            self._starts.append((first["step_index"], self._size))
+            self._measure(first)
+            calls = {step["id"]: _call(step) for step in turn if step["step_type"] == StepType.TOOL_CALL}
+            text = "".join(step["content"] or "" for step in turn if _is_spoken(step))
+            extra = first["extra"] or {}
+            # Signed blocks are void once anything before them has changed.
+            replay = extra.get("issuer") == self._model.spec and first["step_index"] >= self._marker
+            if text or calls or replay:
+                self._push(AssistantMessage(text, tuple(calls.values()), extra["opaque"] if replay else None))
+            results = {step["call_step_id"]: step for step in turn if step["step_type"] == StepType.TOOL_RESULT}
+            if calls:
+                self._push(ToolResults(tuple(self._result(call, results[key]) for key, call in calls.items())))
+        # A message that arrived between a call and its result goes after the result. People's words are never dropped.
+        for step in turn:
+            if step["step_type"] == StepType.MESSAGE and self._still_matters(step):
+                self._push(UserMessage(_said(step)))
+
+    def _measure(self, reply: Step) -> None:
+        """Learn from the usage of the request that ended here. It is on the row, so a resumed run holds no more."""
+        if (
+            reply["metering"] == "measured"
+            and reply["model"] == self._model.spec
+            and reply["step_index"] >= self._marker
+        ):
+            unseen = reply["output_tokens"] if "opaque" in (reply["extra"] or ()) else 0
+            self._measured = _Measured(self._size, reply["input_tokens"], unseen)
+            self._tokens_per_byte = reply["input_tokens"] / (self._overhead + self._size)
+
+    def _still_matters(self, step: Step) -> bool:
+        extra = step["extra"] or {}
+        since = self._marker if "keep_from" in extra else self._keep_from
+        return bool(step["step_index"] >= since or not (extra.get("sender") == "remit" or extra.get("from_agent")))
+
+    def _result(self, call: ToolCall, step: Step) -> ToolResult:
+        output = step["tool_output"] or "(no output)"
+        if len(output) > self.page_chars and call.name != "read_output":
+            output = transcript.page(output, step["step_index"], 0, self.page_chars)
+        return ToolResult(call.id, call.name, output[: self.page_chars + _MIN_PAGE_CHARS], step["is_error"])
+
+    def body(self, max_output: int, *, last_turn: bool) -> bytes:
+        request = Request(self._model, self._system, self._tools, self._items, self._messages, max_output, last_turn)
+        return orjson.dumps(self._dialect.body(request))
+
+    def input_bound(self) -> int:
+        """No tokenizer makes more than one token of a byte."""
+        if self._measured:
+            return self._measured.tokens + self._measured.unseen + self._size - self._measured.size + MARGIN_TOKENS
+        return self._overhead + self._size + MARGIN_TOKENS
+
+    def is_near_window(self) -> bool:
+        if self._model.context_window is None:
+            return False
+        if known := self._measured:
+            tokens = known.tokens + known.unseen + (self._size - known.size) / _BYTES_PER_TOKEN
+        else:
+            tokens = (self._overhead + self._size) * self._tokens_per_byte
+        return tokens > self._model.context_window - self._model.max_output
+
+    def shorten(self, steps: Sequence[Step]) -> Step | None:
+        """A note that halves the history, or None if nothing more can go. It needs no model, and changes no row.
+
+        Whole turns go, so a call is never parted from its result. With one turn left, its results are cut instead.
+        """
+        if len(self._starts) > 1:
+            half = (self._starts[0][1] + self._size) // 2
+            keep_from = next((index for index, size in self._starts[1:] if size >= half), self._starts[-1][0])
+            page_chars = self.page_chars
+        elif self._starts and self.page_chars > _MIN_PAGE_CHARS:
+            keep_from, page_chars = self._starts[0][0], max(self.page_chars // 2, _MIN_PAGE_CHARS)
+        else:
+            return None
+        return new_note(_recollection(steps[:keep_from]), keep_from=keep_from, page_chars=page_chars)
+
+
+def _turns(steps: Sequence[Step]) -> Iterator[list[Step]]:
+    """Each reply with all that follows it, up to the next."""
+    turn: list[Step] = []
+    for step in steps:
+        if turn and step["turn"] and step["turn"] != turn[0]["turn"]:
+            yield turn
+            turn = []
+        turn.append(step)
+    if turn:
+        yield turn
+
+
+def _is_spoken(step: Step) -> bool:
+    return step["step_type"] in (StepType.THOUGHT, StepType.FINAL_ANSWER) and not (step["extra"] or {}).get("reasoning")
+
+
+def _call(step: Step) -> ToolCall:
+    call_id = (step["extra"] or {}).get("call_id") or f"call_{step['step_index']}"
+    return ToolCall(call_id, step["tool_name"], step["tool_input"])
+
+
+def _said(step: Step) -> str:
+    extra: dict[str, Any] = step["extra"] or {}
+    # An agent's words must not pass for the owner's.
+    return f"Agent {extra['sender']} writes: {step['content']}" if extra.get("from_agent") else str(step["content"])
+
+
+def _recollection(dropped: Sequence[Step]) -> str:
+    results = {step["call_step_id"]: step["step_index"] for step in dropped if step["call_step_id"]}
+    calls = [step for step in dropped if step["id"] in results][-_RECALLED_CALLS:]
+    lines = [f"step {results[c['id']]}: {c['tool_name']} {one_line(_call(c).arguments_json, 60)}" for c in calls]
+    heading = "The history was shortened to fit your context. read_output(step) shows any earlier result again."
+    return "\n".join([heading, *lines])

@@ -1,0 +1,1 @@
+"""Other programs as agents: Claude Code, Codex, or any command."""

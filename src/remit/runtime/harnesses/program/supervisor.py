@@ -1,0 +1,188 @@
+"""A run that someone else's program executes: start it, watch it, and judge how it ended."""
+
+import asyncio
+import contextlib
+import os
+import shlex
+import time
+from collections.abc import AsyncIterator, Iterator
+from pathlib import Path
+
+from remit.domain import clock
+from remit.domain.errors import Invalid
+from remit.domain.states import StepType
+from remit.runtime import gateway, sandbox
+from remit.runtime.core.context import RunContext, RunReleased, Runtime
+from remit.runtime.harnesses import command_approval
+from remit.runtime.harnesses.program import endpoint, homes
+from remit.runtime.harnesses.program.base import TOKEN_VARIABLE, Plain, Program
+from remit.runtime.harnesses.program.claude_code import ClaudeCode
+from remit.runtime.harnesses.program.codex import Codex
+from remit.runtime.harnesses.program.tool_server import ToolServer
+from remit.runtime.sandbox import toolchains
+from remit.runtime.sandbox.processes import Capture, Child
+from remit.runtime.tools.for_run import tools_for_run
+from remit.services.core.steps import new_note, new_step, result_of
+from remit.services.execution import leased_runs
+
+EXIT_GRACE_SECONDS = 3
+_PROGRAMS: dict[str, type[Program]] = {"command": Plain, "claude-code": ClaudeCode, "codex": Codex}
+_TICK_SECONDS = 0.1
+_LOG_BYTES, _ERROR_CHARS = 256 * 1024, 2000
+_RESTARTED = "You were stopped, and have been started again. Check what was already done, and finish the task."
+
+
+async def run(context: RunContext) -> None:
+    try:
+        home = homes.make(context.settings, context.run.id)
+        try:
+            program = _PROGRAMS[context.run.harness](context, home, await tools_for_run(context))
+        except Invalid as error:
+            if error.code in ("missing_key", "unknown_model"):  # this worker's lack, which the run can wait out
+                raise
+            await context.fail(error.message, for_good=True)  # another attempt would be set up the same way
+        async with await context.runtime.shared(_places) if program.resumable else contextlib.nullcontext():
+            await _Attempt(context, program).run()
+    finally:
+        await asyncio.shield(asyncio.to_thread(homes.sweep, context.runtime.db))
+
+
+@contextlib.asynccontextmanager
+async def _places(runtime: Runtime) -> AsyncIterator[asyncio.Semaphore]:
+    """A coding CLI takes hundreds of megabytes, so a worker can't start one for each of its runs."""
+    yield asyncio.Semaphore(runtime.settings.preset_concurrency)
+
+
+class _Attempt:
+    def __init__(self, context: RunContext, program: Program) -> None:
+        self.context, self.program, self.settings = context, program, context.settings
+        self.restarted = any((step["extra"] or {}).get("started") for step in context.transcript.steps)
+        self.log = Capture(_LOG_BYTES)
+        self.overdue: str | None = None
+        self.grant = context.grant  # the one that it is started with
+
+    async def run(self) -> None:
+        context, program = self.context, self.program
+        if self.restarted and not program.resumable:
+            await context.fail("The program was interrupted, and can't go on from there: outcome unknown.")
+        await context.yield_if_stopping()
+        await self._mark_started()
+        async with gateway.attached(context) as session:
+            tools = ToolServer(context, session, program.served)
+            exit_code = await self._execute(session, tools)
+        context.masker = session.masker  # which knows the token too
+        answer = program.result()
+        if tools.stopped:
+            raise RunReleased
+        if session.stopped.is_set():  # whatever it printed after a refusal is no result
+            await self._halt(session)
+        elif self._regranted(session):
+            await context.call(leased_runs.release)
+        elif not answer or program.error or not (exit_code == 0 or (exit_code is None and program.concluded)):
+            await context.fail(self._cause(exit_code, answer), for_good=exit_code in sandbox.CANNOT_RUN)
+        elif program.resumable and await tools.has_mail():
+            await context.call(leased_runs.release)  # it is started again, to read that
+        else:
+            if answer != (session.last_text or "").strip():
+                context.add(new_step(StepType.FINAL_ANSWER, content=answer))
+            await context.finish(answer)
+
+    def _regranted(self, session: gateway.Session) -> bool:
+        """A process keeps the tools, mounts and secrets that it started with, so a new grant needs a new one."""
+        return self.program.resumable and session.grant != self.grant
+
+    async def _halt(self, session: gateway.Session) -> None:
+        context = self.context
+        if not (self.program.resumable or context.run.task_id):  # nothing could go on after a wait
+            await context.fail(f"{self.program.argv[0]} was stopped, and can't go on from there. {session.reason}")
+        await gateway.halt(context, session)
+        await context.call(leased_runs.release)
+
+    async def _mark_started(self) -> None:
+        context, config, line = self.context, self.context.run.config, shlex.join(self.program.argv)
+        warning = sandbox.warning(context) if config["model_written"] and config["command"] else None
+        # A preset's tier applies to each of its tools. Any other program is one action.
+        asks = context.grant.tier == "supervised" and not self.program.resumable
+        if warning or asks:
+            call = await command_approval.approved(context, "start", line, warning, asks=asks)
+            context.add(result_of(call, "Approved.", started_at=clock.now()))
+        where = "without a sandbox" if sandbox.problem(self.settings) else "in the sandbox"
+        context.add(new_note(context.masker.text(f"Starting {line} {where}."), started=True))
+
+    async def _execute(self, session: gateway.Session, tools: ToolServer) -> int | None:
+        context, program = self.context, self.program
+        news = await tools.catch_up()
+        if self._regranted(session):  # while it waited for a place
+            return None
+        parts = (program.opening(), _RESTARTED if self.restarted else "", news)
+        secrets, network = await sandbox.granted_secrets(context), sandbox.has_network(context)
+        listener = endpoint.Endpoint(gateway.app(context.runtime), tools)
+        isolated = not network and sandbox.problem(self.settings) is None
+        async with endpoint.opened(listener, program.home, isolated=isolated) as address, contextlib.aclosing(tools):
+            launch = program.launch(address.origin)
+            command = sandbox.Command(
+                [*address.prefix, *launch.argv],
+                env=secrets | self._environment(address.origin, session.token) | launch.env,
+                stdin="\n\n".join(filter(None, parts)).encode(),
+                network=network,
+                writable=program.writes,
+                readable=[*toolchains.for_program(endpoint.PYTHON), *self._named_files()],
+                scratch=program.home,
+            )
+            output = listener.hearing(program.feed), listener.hearing(self.log.feed)
+            async with sandbox.started(sandbox.Site.of(context), command, *output) as child:
+                await self._watch(child, listener, session, tools)
+        return child.exit_code
+
+    async def _watch(
+        self, child: Child, listener: endpoint.Endpoint, session: gateway.Session, tools: ToolServer
+    ) -> None:
+        idle, total = self.settings.harness_idle_seconds, self.settings.harness_total_seconds
+        deadline = time.monotonic() + total
+        while not (child.exited.is_set() or session.stopped.is_set() or tools.stopped or self.overdue):
+            await child.wait(_TICK_SECONDS)
+            if self.program.concluded:
+                await child.wait(EXIT_GRACE_SECONDS)
+                return
+            if self._regranted(session):
+                return
+            if time.monotonic() > deadline:
+                self.overdue = f"ran past its {total:g} s. Raise harness_total_seconds."
+            elif listener.silent_seconds > idle:
+                self.overdue = f"was silent for {idle:g} s. If it needs that long, raise harness_idle_seconds."
+
+    def _environment(self, origin: str, token: str) -> dict[str, str]:
+        run = self.context.run
+        trace_id = run.id.replace("-", "")
+        about = {
+            TOKEN_VARIABLE: token,
+            "REMIT_MCP_URL": f"{origin}/mcp",
+            "REMIT_RUN_ID": run.id,
+            "REMIT_RUN_MODEL": run.model.partition(":")[2],
+            "REMIT_GOAL_ID": run.goal_id,
+            "REMIT_TASK_ID": run.task_id,
+            "TRACEPARENT": f"00-{trace_id}-{trace_id[16:]}-01",
+        }
+        return gateway.environment(origin, token) | {name: str(value) for name, value in about.items() if value}
+
+    def _named_files(self) -> Iterator[Path]:
+        """The sandbox shows the files that an admin's own command names in full, such as its script."""
+        context = self.context
+        if context.owner_is_admin and not context.run.config["model_written"]:
+            for path in (Path(word) for word in self.program.argv if word.startswith("/") and os.access(word, os.R_OK)):
+                if path.is_file() and not toolchains.leads_into(path, context.workdir()):
+                    yield from (path, *toolchains.for_program(path))
+
+    def _cause(self, exit_code: int | None, answer: str) -> str:
+        context, name = self.context, self.program.argv[0]
+        said = (self.log.text(context.masker).strip() or answer)[-_ERROR_CHARS:]
+        ending = f" Its last output: {said}" if said else ""
+        if self.program.error:
+            return f"{name} failed: {context.masker.text(self.program.error)[:_ERROR_CHARS]}"
+        if exit_code is None and self.overdue:
+            return f"{name} {self.overdue}{ending}"
+        if exit_code in sandbox.CANNOT_RUN:
+            return f"{name} could not be started. Install it, or correct the command.{sandbox.hint(context)}{ending}"
+        if exit_code == sandbox.KILLED:
+            return f"{name} was killed, perhaps for want of memory.{ending}"
+        return f"{name} {f'exited with code {exit_code}' if exit_code else 'ended without a result'}.{ending}"

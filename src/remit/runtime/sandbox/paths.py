@@ -1,0 +1,74 @@
+"""Which files an agent may touch."""
+
+import sys
+from importlib.machinery import PathFinder
+from pathlib import Path
+
+from remit.domain.errors import Forbidden, Invalid
+from remit.runtime.core.context import RunContext
+from remit.services.core import protected_files
+
+_PYTHON_PARTS = ("bin", "lib", "lib64", "pyvenv.cfg")  # not the whole prefix, which may be /usr or the project itself
+
+
+class Workspace:
+    """A run's working folder. Paths are judged after links are resolved."""
+
+    def __init__(self, context: RunContext) -> None:
+        self.root = context.workdir()
+        self._home = context.settings.home.resolve()
+        self._database = (
+            None if context.runtime.db.postgres else Path(str(context.runtime.db.engine.url.database)).resolve()
+        )
+        self._protected = protected(context)
+        user_home = Path.home().resolve()
+        self._dotfiles = f"{str(user_home).rstrip('/')}/." if user_home.is_relative_to(self.root) else None
+
+    def resolve(self, path: str) -> Path:
+        try:
+            resolved = (self.root / path).resolve()
+        except (OSError, ValueError, RuntimeError):
+            raise Invalid(f"{path[:200]} is not a usable path.") from None
+        if not resolved.is_relative_to(self.root):
+            raise Forbidden(f"{path} is outside the working folder. Use a path inside it.")
+        if self.is_hidden(resolved) or any(map(protected_files.is_private, Path(path).parts)):
+            raise Forbidden(f"{path} is private: agents never reach .git, .env, a home's dotfiles or Remit's own data.")
+        return resolved
+
+    def is_hidden(self, resolved: Path) -> bool:
+        database = self._database
+        if database and resolved.parent == database.parent and resolved.name.startswith(database.name):
+            return True
+        # A home's dotfiles hold keys, and scripts that run at each login.
+        if self._dotfiles and str(resolved).startswith(self._dotfiles):
+            return True
+        parts = resolved.relative_to(self.root).parts
+        return resolved.is_relative_to(self._home) or any(map(protected_files.is_private, parts))
+
+    def check_writable(self, resolved: Path) -> None:
+        # The worker goes on importing from there, so a write would be code that runs outside any sandbox.
+        if any(resolved.is_relative_to(Path(sys.prefix, part).resolve()) for part in _PYTHON_PARTS):
+            raise Forbidden(f"{self.name(resolved)} is part of the Python that Remit runs on, and can't be changed.")
+        if module := _shadowed_by(resolved):
+            raise Forbidden(f"Remit would import {self.name(resolved)} in place of {module}. Use another name.")
+        if protected_files.covers(self.root, self._protected, resolved):
+            raise Forbidden(f"{self.name(resolved)} is protected by a verifier or as a skill, and can't be written.")
+
+    def name(self, resolved: Path) -> str:
+        return str(resolved.relative_to(self.root))
+
+
+def protected(context: RunContext) -> list[str]:
+    """The patterns of the files that the run can't change."""
+    return [*context.protected, *protected_files.of_skills(context.run.workdir, context.grant.skills)]
+
+
+def _shadowed_by(path: Path) -> str | None:
+    """The installed module that a file would replace. A script, and `--app`, put their own folder first in line."""
+    if path.suffix != ".py" or path.exists():
+        return None
+    module = path.parent if path.name == "__init__.py" else path.with_suffix("")
+    if module.name in ("test", "tests"):  # often installed, and never imported
+        return None
+    others = [entry for entry in sys.path if Path(entry).resolve() != module.parent]
+    return module.name if len(others) < len(sys.path) and PathFinder.find_spec(module.name, others) else None

@@ -1,0 +1,1 @@
+"""The worker, and the chores that it does beside its runs."""

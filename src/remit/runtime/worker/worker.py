@@ -1,0 +1,233 @@
+"""The worker: it claims runs, executes them, and hands back what it can't finish."""
+
+import asyncio
+import contextlib
+import logging
+import os
+import random
+import socket
+from collections.abc import Awaitable, Callable, Mapping
+from typing import Self
+
+from remit.domain.errors import LeaseLost, RemitError, Unavailable
+from remit.domain.ids import new_id
+from remit.runtime import harnesses
+from remit.runtime.core.context import RunContext, RunReleased, Runtime
+from remit.runtime.core.tool import Tool
+from remit.runtime.worker import trace_export, webhook_sender
+from remit.runtime.worker.lease_keeper import LeaseKeeper
+from remit.services.core.actors import Lease
+from remit.services.core.leases import Scope, lease_of
+from remit.services.execution import leased_runs
+from remit.services.execution.leased_runs import RunSnapshot
+from remit.services.queue import claiming, reservations
+from remit.store.async_database import through_outages
+
+log = logging.getLogger("remit.worker")
+GRACE_SECONDS = 10
+_POLL_SECONDS = 0.5
+_CLAIM_BATCH = 200
+_SET_UP_FAULTS = ("missing_key", "unknown_model")  # of this process's environment or config, and not of the run
+
+
+class Worker:
+    """Use it with `async with`. Without `scope` it takes only what it is told to follow."""
+
+    def __init__(self, runtime: Runtime, scope: Scope | None = None, concurrency: int | None = None) -> None:
+        self.runtime, self.scope = runtime, scope or Scope()
+        self.name = f"{socket.gethostname()}:{os.getpid()}:{new_id()[-8:]}"
+        self.concurrency = concurrency or runtime.settings.concurrency
+        self.grace_seconds: float = GRACE_SECONDS
+        self._tasks: dict[Lease, asyncio.Task[None]] = {}
+        self._reserved = 0
+        self._adopting = asyncio.Lock()
+        self._freed = asyncio.Event()
+        self._lacking: set[str] = set()  # the `needs` of runs that this process can't serve
+        self._news = asyncio.Event()
+        self._exits = contextlib.ExitStack()
+
+    @property
+    def room(self) -> int:
+        return self.concurrency - len(self._tasks) - self._reserved
+
+    async def __aenter__(self) -> Self:
+        loop = asyncio.get_running_loop()
+
+        def from_thread(callback: Callable[..., object], *args: object) -> None:
+            with contextlib.suppress(RuntimeError):  # the loop has closed
+                loop.call_soon_threadsafe(callback, *args)
+
+        db = self.runtime.db
+        self._export = self._exits.enter_context(trace_export.exporting(db))
+        self._exits.enter_context(webhook_sender.sending(db))
+        keeper = LeaseKeeper(
+            db, self.name, lambda: self._tasks.copy(), lambda lease: from_thread(self._abandon, lease), self._follows
+        )
+        keeper.start()
+        self._exits.callback(keeper.stop)
+        self._exits.enter_context(db.changes.listening(lambda: from_thread(self._announce)))
+        self._claiming = asyncio.create_task(self._claim_forever())
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        """Stop claiming, let calls in flight finish for a while, then cancel the rest and requeue them."""
+        self.runtime.stopping = True
+        self._announce()
+        tasks = dict(self._tasks)
+        with self._exits:  # leases are renewed until the very end
+            try:
+                await asyncio.wait([self._claiming, *tasks.values()], timeout=self.grace_seconds)
+            finally:
+                self._claiming.cancel()
+                await self._requeue(dict(self._tasks))
+
+    async def _requeue(self, tasks: dict[Lease, asyncio.Task[None]]) -> None:
+        for task in tasks.values():
+            task.cancel()
+        await asyncio.gather(*tasks.values(), return_exceptions=True)
+        await self.runtime.writer.close(timeout=5)
+        with contextlib.suppress(Unavailable):  # then their leases lapse instead
+            for lease in tasks:
+                with contextlib.suppress(LeaseLost):
+                    await self.runtime.storage.write(leased_runs.release, lease)
+
+    def add_tools(self, tools: Mapping[str, Tool]) -> None:
+        self.runtime.tools.update(tools)
+        self._lacking.clear()
+
+    async def adopt(self, create: Callable[[], Awaitable[RunSnapshot]]) -> str:
+        """Execute a run that `create` makes already leased to this worker, which saves claiming it. Returns its id."""
+        async with self._adopting:  # those that find no room take it in turns
+            while self.room <= 0:
+                self._freed.clear()
+                await self._freed.wait()
+            self._reserved += 1
+        try:
+            snapshot = await create()
+        finally:
+            self._reserved -= 1
+            self._freed.set()
+        lease = lease_of(snapshot.run)
+        if self._can_serve(snapshot.run.needs):
+            await asyncio.wait([self._start(lease, snapshot)])
+        else:
+            await self.runtime.storage.write(leased_runs.release, lease)
+        return lease.run_id
+
+    async def follow(self, scope: Scope) -> None:
+        """Work on some runs or goals until they end, or wait for something that only a person can give.
+
+        Meanwhile workers that take everything leave them alone.
+        """
+        storage = self.runtime.storage
+        self.scope.run_ids |= scope.run_ids
+        self.scope.goal_ids |= scope.goal_ids
+        self._announce()
+        try:
+            await through_outages(lambda: storage.write(reservations.reserve, scope, self.name))
+            await self._while(scope, lambda: storage.read(reservations.is_moving, scope, set(self._lacking)))
+        finally:
+            self.scope.run_ids -= scope.run_ids
+            self.scope.goal_ids -= scope.goal_ids
+            with contextlib.suppress(Unavailable):  # then it lapses instead
+                await storage.write(reservations.release, scope, self.name)
+
+    def _follows(self) -> bool:
+        """Not once it has met a run whose tools it lacks, which only another worker can take."""
+        return bool(self.scope.run_ids or self.scope.goal_ids) and not self._lacking
+
+    async def until_idle(self) -> None:
+        """Return when nothing is pending or running, here or on any other worker."""
+        await self._while(
+            self.scope, lambda: self.runtime.storage.read(claiming.has_work, self.scope, set(self._lacking))
+        )
+
+    async def _while(self, scope: Scope, busy: Callable[[], Awaitable[bool]]) -> None:
+        while True:
+            news = self._news
+            if mine := [task for lease, task in self._tasks.items() if scope.covers(lease)]:
+                await asyncio.wait(mine)
+            elif await through_outages(busy):
+                await _wait(news)
+            else:
+                return
+
+    def _announce(self) -> None:
+        # A fresh event each time, so that every waiter sees every hint.
+        self._news.set()
+        self._news = asyncio.Event()
+
+    async def _claim_forever(self) -> None:
+        while not self.runtime.stopping:
+            news, claimed = self._news, False
+            try:
+                claimed = bool(self.scope) and self.room > 0 and await through_outages(self._claim)
+            except Exception:
+                log.exception("Claiming runs failed, and will be tried again.")
+            if not claimed:
+                await _wait(news)
+
+    async def _claim(self) -> bool:
+        """Returns whether there may be more to claim at once."""
+        storage, scope, limit = self.runtime.storage, self.scope.copy(), min(self.room, _CLAIM_BATCH)
+        needs = await storage.read(claiming.peek, scope, set(self._lacking), limit)
+        lacking = {each for each in needs if not self._can_serve(each)}
+        self._lacking |= lacking
+        if lacking:
+            self._announce()
+            return True
+        leases = await storage.write(claiming.claim, self.name, scope, needs, limit) if needs else []
+        for lease in leases:
+            self._start(lease, None)
+        return bool(leases)
+
+    def _can_serve(self, needs: str) -> bool:
+        return not needs or self.runtime.tools.keys() >= set(needs.split(","))
+
+    def _start(self, lease: Lease, snapshot: RunSnapshot | None) -> asyncio.Task[None]:
+        task = self._tasks[lease] = asyncio.create_task(self.execute(lease, snapshot))
+        task.add_done_callback(lambda _: self._forget(lease))
+        return task
+
+    def _forget(self, lease: Lease) -> None:
+        was_full = self.room <= 0
+        del self._tasks[lease]
+        self._freed.set()
+        self._export(lease.run_id)
+        if was_full:
+            self._announce()
+
+    def _abandon(self, lease: Lease) -> None:
+        """The run was cancelled or taken over, so its calls and processes must stop."""
+        if (task := self._tasks.get(lease)) and not task.cancelling():
+            task.cancel()
+
+    async def execute(self, lease: Lease, snapshot: RunSnapshot | None) -> None:
+        storage, context, set_up_wrong = self.runtime.storage, None, False
+        about = {"run_id": lease.run_id, "goal_id": lease.goal_id, "task_id": lease.task_id}
+        log.info("Run taken up.", extra=about)
+        try:
+            snapshot = snapshot or await through_outages(lambda: self.runtime.check_ins.submit(lease))
+            if snapshot:
+                await harnesses.drive(context := RunContext(self.runtime, snapshot))
+            return
+        except (RunReleased, LeaseLost):
+            return
+        except RemitError as error:
+            message, set_up_wrong = error.message, error.code in _SET_UP_FAULTS
+        except Exception as error:
+            log.exception("Run failed unexpectedly.", extra=about)
+            message = f"Remit failed unexpectedly ({type(error).__name__}: {error}). Please report this."
+        finally:
+            log.info("Run put down.", extra=about)
+        with contextlib.suppress(LeaseLost):
+            text = context.masker.text(message) if context else message
+            await through_outages(
+                lambda: storage.write(leased_runs.park_misconfigured if set_up_wrong else leased_runs.fail, lease, text)
+            )
+
+
+async def _wait(news: asyncio.Event) -> None:
+    with contextlib.suppress(TimeoutError):
+        async with asyncio.timeout(_POLL_SECONDS * random.uniform(0.75, 1.25)):
+            await news.wait()

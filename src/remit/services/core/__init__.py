@@ -1,0 +1,1 @@
+"""Actors, access, leases, views, steps and messages."""

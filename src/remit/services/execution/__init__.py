@@ -1,0 +1,1 @@
+"""What workers and running agents ask for. Each function takes a lease or a locked run."""

@@ -1,0 +1,75 @@
+"""Operations on the inbox of approvals."""
+
+import sqlalchemy as sa
+
+from remit.domain.errors import Invalid
+from remit.domain.states import ApprovalKind
+from remit.services.core import access, paging, vault, views
+from remit.services.core.actors import Actor
+from remit.services.execution import decisions
+from remit.services.team import secrets
+from remit.store import tables as t
+from remit.store.transaction import Row, Tx
+
+_A, _Q = t.approvals.c, t.resource_requests.c
+_SELECT = (
+    sa.select(t.approvals, t.agents.c.name.label("agent"), t.users.c.email)
+    .outerjoin(t.agents, t.agents.c.id == _A.agent_id)
+    .outerjoin(t.users, t.users.c.id == _A.decided_by)
+)
+
+
+def view(tx: Tx, approval_id: int) -> views.Approval:
+    """For a caller that has already checked access."""
+    return _view(tx.execute(_SELECT.where(_A.id == approval_id)).one())
+
+
+def _view(row: Row) -> views.Approval:
+    return views.Approval.of(row, decided_by=row.email)
+
+
+def get(tx: Tx, actor: Actor, ref: int | str) -> views.Approval:
+    return view(tx, access.approval(tx, actor, ref).id)
+
+
+def page(
+    tx: Tx,
+    actor: Actor,
+    *,
+    status: str | None = "pending",
+    goal_id: int | None = None,
+    run_id: str | None = None,
+    cursor: str | None = None,
+    limit: int = paging.DEFAULT_LIMIT,
+) -> views.Page[views.Approval]:
+    actor.require_person("see or decide approvals")
+    filters = paging.matching(t.approvals, status=status, goal_id=goal_id, run_id=run_id)
+    query = _SELECT.where(access.visible(tx, actor, _A.owner_user_id, _A.goal_id), *filters)
+    rows, after = paging.fetch(tx, query, _A.id, cursor, limit)
+    return views.Page(items=[_view(row) for row in rows], next=after)
+
+
+def approve(tx: Tx, actor: Actor, ref: int | str, value: str | None = None, scope: str | None = None) -> views.Approval:
+    """A request for a secret takes its `value`, kept for the task unless `scope` says otherwise."""
+    approval = decisions.lock_pending(tx, access.approval(tx, actor, ref, "approve"))
+    if approval.kind == ApprovalKind.RESOURCE:
+        access.approval(tx, actor, ref, "own")  # the secrets are the owner's to give
+        if value is not None:
+            secrets.store(tx, actor, approval.payload["name"], value, scope or f"task:{approval.task_id}")
+    elif value is not None:
+        raise Invalid(f"Approval {approval.id} doesn't ask for a secret. Approve it without a value.")
+    decisions.decide(tx, approval, actor.user_id, approved=True)
+    return view(tx, approval.id)
+
+
+def reject(tx: Tx, actor: Actor, ref: int | str, reason: str | None = None) -> views.Approval:
+    """The agent that asked is told the reason."""
+    approval = decisions.lock_pending(tx, access.approval(tx, actor, ref, "approve"))
+    decisions.decide(
+        tx,
+        approval,
+        actor.user_id,
+        approved=False,
+        reason=reason and vault.masker(tx, approval.owner_user_id).text(reason),
+    )
+    return view(tx, approval.id)

@@ -1,0 +1,119 @@
+"""Starting and resuming work that this very process will execute, for the CLI and the Python API.
+
+Each checks this process's keys inside the transaction, so that a missing one leaves nothing behind.
+Each also keeps the work from other workers, which may not have those keys.
+"""
+
+import shlex
+from collections.abc import Collection, Sequence
+from typing import Any
+
+from remit.domain.grants import Grant
+from remit.domain.ids import new_id
+from remit.domain.money import Caps
+from remit.domain.specs import AgentSpec, Budgeted, GoalSpec, RunSpec
+from remit.domain.states import LIVE_GOAL, LIVE_RUN
+from remit.domain.text import one_line
+from remit.providers import catalog
+from remit.services.core import access, views
+from remit.services.core.actors import Actor
+from remit.services.core.leases import Scope
+from remit.services.execution import leased_runs
+from remit.services.execution.leased_runs import RunSnapshot
+from remit.services.execution.program_runs import EXEC
+from remit.services.money import limits
+from remit.services.operations import forks, goals, runs
+from remit.services.queue import reservations
+from remit.services.queue.runs import add_run, leased_to
+from remit.services.team import authority
+from remit.store.transaction import Tx
+
+
+def start_fork(tx: Tx, actor: Actor, run_id: str, spec: forks.ForkSpec) -> str:
+    """Resuming checks this process's keys, so a missing one leaves nothing behind."""
+    return resume_run(tx, actor, forks.create(tx, actor, run_id, spec).id, Budgeted()).id
+
+
+def goal_from(
+    goal: str | dict[str, Any], *, verify: str | None, criteria: str | None, **options: Any
+) -> dict[str, Any]:
+    """A goal's keys, from words or a plan, with the options that were given laid over it."""
+    plan = {"title": one_line(goal.strip(), 100), "description": goal} if isinstance(goal, str) else dict(goal)
+    options |= {"verifier": {"kind": "command", "cmd": verify}} if verify is not None else {}
+    options |= {"acceptance_criteria": criteria} if criteria is not None else {}
+    return plan | {name: value for name, value in options.items() if value is not None}
+
+
+def scope_of(run: views.RunSummary) -> Scope:
+    return Scope(goal_ids={run.goal_id}) if run.goal_id else Scope(run_ids={run.id})
+
+
+def take_on(tx: Tx, scope: Scope) -> None:
+    reservations.reserve(tx, scope)
+    _require_keys(tx, reservations.models_of(tx, scope))
+
+
+def _require_keys(tx: Tx, models: set[str]) -> None:
+    for model in sorted(models):
+        catalog.resolve(model, tx.settings).require_key()
+
+
+def start_run(tx: Tx, actor: Actor, spec: RunSpec, python_tools: Collection[str] = ()) -> str:
+    run_id: str = runs.start(tx, actor, spec, python_tools).id
+    take_on(tx, Scope(run_ids={run_id}))
+    return run_id
+
+
+def start_leased(tx: Tx, actor: Actor, worker: str, specs: Sequence[RunSpec]) -> list[RunSnapshot]:
+    """Runs that `worker` holds from the start, which saves it claiming them."""
+    started = runs.start_all(tx, actor, specs, **leased_to(tx, worker))
+    _require_keys(tx, {run.model for run in started if run.harness == "builtin"})
+    return [leased_runs.snapshot(tx, run) for run in started]
+
+
+def start_goal(tx: Tx, actor: Actor, spec: GoalSpec, python_tools: Collection[str] = ()) -> views.Goal:
+    goal = goals.create(tx, actor, spec, python_tools)
+    take_on(tx, Scope(goal_ids={goal.id}))
+    return goal
+
+
+def resume_run(tx: Tx, actor: Actor, run_id: str, budget: Budgeted) -> views.RunSummary:
+    """Work that a worker has finished in the meantime is simply reported."""
+    run = runs.summary(tx, actor, run_id)
+    if run.status in LIVE_RUN:
+        run = runs.resume(tx, actor, run_id, budget)
+        take_on(tx, scope_of(run))
+    return run
+
+
+def resume_goal(tx: Tx, actor: Actor, ref: int | str, budget: Budgeted) -> int:
+    goal = access.goal(tx, actor, ref)
+    if goal.status in LIVE_GOAL:
+        goals.resume(tx, actor, ref, budget)
+        take_on(tx, Scope(goal_ids={goal.id}))
+    return int(goal.id)
+
+
+def start_program(tx: Tx, actor: Actor, command: Sequence[str], spec: RunSpec, worker: str) -> RunSnapshot:
+    """A run for the owner's own program, already leased to the process that will start it."""
+    actor.require_admin("run a program outside the sandbox")
+    caps, run_id = Caps.or_default(spec.budget, spec.budget_tokens), new_id()
+    if spec.model:
+        model = catalog.resolve(spec.model, tx.settings)
+        model.require_price(caps)
+        model.require_key()
+    limits.create(tx, actor.user_id, f"run:{run_id}", caps)
+    run = add_run(
+        tx,
+        actor.user_id,
+        AgentSpec.model_construct(name=EXEC, model=spec.model),
+        Grant(),
+        shlex.join(command),
+        limit_keys=[f"run:{run_id}"],
+        id=run_id,
+        harness=EXEC,
+        max_steps=spec.max_steps,
+        workdir=authority.choose_workdir(tx, actor, spec.workdir, run_id),
+        **leased_to(tx, worker),
+    )
+    return leased_runs.snapshot(tx, run)

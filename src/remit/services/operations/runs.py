@@ -1,0 +1,211 @@
+"""Operations on runs."""
+
+from collections.abc import Collection, Sequence
+from dataclasses import replace
+from typing import Any
+
+import sqlalchemy as sa
+
+from remit.domain.errors import Conflict, Invalid
+from remit.domain.grants import READ_TOOLS
+from remit.domain.ids import new_id
+from remit.domain.money import Caps
+from remit.domain.parsing import refuse
+from remit.domain.specs import AgentSpec, Budgeted, RunSpec
+from remit.domain.states import LIVE_RUN, GoalStatus, RunStatus, Wait
+from remit.providers import catalog
+from remit.services.core import access, messages, paging, views
+from remit.services.core.actors import Actor
+from remit.services.money import limits
+from remit.services.operations import goals
+from remit.services.queue.mail import mail_run
+from remit.services.queue.runs import add_runs, new_run
+from remit.services.queue.waiting import wake_all
+from remit.services.team import authority, roster
+from remit.services.workflow import prompts, run_end
+from remit.store import tables as t
+from remit.store.transaction import Row, Tx, Values
+
+_R = t.runs.c
+_LISTED_CHARS = 1000
+_LONG = ("prompt", "final_answer", "error")
+_SUMMARY = sa.select(
+    *(_R[name] for name in views.RunSummary.model_fields if name not in (*_LONG, "agent")),
+    *(sa.func.substr(_R[name], 1, _LISTED_CHARS).label(name) for name in _LONG),
+    t.agents.c.name.label("agent"),
+).outerjoin(t.agents, t.agents.c.id == _R.agent_id)
+_STEP_FIELDS = list(views.Step.model_fields)
+_STEPS = (
+    sa.select(*(t.steps.c[name] for name in _STEP_FIELDS))
+    .where(t.steps.c.run_id == sa.bindparam("run"))
+    .order_by(t.steps.c.step_index)
+)
+
+
+def create(tx: Tx, actor: Actor, spec: RunSpec, python_tools: Collection[str] = ()) -> views.Run:
+    return view(tx, start(tx, actor, spec, python_tools))
+
+
+def start(tx: Tx, actor: Actor, spec: RunSpec, python_tools: Collection[str] = (), **values: Any) -> Row:
+    """Queue a run outside any goal. `values` are further columns of the run, and win."""
+    return start_all(tx, actor, [spec], python_tools, **values)[0]
+
+
+def start_all(
+    tx: Tx, actor: Actor, specs: Sequence[RunSpec], python_tools: Collection[str] = (), **values: Any
+) -> list[Row]:
+    actor.require_person("start a run")
+    new = [_described(tx, actor, spec, python_tools, values) for spec in specs]
+    if "limit_keys" not in values:
+        limits.create_all(tx, actor.user_id, {run["limit_keys"][0]: caps for run, caps in new})
+    return add_runs(tx, [run for run, _ in new])
+
+
+def _described(
+    tx: Tx, actor: Actor, spec: RunSpec, python_tools: Collection[str], values: Values
+) -> tuple[Values, Caps]:
+    agent = tx.once(access.agent, actor, spec.agent) if spec.agent else None
+    if agent and (why := _cannot_run(agent)):
+        raise Conflict(f"The run can't start: {why}.", code="agent_unavailable")
+    base = authority.spec_of(agent) if agent else _plain_agent()
+    named = spec.model or base.model
+    model = authority.choose_model(tx, actor, named) if named or base.harness == "builtin" else None
+    changes = {"model": model, "max_steps": spec.max_steps or base.max_steps}
+    config = base.model_copy(update=changes if spec.tools is None else {**changes, "tools": spec.tools})
+    if problems := list(authority.name_problems(tx, actor.user_id, spec.tools or (), (), python_tools)):
+        raise refuse(problems)
+    grant = authority.acting(tx, agent, None) if agent else authority.asked_by(config)
+    if spec.tools is not None:  # the person's word, for this run alone
+        grant = replace(grant, tools=authority.asked_by(config).tools)
+    caps = Caps.or_default(spec.budget, spec.budget_tokens)
+    if model:
+        catalog.resolve(model, tx.settings).require_price(caps)
+    run_id = new_id()
+    columns: dict[str, Any] = {
+        "id": run_id,
+        "workdir": authority.choose_workdir(tx, actor, spec.workdir, run_id),
+        "auto_approve": spec.auto_approve,
+        "deadline_at": None if spec.timeout is None else tx.db_time() + spec.timeout,
+        "limit_keys": [f"run:{run_id}"],
+        "config": {"own_tools": spec.tools is not None},
+    }
+    return new_run(tx, actor.user_id, config, grant, spec.prompt, agent=agent, **{**columns, **values}), caps
+
+
+def _plain_agent() -> AgentSpec:
+    return AgentSpec(name="agent", system_prompt=prompts.SOLO, tools=list(READ_TOOLS), autonomy_tier="assisted")
+
+
+def _cannot_run(agent: Row) -> str | None:
+    if agent.harness == "external" or agent.is_coordinator:
+        return f"agent {agent.name} works only inside a goal"
+    return roster.unavailable(agent)
+
+
+def get(tx: Tx, actor: Actor, run_id: str) -> views.Run:
+    return view(tx, access.run(tx, actor, run_id))
+
+
+def view(tx: Tx, run: Row) -> views.Run:
+    """For a caller that has already checked access."""
+    steps = [dict(zip(_STEP_FIELDS, row, strict=True)) for row in tx.all(_STEPS, {"run": run.id})]
+    return views.Run.of(run, agent=run.config["agent"], limit=limits.view(tx, run.limit_keys[0]), steps=steps)
+
+
+def summary(tx: Tx, actor: Actor, run_id: str) -> views.RunSummary:
+    """The run without its steps."""
+    run = access.run(tx, actor, run_id)
+    return views.RunSummary.of(run, agent=run.config["agent"])
+
+
+def steps(
+    tx: Tx, actor: Actor, run_id: str, cursor: str | None = None, limit: int = paging.MAX_LIMIT
+) -> views.Page[views.Step]:
+    """Oldest first. The cursor is a step index."""
+    query = sa.select(t.steps).where(t.steps.c.run_id == access.run(tx, actor, run_id).id)
+    rows, after = paging.fetch(tx, query, t.steps.c.step_index, cursor, limit, oldest_first=True)
+    return views.Page(items=[views.Step.of(row) for row in rows], next=after)
+
+
+def page(
+    tx: Tx,
+    actor: Actor,
+    *,
+    status: RunStatus | None = None,
+    goal: int | str | None = None,
+    agent: str | None = None,
+    search: str | None = None,
+    cursor: str | None = None,
+    limit: int = paging.DEFAULT_LIMIT,
+) -> views.Page[views.RunSummary]:
+    actor.require_person("list runs")
+    filters = paging.matching(
+        t.runs,
+        status=status,
+        goal_id=None if goal is None else access.goal(tx, actor, goal).id,
+        agent_id=None if agent is None else access.agent(tx, actor, agent).id,
+    )
+    if search:  # SQLite's LIKE ignores case as it is, without copying each prompt
+        filters.append((_R.prompt.icontains if tx.postgres else _R.prompt.contains)(search, autoescape=True))
+    if goal is None:  # a goal has been checked already, and this would lead away from its index
+        filters.append(access.visible(tx, actor, _R.user_id, _R.goal_id))
+    rows, after = paging.fetch(tx, _SUMMARY.where(*filters), _R.id, cursor, limit)
+    return views.Page(items=[views.RunSummary.of(row) for row in rows], next=after)
+
+
+def of_task(tx: Tx, task_id: int) -> list[views.RunSummary]:
+    return [views.RunSummary.of(row) for row in tx.all(_SUMMARY.where(_R.task_id == task_id).order_by(_R.id))]
+
+
+def _live(tx: Tx, actor: Actor, run_id: str, action: str) -> Row:
+    run = access.run(tx, actor, run_id, "own", lock=True)
+    if run.status not in LIVE_RUN:
+        raise Conflict(f"Run {run.id} is {run.status}, which is final: you can't {action} it.", code="wrong_state")
+    return run
+
+
+def cancel(tx: Tx, actor: Actor, run_id: str) -> views.Run:
+    """Cancelling a task's attempt cancels the task, and all below it."""
+    run_end.cancel(tx, _live(tx, actor, run_id, "cancel"), "Cancelled by its owner.")
+    return view(tx, tx.get(t.runs, run_id))
+
+
+def resume(tx: Tx, actor: Actor, run_id: str, budget: Budgeted | None = None) -> views.Run:
+    """Go on from the same step. A budget is the new total of the limit that the run waits on, or else its nearest."""
+    run = _live(tx, actor, run_id, "resume")
+    raised = budget is not None and (budget.budget is not None or budget.budget_tokens is not None)
+    key = run.waiting_on if run.waiting_for == Wait.BUDGET else run.limit_keys[0]
+    if raised and "@" in key:
+        raise Invalid(
+            "This run waits on a monthly limit. Raise it with `users edit` or `agents edit`, --monthly-budget."
+        )
+    on_goal = key.startswith("goal:")
+    if budget and raised and not on_goal:
+        _raise_limit(tx, actor, run, key, budget)
+    if run.goal_id and (on_goal or tx.get(t.goals, run.goal_id).status == GoalStatus.PAUSED):
+        goals.resume(tx, actor, run.goal_id, budget if on_goal else None)
+    waits = _R.waiting_for.in_((Wait.BUDGET.value, Wait.RESUME.value))
+    wake_all(tx, waits, _R.goal_id == run.goal_id if run.goal_id else _R.id == run.id)
+    return view(tx, tx.get(t.runs, run_id))
+
+
+def _raise_limit(tx: Tx, actor: Actor, run: Row, key: str, budget: Budgeted) -> None:
+    caps = limits.set_caps(tx, run.limit_keys[run.limit_keys.index(key) :], budget)
+    if key.startswith("task:"):
+        tx.update(t.tasks, int(key.removeprefix("task:")), budget_micros=caps.micros, budget_tokens=caps.tokens)
+    body = f"The budget of {limits.describe(key)} is now {caps}."
+    messages.post(
+        tx, run.user_id, messages.channel_of(tx, run.goal_id), "budget.changed", body, run_id=run.id, sender=actor
+    )
+
+
+def say(tx: Tx, actor: Actor, run_id: str, text: str) -> views.Message:
+    """The run reads the message before its next model call."""
+    run = _live(tx, actor, run_id, "write to")
+    if not text.strip():
+        raise Invalid("The message is empty. Write what the agent should know.")
+    if run.role == "plan":
+        return goals.say(tx, actor, run.goal_id, text)
+    if run.role == "check" or run.harness not in ("builtin", "external", "claude-code", "codex"):
+        raise Conflict("This run is a program, which has no way to read a message. Cancel it if it is going wrong.")
+    return views.Message.of(mail_run(tx, run, text, actor), sender=tx.get(t.users, actor.user_id).email)

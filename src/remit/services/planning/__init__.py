@@ -1,0 +1,1 @@
+"""Checking a plan, proposing it, and writing its tasks."""

@@ -1,0 +1,1 @@
+"""Runs as jobs: adding, claiming, waiting, waking, mail, and every change of status."""

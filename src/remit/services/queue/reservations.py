@@ -1,0 +1,50 @@
+"""A foreground process reserves its work, which keeps it from other workers."""
+
+from collections.abc import Collection
+
+import sqlalchemy as sa
+
+from remit.domain.ids import new_id
+from remit.domain.states import LIVE_RUN, Wait
+from remit.services.core.leases import Scope
+from remit.services.queue import claiming
+from remit.store import tables as t
+from remit.store.bulk import among
+from remit.store.transaction import Tx
+from remit.store.types import db_now
+
+_ASLEEP = sa.select(sa.exists().where(claiming.within(False, "waiting"), t.runs.c.waiting_for == Wait.HEARTBEAT.value))
+_F = t.followers.c
+_FORGET = t.followers.delete().where(
+    among(_F.run_id, "runs") | among(_F.goal_id, "goals"),
+    (_F.worker == sa.bindparam("own")) | _F.worker.is_(None) | (_F.until < db_now()),
+)
+
+
+def reserve(tx: Tx, scope: Scope, worker: str | None = None) -> None:
+    """Keep the work from `remit worker` and `serve` for one lease. A `worker` that is named can renew that."""
+    tx.execute(_FORGET, {**scope.params(), "own": worker})
+    lease = {"worker": worker, "until": tx.db_time() + tx.settings.lease_seconds}
+    kept = [{"run_id": each} for each in scope.run_ids], [{"goal_id": each} for each in scope.goal_ids]
+    tx.insert_many(t.followers, [{"id": new_id(), **lease, **each} for rows in kept for each in rows])
+
+
+def renew(tx: Tx, worker: str) -> None:
+    tx.execute(t.followers.update().where(_F.worker == worker).values(until=db_now() + tx.settings.lease_seconds))
+
+
+def release(tx: Tx, scope: Scope, worker: str) -> None:
+    tx.execute(_FORGET, {**scope.params(), "own": worker})
+
+
+def is_moving(tx: Tx, scope: Scope, skipping: Collection[str]) -> bool:
+    """False once the work has ended, or waits for a person, money, an outside agent or another worker's tools."""
+    tx.snapshot()
+    return claiming.has_work(tx, scope, skipping) or bool(tx.scalar(_ASLEEP, scope.params()))
+
+
+def models_of(tx: Tx, scope: Scope) -> set[str]:
+    """The models that Remit itself will call for this work."""
+    own = sa.select(t.runs.c.model).where(claiming.within(scope.everything, *LIVE_RUN), t.runs.c.harness == "builtin")
+    team = sa.select(t.agents.c.model).join(t.goal_agents).where(t.goal_agents.c.goal_id.in_(scope.goal_ids))
+    return set(filter(None, tx.column(sa.union(own, team.where(t.agents.c.harness == "builtin")), scope.params())))

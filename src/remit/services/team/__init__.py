@@ -1,0 +1,1 @@
+"""Agents, their grants, their reputation and their secrets."""

@@ -1,0 +1,166 @@
+"""Writing agents' rows, and finding a goal's agents."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import sqlalchemy as sa
+
+from remit.domain.errors import Conflict, Forbidden, Invalid
+from remit.domain.grants import config_hash
+from remit.domain.specs import AgentSpec
+from remit.domain.states import LIVE_RUN
+from remit.services.core import access, protected_files, vault
+from remit.services.core.actors import Actor
+from remit.services.team import authority, reputation
+from remit.store import tables as t
+from remit.store.transaction import Row, Tx
+
+
+def complete_spec(tx: Tx, actor: Actor, spec: AgentSpec, model: str | None = None, base: str = ".") -> AgentSpec:
+    """A person's spec with its defaults filled in. Skills are folders, relative to `base`."""
+    named = spec.model or model
+    if spec.skills:
+        actor.require_admin("give an agent skills, which are folders on the server")
+    skills = [(Path(base) / Path(skill).expanduser()).resolve() for skill in spec.skills]
+    for skill in skills:
+        if not (skill / "SKILL.md").is_file():
+            raise Invalid(f"{skill} has no SKILL.md. A skill is a folder that holds one.")
+    # An outside agent brings its own model, so a default would mislabel its usage.
+    outside = spec.harness == "external" and not spec.model
+    modelless = outside or (spec.harness == "command" and not (named or tx.settings.model))
+    filled = {
+        "model": None if modelless else authority.choose_model(tx, actor, named),
+        "autonomy_tier": spec.autonomy_tier or "assisted",
+        "skills": [str(skill) for skill in skills],
+        "system_prompt": vault.masker(tx, actor.user_id).text(spec.system_prompt),
+    }
+    return spec.model_copy(update=filled)
+
+
+def save(tx: Tx, owner_id: str, spec: AgentSpec) -> Row:
+    """Create the agent of a completed spec, or change the one that has its name."""
+    return change(tx, create(tx, owner_id, spec), spec)
+
+
+_MEMBERS = (
+    sa.select(t.agents)
+    .join(t.goal_agents)
+    .where(t.goal_agents.c.goal_id == sa.bindparam("goal"))
+    .order_by(t.agents.c.id)
+)
+
+
+def hash_of(spec: AgentSpec) -> str:
+    return config_hash(
+        model=spec.model or "",
+        system_prompt=spec.system_prompt,
+        tools=spec.tools,
+        skills=map(protected_files.skill_digest, spec.skills),
+        mcp_servers=spec.mcp_servers,
+        subagents=spec.subagents,
+        harness=spec.harness,
+        command=spec.command,
+    )
+
+
+def _columns(spec: AgentSpec) -> dict[str, Any]:
+    return {
+        "config_hash": hash_of(spec),
+        "model": spec.model or "",
+        "system_prompt": spec.system_prompt,
+        "autonomy_tier": spec.autonomy_tier,
+        "tool_scope_json": list(dict.fromkeys(spec.tools)),
+        "skills_json": spec.skills,
+        "mcp_servers_json": spec.mcp_servers,
+        "subagents_json": spec.subagents,
+        "secrets_json": spec.secrets,
+        "harness": spec.harness,
+        "command_json": spec.command,
+        "max_steps": spec.max_steps,
+    }
+
+
+def create(tx: Tx, owner_id: str, spec: AgentSpec, parent: Row | None = None, *, is_coordinator: bool = False) -> Row:
+    """Insert a spec whose model and tier are filled in. If the name is taken, return the agent that has it."""
+    if existing := access.agent_named(tx, owner_id, spec.name):  # a refused insert would use up an id
+        return tx.get(t.agents, existing.id, lock=True)
+    agent = tx.insert_new(
+        t.agents,
+        owner_user_id=owner_id,
+        name=spec.name,
+        parent_agent_id=parent and parent.id,
+        spawn_depth=parent.spawn_depth + 1 if parent else 0,
+        model_written=parent is not None,
+        is_coordinator=is_coordinator,
+        **_columns(spec),
+    )
+    if agent is None:
+        return create(tx, owner_id, spec)  # another transaction got there first
+    if parent:
+        reputation.inherit(tx, owner_id, agent.config_hash, parent)
+    return agent
+
+
+def change(tx: Tx, agent: Row, spec: AgentSpec) -> Row:
+    """A person's edit. Runs in progress look at their grant again before their next tool call."""
+    columns = _columns(spec)
+    if all(getattr(agent, name) == value for name, value in columns.items()):
+        return agent
+    if agent.is_coordinator or agent.retired_at:
+        state = "retired" if agent.retired_at else "one of Remit's own"
+        raise Conflict(f"Agent {agent.name} is {state}, and can't be changed. Use another name.")
+    parent = agent.parent_agent_id and tx.get(t.agents, agent.parent_agent_id)
+    bound = parent and not parent.is_coordinator
+    # What it lists already may stay, even if the parent has since lost it: that is cut at each use.
+    listed = authority.asked_by(authority.spec_of(agent))
+    if bound and (beyond := authority.asked_by(spec).beyond(authority.granted(tx, parent, None) | listed)):
+        raise Forbidden(
+            f"{agent.name} can't have more than {parent.name}, which spawned it: {'; '.join(beyond)}.",
+            code="beyond_grant",
+        )
+    model_written = agent.model_written and spec.command == agent.command_json
+    changed = tx.update(t.agents, agent.id, **columns, model_written=model_written)
+    reputation.inherit(tx, agent.owner_user_id, changed.config_hash, agent)
+    call_attention(tx, t.runs.c.user_id == agent.owner_user_id)
+    return changed
+
+
+def call_attention(tx: Tx, *where: sa.ColumnElement[bool]) -> None:
+    """Make live runs check in before their next call."""
+    live = sa.select(t.runs.c.id).where(t.runs.c.status.in_(LIVE_RUN), *where)
+    ordered = live.order_by(t.runs.c.id).with_for_update(key_share=True)
+    tx.update_many(t.runs, [{"_id": run_id, "attention": True} for run_id in tx.column(ordered)])
+
+
+def free_name(tx: Tx, owner_id: str, name: str, taken: Sequence[str] = ()) -> str:
+    like = t.agents.c.name.startswith(name[:58], autoescape=True)
+    used = {*tx.column(sa.select(t.agents.c.name).where(t.agents.c.owner_user_id == owner_id, like)), *taken}
+    return next(n for i in range(1, len(used) + 2) if (n := name if i == 1 else f"{name[:58]}-{i}") not in used)
+
+
+def builtin(tx: Tx, owner_id: str, spec: AgentSpec, *, is_coordinator: bool = False) -> Row:
+    """One of Remit's own agents, such as the coordinator for a model. It is made on first use."""
+    mine = (t.agents.c.owner_user_id == owner_id, t.agents.c.config_hash == hash_of(spec))
+    usable = (t.agents.c.is_coordinator == is_coordinator, t.agents.c.retired_at.is_(None))
+    while (agent := tx.first(sa.select(t.agents).where(*mine, *usable))) is None:
+        named = spec.model_copy(update={"name": free_name(tx, owner_id, spec.name)})
+        create(tx, owner_id, named, is_coordinator=is_coordinator)
+    return agent
+
+
+def members(tx: Tx, goal_id: int) -> Sequence[Row]:
+    return tx.all(_MEMBERS, {"goal": goal_id})
+
+
+def enlist(tx: Tx, goal: Row, agent: Row) -> None:
+    tx.insert_new(t.goal_agents, goal_id=goal.id, agent_id=agent.id)
+
+
+def unavailable(agent: Row) -> str | None:
+    """Why an agent can't take work, if it can't."""
+    if agent.retired_at:
+        return f"agent {agent.name} is retired"
+    if agent.quarantined_at:
+        return f"agent {agent.name} is quarantined until its owner runs `remit agents release {agent.name}`"
+    return None

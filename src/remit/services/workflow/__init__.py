@@ -1,0 +1,1 @@
+"""A goal's engine: a run ends, a verdict is given, a task ends, and the next ones start."""

@@ -1,0 +1,199 @@
+"""Moving a goal on: dispatching what is ready, and noticing when it is done or stuck. Code does this, not a model."""
+
+from collections.abc import Callable, Iterator, Sequence
+from functools import cache, partial
+from itertools import islice
+from typing import NamedTuple
+
+import sqlalchemy as sa
+
+from remit.domain.states import LIVE_RUN, GoalStatus, Role, TaskStatus, Wait
+from remit.domain.text import clip, one_line
+from remit.services.core import messages
+from remit.services.queue import heartbeats
+from remit.services.queue.runs import add_runs, new_run, task_columns
+from remit.services.queue.transitions import Move, move_goal, move_tasks
+from remit.services.team import authority, reputation, roster
+from remit.services.workflow import coordinator, prompts, task_graph, verification
+from remit.store import tables as t
+from remit.store.transaction import Row, Tx, Values
+
+_T, _R = t.tasks.c, t.runs.c
+_GOAL = sa.bindparam("goal", type_=_T.goal_id.type)
+_READY = (
+    sa.select(t.tasks)
+    .where(
+        _T.goal_id == _GOAL, _T.status == TaskStatus.APPROVED.value, _T.blockers == 0, _T.parent_task_id.is_not(None)
+    )
+    .order_by(_T.id)
+)
+_NEXT_READY = _READY.where(_T.id > sa.bindparam("after")).limit(sa.bindparam("room"))
+_STARTABLE = _NEXT_READY.where(
+    sa.or_(
+        _T.is_group & (_T.failures == 0),
+        _T.required_agent_id.in_(sa.bindparam("agents", expanding=True)),
+        _T.required_agent_id.is_(None) & sa.bindparam("anyone", type_=sa.Boolean),
+    )
+)
+_VERDICT_AWAITED = sa.select(
+    sa.exists().where(_T.goal_id == _GOAL, _T.status == TaskStatus.AWAITING_VERIFICATION.value)
+)
+# A run that waits for a person, money or the clock keeps its place, so that waking it can't pass the goal's cap.
+# One that waits for other tasks gives its place to them.
+_UNDER_WAY = sa.select(sa.func.count(), sa.func.count().filter(_R.role != Role.PLAN.value)).where(
+    _R.goal_id == _GOAL, _R.status.in_(LIVE_RUN), _R.waiting_for.is_distinct_from(Wait.TASKS.value)
+)
+
+
+def advance(tx: Tx, goal_id: int, last_word: str | None = None) -> None:
+    """Call this at the end of any operation that changed a goal's tasks. `last_word` is the coordinator's."""
+    goal = tx.get(t.goals, goal_id, lock=True)
+    if goal.status == GoalStatus.ACTIVE and not _dispatch(tx, goal):
+        _complete_or_mark_stuck(tx, goal, last_word)
+
+
+def reopen(tx: Tx, goal: Row) -> Row:
+    """Take a locked goal out of `paused` or `stuck`."""
+    if goal.status not in (GoalStatus.PAUSED, GoalStatus.STUCK):
+        return goal
+    return move_goal(tx, goal, GoalStatus.ACTIVE if has_plan(tx, goal) else GoalStatus.DRAFT)
+
+
+def has_plan(tx: Tx, goal: Row) -> bool:
+    return bool(tx.get(t.tasks, goal.root_task_id).status != TaskStatus.PROPOSED)
+
+
+def _dispatch(tx: Tx, goal: Row) -> bool:
+    """Start ready tasks, up to the goal's cap, and say whether any run is under way."""
+    team = [a for a in roster.members(tx, goal.id) if a.harness != "external" and not roster.unavailable(a)]
+    wanted = {"goal": goal.id, "agents": [agent.id for agent in team], "anyone": bool(team)}
+    score = cache(partial(reputation.score, tx, goal.owner_user_id))
+    after = 0
+    while True:
+        under_way, places = tx.execute(_UNDER_WAY, wanted).one()
+        room = goal.max_parallel - places
+        if room <= 0 or not (ready := tx.all(_STARTABLE, {**wanted, "room": room, "after": after})):
+            return bool(under_way)
+        after = ready[-1].id
+        groups = [task for task in ready if task.is_group and not task.failures]
+        work = [task for task in ready if not task.is_group or task.failures]
+        chosen = ((task, _best(eligible(tx, goal, task, team), task, score)) for task in work)
+        start_attempts(tx, goal, [Attempt(task, agent) for task, agent in chosen if agent])
+        if groups:
+            _submit_groups(tx, goal, groups)
+            after = 0  # they may be done already, and have freed an earlier task
+
+
+def _submit_groups(tx: Tx, goal: Row, groups: Sequence[Row]) -> None:
+    """A group's result is those of its children."""
+    before, moves = task_graph.waited_for(tx, [group.id for group in groups]), []
+    for group in groups:
+        result = prompts.results([task for task in before[group.id] if task.parent_task_id == group.id])
+        moves.append(Move(group, {"result": result, "attempts": group.attempts + 1}))
+    verification.submit(tx, goal, moves)
+
+
+def eligible(tx: Tx, goal: Row, task: Row, team: Sequence[Row]) -> list[Row]:
+    """Who may claim the task. An agent that is to review it, or anything above it, keeps out of the work."""
+    if task.required_agent_id:
+        return [agent for agent in team if agent.id == task.required_agent_id]
+    reviewers = task_graph.reviewers_over(tx, task)
+    return [agent for agent in team if agent.id not in reviewers]
+
+
+def _best(able: Sequence[Row], task: Row, score: Callable[[str, str | None], float]) -> Row | None:
+    if len(able) < 2:
+        return able[0] if able else None
+    return max(able, key=lambda agent: score(agent.config_hash, task.billing_code))
+
+
+class Attempt(NamedTuple):
+    task: Row
+    agent: Row
+    values: Values = {}  # further columns of its run, which win
+
+
+def start_attempts(tx: Tx, goal: Row, attempts: Sequence[Attempt]) -> list[Row]:
+    """Claim ready tasks for their agents, and return the runs that are these attempts."""
+    if not attempts:
+        return []
+    claims = [
+        Move(
+            task,
+            {"assignee_agent_id": agent.id, "attempts": task.attempts + 1},
+            f"{agent.name}, attempt {task.attempts + 1}",
+        )
+        for task, agent, _ in attempts
+    ]
+    tasks = move_tasks(tx, goal, TaskStatus.CLAIMED, claims)
+    mailed = messages.with_mail(tx, [f"task:{task.id}" for task in tasks])
+    before, runs = task_graph.waited_for(tx, [task.id for task in tasks]), []
+    for task, (_, agent, values) in zip(tasks, attempts, strict=True):
+        columns = {"agent": agent, "attention": f"task:{task.id}" in mailed, **task_columns(goal, task, Role.WORK)}
+        columns |= {**heartbeats.first_wake(tx, goal, task, Role.WORK), **values}
+        spec, grant = authority.spec_in(goal, agent), authority.acting(tx, agent, goal, task.billing_code)
+        runs.append(new_run(tx, goal.owner_user_id, spec, grant, prompts.work(goal, task, before[task.id]), **columns))
+    return add_runs(tx, runs)
+
+
+def _complete_or_mark_stuck(tx: Tx, goal: Row, last_word: str | None) -> None:
+    """No run is under way. Unless a verdict or an outside agent is awaited, the goal is done or stuck."""
+    if tx.scalar(_VERDICT_AWAITED, {"goal": goal.id}):
+        return
+    team = roster.members(tx, goal.id)
+    outsiders = [agent for agent in team if agent.harness == "external" and not roster.unavailable(agent)]
+    if outsiders and any(eligible(tx, goal, task, outsiders) for task in _ready(tx, goal)):
+        return
+    root = tx.get(t.tasks, goal.root_task_id)
+    if root.status == TaskStatus.DONE:
+        complete(tx, goal, last_word)
+    elif not root.blockers and not root.failure_reason and tx.exists(_T.parent_task_id == root.id, _T.status == "done"):
+        _submit_groups(tx, goal, [root])
+        advance(tx, goal.id)
+    else:
+        reason = _why_stuck(tx, goal, root, team)
+        planner = coordinator.live_run(tx, goal)
+        if planner and root.failures < root.max_attempts:
+            coordinator.wake(tx, goal, f"Nothing can move. {reason}")
+        else:
+            said = f"\nThe coordinator said: {clip(last_word, 2000)}" if last_word else ""
+            move_goal(tx, goal, GoalStatus.STUCK, reason + said)
+
+
+def _ready(tx: Tx, goal: Row) -> Iterator[Row]:
+    """Read in pages that grow, since the first task is nearly always enough."""
+    after, room = 0, 1
+    while page := tx.all(_NEXT_READY, {"goal": goal.id, "after": after, "room": room}):
+        yield from page
+        after, room = page[-1].id, room * 8
+
+
+def _why_stuck(tx: Tx, goal: Row, root: Row, team: Sequence[Row]) -> str:
+    reasons = [
+        f"Task {task.key} ({task.id}) is {task.status}: {one_line(task.failure_reason or '', 400)}"
+        for task in task_graph.unhandled_failures(tx, goal.id)[:5]
+    ]
+    for task in islice(_ready(tx, goal), 5):
+        why = filter(None, map(roster.unavailable, eligible(tx, goal, task, team)))
+        reasons.append(f"No agent can take task {task.key} ({task.id}): {next(why, 'none is eligible')}.")
+    return "\n".join(reasons) or root.failure_reason or "No task can run: none is left, or they wait for each other."
+
+
+def complete(tx: Tx, goal: Row, summary: str | None) -> None:
+    """For a goal whose root task is done."""
+    query = sa.select(_T.id, _T.key, _T.parent_task_id, _T.is_group, _T.verified).where(
+        _T.goal_id == goal.id, _T.status == "done"
+    )
+    covered: dict[int | None, bool] = {}
+    tasks = tx.all(query.order_by(_T.depth))
+    for task in tasks:
+        covered[task.id] = task.verified or covered.get(task.parent_task_id, False)
+    groups = {task.id for task in tasks if task.is_group}
+    # An agent's own subtasks are part of its attempt, so its task's verifier answers for them.
+    verified = all(covered[task.id] for task in tasks if not task.is_group and task.parent_task_id in groups)
+    # The checks on other tasks say nothing about one that failed and was left out.
+    redone = {task.key for task in tasks}
+    failed = tx.all(sa.select(_T.key, _T.ancestry_json).where(_T.goal_id == goal.id, _T.status == "failed"))
+    verified &= all(key in redone or any(covered.get(node["id"]) for node in above) for key, above in failed)
+    summary = summary or tx.get(t.tasks, goal.root_task_id).result
+    move_goal(tx, goal, GoalStatus.COMPLETED, summary=summary, verified=verified)
