@@ -13,7 +13,7 @@ from remit.domain.parsing import suggest
 from remit.providers import prices
 from remit.settings import DialectName, ModelConfig, Settings
 
-EMBEDDED_MODEL = "local:HuggingFaceTB/SmolLM2-1.7B-Instruct"
+EMBEDDED_MODEL = "local:HuggingFaceTB/SmolLM3-3B"
 DEFAULT_MAX_OUTPUT = 8192
 _SHORT_OUTPUT = re.compile(r"gpt-3\.5|gpt-4-(turbo|\d+-preview)|gpt-4o-2024-05-13|claude-3-(haiku|opus)")
 _SHORT_MAX_OUTPUT = 4096  # those models refuse a higher cap

@@ -21,6 +21,7 @@ def serve(order: dict[str, Any]) -> Any:
     params.n_ctx = order["window"] or order["at_most"]  # llama.cpp lowers it to what the model was trained for
     params.cache_ram_mib = _PROMPT_CACHE_MIB
     params.ui = params.endpoint_slots = params.warmup = False
+    params.default_template_kwargs = {"enable_thinking": "false"}  # on a CPU, a thought takes minutes
     params.verbosity = 1  # errors only
     return xllamacpp.Server(params)
 
@@ -29,8 +30,9 @@ def describe(url: str, key: str) -> dict[str, Any]:
     request = urllib.request.Request(f"{url}/props", headers={"Authorization": f"Bearer {key}"})
     with urllib.request.build_opener(urllib.request.ProxyHandler({})).open(request) as response:
         props = json.load(response)
-    window, tools = props["default_generation_settings"]["n_ctx"], props["chat_template_caps"]["supports_tools"]
-    return {"url": url, "window": window, "tools": tools}
+    # SmolLM3's template lists tools, but drops the calls that the model has already made.
+    tools = all(props["chat_template_caps"][name] for name in ("supports_tools", "supports_tool_calls"))
+    return {"url": url, "window": props["default_generation_settings"]["n_ctx"], "tools": tools}
 
 
 def main() -> None:

@@ -75,11 +75,11 @@ def _download(repo: str, choice: str | None, target: Path) -> None:
     else:
         top = [name for name in files if "/" not in name]
         with _explaining(repo), disable_progress_bars():
-            small = [name for name in top if name.endswith((".json", ".txt"))]
+            small = [name for name in top if name.endswith((".json", ".txt", ".jinja"))]
             folder = Path(hub.snapshot_download(repo, allow_patterns=small))
         shards = [name for name in top if name.endswith(".safetensors")]
         if choice or not (shards and convert.is_convertible(folder)):
-            raise _refusal(repo, "has no GGUF file, and Remit converts only SmolLM2 models. Name a GGUF repository")
+            raise _refusal(repo, "has no GGUF file, and Remit converts only SmolLM models. Name a GGUF repository")
         folder = _snapshot(repo, shards)
         _say(f"Converting {repo}, once, to {target}")
         convert.convert(folder, draft)

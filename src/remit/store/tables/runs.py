@@ -10,13 +10,14 @@ from remit.store.tables.base import (
     flag,
     index,
     link,
+    metadata,
     moment,
     one_of,
     ref,
     sparse_index,
     uuid_table,
 )
-from remit.store.types import Json, Uuid
+from remit.store.types import Json, Text, Uuid
 
 runs = uuid_table(
     "runs",
@@ -67,6 +68,7 @@ runs = uuid_table(
     column("reason", null=True),
     column("error", null=True),
     column("final_answer", null=True),
+    column("brief", Json, null=True),  # what it was told of its folder, frozen by the first worker
     one_of("status", RunStatus),
     one_of("role", Role),
     index("user_id", "id"),
@@ -141,4 +143,14 @@ followers = uuid_table(
     column("until", sa.Double),
     sparse_index("run_id"),
     sparse_index("goal_id"),
+)
+
+# The latest output of each command that checks a goal's work, for the briefs of the runs that start after it.
+check_results = sa.Table(
+    "check_results",
+    metadata,
+    sa.Column("id", Text, primary_key=True),  # the goal's id, and a digest of the command and its folder
+    ref("run_id", "runs"),
+    column("output"),
+    index("run_id"),
 )

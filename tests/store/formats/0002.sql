@@ -1,0 +1,717 @@
+BEGIN TRANSACTION;
+CREATE TABLE agent_proposals (
+	id INTEGER NOT NULL PRIMARY KEY AUTOINCREMENT, 
+	proposer_agent_id INTEGER NOT NULL, 
+	goal_id INTEGER NOT NULL, 
+	parent_task_id INTEGER, 
+	approval_id INTEGER NOT NULL, 
+	proposed_name TEXT NOT NULL, 
+	proposed_model TEXT NOT NULL, 
+	proposed_system_prompt TEXT NOT NULL, 
+	proposed_tool_scope_json JSON NOT NULL, 
+	proposed_skills_json JSON NOT NULL, 
+	proposed_mcp_servers_json JSON NOT NULL, 
+	proposed_subagents_json JSON NOT NULL, 
+	proposed_autonomy_tier TEXT NOT NULL, 
+	reason TEXT DEFAULT '' NOT NULL, 
+	status TEXT NOT NULL, 
+	approval_message_id BIGINT, 
+	materialized_agent_id INTEGER, 
+	rejection_reason TEXT, 
+	created_at DATETIME NOT NULL, 
+	decided_at DATETIME, 
+	CONSTRAINT ck_agent_proposals_proposed_autonomy_tier CHECK (proposed_autonomy_tier IN ('supervised', 'assisted', 'autonomous')), 
+	CONSTRAINT ck_agent_proposals_status CHECK (status IN ('pending', 'approved', 'rejected', 'materialized', 'cancelled')), 
+	CONSTRAINT fk_agent_proposals_approval_id FOREIGN KEY(approval_id) REFERENCES approvals (id) ON DELETE CASCADE, 
+	CONSTRAINT fk_agent_proposals_goal_id FOREIGN KEY(goal_id) REFERENCES goals (id) ON DELETE CASCADE, 
+	CONSTRAINT fk_agent_proposals_materialized_agent_id FOREIGN KEY(materialized_agent_id) REFERENCES agents (id) ON DELETE SET NULL, 
+	CONSTRAINT fk_agent_proposals_parent_task_id FOREIGN KEY(parent_task_id) REFERENCES tasks (id) ON DELETE SET NULL, 
+	CONSTRAINT fk_agent_proposals_proposer_agent_id FOREIGN KEY(proposer_agent_id) REFERENCES agents (id) ON DELETE CASCADE
+);
+INSERT INTO "agent_proposals" VALUES(1,2,1,1,1,'writer','openai-chat:scripted','You are writer.','["write_file"]','[]','[]','[]','assisted','','materialized',3,3,NULL,'2027-01-04 18:43:58.084205','2027-01-04 18:43:58.118794');
+INSERT INTO "agent_proposals" VALUES(2,2,1,1,1,'judge','openai-chat:scripted','You are judge.','[]','[]','[]','[]','supervised','','materialized',4,4,NULL,'2027-01-04 18:43:58.084205','2027-01-04 18:43:58.118794');
+CREATE TABLE agents (
+	id INTEGER NOT NULL PRIMARY KEY AUTOINCREMENT, 
+	owner_user_id TEXT NOT NULL, 
+	name TEXT NOT NULL, 
+	config_hash TEXT NOT NULL, 
+	parent_agent_id INTEGER, 
+	spawn_depth BIGINT DEFAULT 0 NOT NULL, 
+	is_coordinator BOOLEAN DEFAULT 0 NOT NULL, 
+	model_written BOOLEAN DEFAULT 0 NOT NULL, 
+	model TEXT NOT NULL, 
+	system_prompt TEXT NOT NULL, 
+	autonomy_tier TEXT NOT NULL, 
+	tool_scope_json JSON NOT NULL, 
+	skills_json JSON NOT NULL, 
+	mcp_servers_json JSON NOT NULL, 
+	subagents_json JSON NOT NULL, 
+	secrets_json JSON NOT NULL, 
+	harness TEXT NOT NULL, 
+	command_json JSON NOT NULL, 
+	max_steps INTEGER, 
+	quarantined_at DATETIME, 
+	quarantine_reason TEXT, 
+	created_at DATETIME NOT NULL, 
+	retired_at DATETIME, 
+	CONSTRAINT ck_agents_autonomy_tier CHECK (autonomy_tier IN ('supervised', 'assisted', 'autonomous')), 
+	CONSTRAINT fk_agents_owner_user_id FOREIGN KEY(owner_user_id) REFERENCES users (id) ON DELETE CASCADE, 
+	CONSTRAINT fk_agents_parent_agent_id FOREIGN KEY(parent_agent_id) REFERENCES agents (id) ON DELETE SET NULL, 
+	CONSTRAINT uq_agents_owner_user_id_name UNIQUE (owner_user_id, name)
+);
+INSERT INTO "agents" VALUES(1,'01a2e203-ea65-717c-8eee-c7717d7223dd','greeter','536884207cb3ec0c3753f477e0dec64f0883b4b580b1a88efb5bc49db2e290dc',NULL,0,0,0,'openai-chat:scripted','','assisted','[]','[]','[]','[]','[]','builtin','[]',NULL,NULL,NULL,'2027-01-04 18:43:57.166446',NULL);
+INSERT INTO "agents" VALUES(2,'01a2e203-ea65-717c-8eee-c7717d7223dd','coordinator','7929f8000bd8eafbed628e533f31db232cd52636507b78aa873acda966e900fd',NULL,0,1,0,'openai-chat:scripted','You coordinate a team of agents. You plan; they do the work.
+
+Call propose_plan with the fewest tasks that reach the goal, and the agents that they need. An agent sees only its own task and the results of the tasks in its `after`, so make each task complete in itself. Tasks that don''t wait for each other run at the same time, in one shared folder. Give an agent only the tools that it needs, and autonomy_tier "assisted" if it should write files without asking.
+
+propose_plan returns when there is something for you to decide. If a task failed, propose only the tasks that are still needed: one with the failed task''s key replaces it, and otherwise it is dropped with all that waited for it. If the goal can''t be reached, say why and stop. When all the work is done, sum up the outcome for the owner in a few sentences.','supervised','["list_files","read_file"]','[]','[]','[]','[]','builtin','[]',NULL,NULL,NULL,'2027-01-04 18:43:57.988924',NULL);
+INSERT INTO "agents" VALUES(3,'01a2e203-ea65-717c-8eee-c7717d7223dd','writer','37d3bdca0c8bd2bb64e6738863c05a358bdc30424c917a6196dd45f523f34322',2,1,0,1,'openai-chat:scripted','You are writer.','assisted','["write_file"]','[]','[]','[]','[]','builtin','[]',NULL,NULL,NULL,'2027-01-04 18:43:58.118794',NULL);
+INSERT INTO "agents" VALUES(4,'01a2e203-ea65-717c-8eee-c7717d7223dd','judge','9ebdc3884f0a3c05e8999b8eccc589ed743a7e4cc7b3ecbd461bc1d66b6a664a',2,1,0,1,'openai-chat:scripted','You are judge.','supervised','[]','[]','[]','[]','[]','builtin','[]',NULL,NULL,NULL,'2027-01-04 18:43:58.118794',NULL);
+INSERT INTO "agents" VALUES(5,'01a2e203-ea65-717c-8eee-c7717d7223dd','ann','aa44cc1986111f13a6f34ed3b053760679d570baff0925e2a4121389fca1fa58',NULL,0,0,0,'openai-chat:scripted','You are ann.','assisted','["calculate"]','[]','[]','[]','[]','builtin','[]',NULL,NULL,NULL,'2027-01-04 18:43:58.305704',NULL);
+INSERT INTO "agents" VALUES(6,'01a2e203-ea65-717c-8eee-c7717d7223dd','runner','0ab93fa16e8bde16942185d4569b98843094bb8337b0402ce44982bb461ac310',NULL,0,0,0,'openai-chat:scripted','','assisted','["shell"]','[]','[]','[]','["TOKEN"]','builtin','[]',NULL,NULL,NULL,'2027-01-04 18:43:58.342254',NULL);
+CREATE TABLE alembic_version (
+	version_num VARCHAR(32) NOT NULL, 
+	CONSTRAINT alembic_version_pkc PRIMARY KEY (version_num)
+);
+INSERT INTO "alembic_version" VALUES('0002');
+CREATE TABLE api_keys (
+	id INTEGER NOT NULL PRIMARY KEY AUTOINCREMENT, 
+	user_id TEXT NOT NULL, 
+	agent_id INTEGER, 
+	kind TEXT NOT NULL, 
+	prefix TEXT NOT NULL, 
+	token_hash TEXT NOT NULL, 
+	created_at DATETIME NOT NULL, 
+	expires_at DATETIME, 
+	last_used_at DATETIME, 
+	revoked_at DATETIME, 
+	CONSTRAINT ck_api_keys_kind CHECK (kind IN ('key', 'login', 'session')), 
+	CONSTRAINT fk_api_keys_agent_id FOREIGN KEY(agent_id) REFERENCES agents (id) ON DELETE CASCADE, 
+	CONSTRAINT fk_api_keys_user_id FOREIGN KEY(user_id) REFERENCES users (id) ON DELETE CASCADE, 
+	CONSTRAINT uq_api_keys_token_hash UNIQUE (token_hash)
+);
+INSERT INTO "api_keys" VALUES(1,'01a2e203-eec6-725b-9924-25183f5eb737',NULL,'key','remit_key_4675ba','536735d464db61159d51f956454ba9ef9c543d49f17c3646146b7413dda31526','2027-01-04 18:43:58.280065',NULL,NULL,NULL);
+CREATE TABLE approvals (
+	id INTEGER NOT NULL PRIMARY KEY AUTOINCREMENT, 
+	owner_user_id TEXT NOT NULL, 
+	kind TEXT NOT NULL, 
+	status TEXT NOT NULL, 
+	title TEXT NOT NULL, 
+	payload JSON NOT NULL, 
+	needs_person BOOLEAN DEFAULT 0 NOT NULL, 
+	goal_id INTEGER, 
+	task_id BIGINT, 
+	run_id TEXT, 
+	step_id TEXT, 
+	agent_id INTEGER, 
+	decided_by TEXT, 
+	standing BOOLEAN DEFAULT 0 NOT NULL, 
+	reason TEXT, 
+	created_at DATETIME NOT NULL, 
+	decided_at DATETIME, 
+	used_at DATETIME, 
+	CONSTRAINT ck_approvals_kind CHECK (kind IN ('plan', 'agent', 'tool', 'resource', 'verdict')), 
+	CONSTRAINT ck_approvals_status CHECK (status IN ('pending', 'approved', 'rejected', 'cancelled')), 
+	CONSTRAINT fk_approvals_agent_id FOREIGN KEY(agent_id) REFERENCES agents (id) ON DELETE SET NULL, 
+	CONSTRAINT fk_approvals_decided_by FOREIGN KEY(decided_by) REFERENCES users (id) ON DELETE SET NULL, 
+	CONSTRAINT fk_approvals_goal_id FOREIGN KEY(goal_id) REFERENCES goals (id) ON DELETE CASCADE, 
+	CONSTRAINT fk_approvals_owner_user_id FOREIGN KEY(owner_user_id) REFERENCES users (id) ON DELETE CASCADE
+);
+INSERT INTO "approvals" VALUES(1,'01a2e203-ea65-717c-8eee-c7717d7223dd','plan','approved','Plan for Write the notes','{"agents":[{"name":"writer","system_prompt":"You are writer.","tools":["write_file"],"model":"openai-chat:scripted","autonomy_tier":"assisted","max_steps":null,"secrets":[],"skills":[],"mcp_servers":[],"subagents":[],"harness":"builtin","command":[]},{"name":"judge","system_prompt":"You are judge.","tools":[],"model":"openai-chat:scripted","autonomy_tier":"supervised","max_steps":null,"secrets":[],"skills":[],"mcp_servers":[],"subagents":[],"harness":"builtin","command":[]}],"tasks":[{"budget":"1.00","key":"draft","title":"draft","agent":"writer","verifier":{"kind":"peer","agent":"judge"},"billing_code":"docs"},{"key":"trim","title":"trim","agent":"writer","after":["draft"]}],"existing":[],"budget_micros":5000000,"budget_tokens":2000000,"workdir":"/WORKDIR","goal":"Write the notes","drops":[]}',0,1,1,'01a2e203-edbf-72c9-9f19-518c0148ea03','01a2e203-edff-7177-99cb-efdbe5c4dfc6',2,'01a2e203-ea65-717c-8eee-c7717d7223dd',0,NULL,'2027-01-04 18:43:58.084205','2027-01-04 18:43:58.118794',NULL);
+INSERT INTO "approvals" VALUES(2,'01a2e203-ea65-717c-8eee-c7717d7223dd','tool','pending','runner wants to call shell','{"tool":"shell","arguments":{"command":"printf %s \"$TOKEN\" | wc -c"},"workdir":"/WORKDIR","warning":null}',0,NULL,NULL,'01a2e203-ef08-707f-8d07-9f75911bbb92','01a2e203-ef0f-75d0-b8a7-1b61d4fdadef',6,NULL,0,NULL,'2027-01-04 18:43:58.374524',NULL,NULL);
+CREATE TABLE channels (
+	id INTEGER NOT NULL PRIMARY KEY AUTOINCREMENT, 
+	owner_user_id TEXT NOT NULL, 
+	name TEXT NOT NULL, 
+	created_at DATETIME NOT NULL, 
+	CONSTRAINT fk_channels_owner_user_id FOREIGN KEY(owner_user_id) REFERENCES users (id) ON DELETE CASCADE
+);
+INSERT INTO "channels" VALUES(1,'01a2e203-ea65-717c-8eee-c7717d7223dd','write-the-notes','2027-01-04 18:43:57.988924');
+INSERT INTO "channels" VALUES(2,'01a2e203-ea65-717c-8eee-c7717d7223dd','the-job','2027-01-04 18:43:58.305704');
+CREATE TABLE check_results (
+	id TEXT NOT NULL, 
+	run_id TEXT NOT NULL, 
+	output TEXT NOT NULL, 
+	CONSTRAINT pk_check_results PRIMARY KEY (id), 
+	CONSTRAINT fk_check_results_run_id FOREIGN KEY(run_id) REFERENCES runs (id) ON DELETE CASCADE
+);
+CREATE TABLE cooldowns (
+	id TEXT NOT NULL, 
+	until DOUBLE NOT NULL, 
+	CONSTRAINT pk_cooldowns PRIMARY KEY (id)
+);
+CREATE TABLE eval_trials (
+	id INTEGER NOT NULL PRIMARY KEY AUTOINCREMENT, 
+	eval_id INTEGER NOT NULL, 
+	run_id TEXT NOT NULL, 
+	case_name TEXT NOT NULL, 
+	trial INTEGER NOT NULL, 
+	expected JSON NOT NULL, 
+	passed BOOLEAN, 
+	score JSON, 
+	CONSTRAINT fk_eval_trials_eval_id FOREIGN KEY(eval_id) REFERENCES evals (id) ON DELETE CASCADE, 
+	CONSTRAINT fk_eval_trials_run_id FOREIGN KEY(run_id) REFERENCES runs (id) ON DELETE CASCADE
+);
+INSERT INTO "eval_trials" VALUES(1,1,'01a2e203-eed6-7777-8fb2-9e4b4cf37b81','greeting',1,'{}',1,'{"reason":null,"tools":[],"expected_tools":null,"arguments_expected":0,"arguments_matched":0,"optimal_steps":null,"model_calls":0,"cost_micros":null,"latency_ms":null}');
+CREATE TABLE evals (
+	id INTEGER NOT NULL PRIMARY KEY AUTOINCREMENT, 
+	owner_user_id TEXT NOT NULL, 
+	name TEXT NOT NULL, 
+	imported BOOLEAN DEFAULT 0 NOT NULL, 
+	agent TEXT, 
+	model TEXT, 
+	metrics JSON, 
+	created_at DATETIME NOT NULL, 
+	finished_at DATETIME, 
+	CONSTRAINT fk_evals_owner_user_id FOREIGN KEY(owner_user_id) REFERENCES users (id) ON DELETE CASCADE
+);
+INSERT INTO "evals" VALUES(1,'01a2e203-ea65-717c-8eee-c7717d7223dd','recorded',1,NULL,NULL,'{"cases":1,"runs":1,"scored":1,"passed":1,"pass_rate":1.0,"pass_hat_k":{"1":1.0},"tool_selection_accuracy":null,"tool_precision":null,"tool_recall":null,"argument_accuracy":null,"step_efficiency":null,"cost_micros":null,"cost_per_pass_micros":null,"latency_ms":null}','2027-01-04 18:43:58.293242','2027-01-04 18:43:58.293242');
+CREATE TABLE followers (
+	id TEXT NOT NULL, 
+	run_id TEXT, 
+	goal_id INTEGER, 
+	worker TEXT, 
+	until DOUBLE NOT NULL, 
+	CONSTRAINT pk_followers PRIMARY KEY (id), 
+	CONSTRAINT fk_followers_goal_id FOREIGN KEY(goal_id) REFERENCES goals (id) ON DELETE CASCADE, 
+	CONSTRAINT fk_followers_run_id FOREIGN KEY(run_id) REFERENCES runs (id) ON DELETE CASCADE
+);
+CREATE TABLE goal_agents (
+	goal_id INTEGER NOT NULL, 
+	agent_id INTEGER NOT NULL, 
+	CONSTRAINT pk_goal_agents PRIMARY KEY (goal_id, agent_id), 
+	CONSTRAINT fk_goal_agents_agent_id FOREIGN KEY(agent_id) REFERENCES agents (id) ON DELETE CASCADE, 
+	CONSTRAINT fk_goal_agents_goal_id FOREIGN KEY(goal_id) REFERENCES goals (id) ON DELETE CASCADE
+);
+INSERT INTO "goal_agents" VALUES(1,3);
+INSERT INTO "goal_agents" VALUES(1,4);
+INSERT INTO "goal_agents" VALUES(2,5);
+CREATE TABLE goal_shares (
+	user_id TEXT NOT NULL, 
+	goal_id INTEGER NOT NULL, 
+	role TEXT NOT NULL, 
+	CONSTRAINT pk_goal_shares PRIMARY KEY (user_id, goal_id), 
+	CONSTRAINT ck_goal_shares_role CHECK (role IN ('viewer', 'approver')), 
+	CONSTRAINT fk_goal_shares_goal_id FOREIGN KEY(goal_id) REFERENCES goals (id) ON DELETE CASCADE, 
+	CONSTRAINT fk_goal_shares_user_id FOREIGN KEY(user_id) REFERENCES users (id) ON DELETE CASCADE
+);
+INSERT INTO "goal_shares" VALUES('01a2e203-eec6-725b-9924-25183f5eb737',1,'viewer');
+CREATE TABLE goals (
+	id INTEGER NOT NULL PRIMARY KEY AUTOINCREMENT, 
+	slug TEXT NOT NULL, 
+	title TEXT NOT NULL, 
+	description TEXT NOT NULL, 
+	owner_user_id TEXT NOT NULL, 
+	channel_id INTEGER NOT NULL, 
+	coordinator_agent_id INTEGER, 
+	root_task_id INTEGER, 
+	trace_id TEXT NOT NULL, 
+	status TEXT NOT NULL, 
+	reason TEXT, 
+	summary TEXT, 
+	verified BOOLEAN DEFAULT 0 NOT NULL, 
+	budget_tokens BIGINT, 
+	budget_micros BIGINT, 
+	max_spawn_depth INTEGER NOT NULL, 
+	model TEXT NOT NULL, 
+	grant_json JSON NOT NULL, 
+	workdir TEXT NOT NULL, 
+	protected_json JSON NOT NULL, 
+	max_steps INTEGER, 
+	max_parallel INTEGER NOT NULL, 
+	require_verified BOOLEAN DEFAULT 0 NOT NULL, 
+	auto_approve BOOLEAN DEFAULT 0 NOT NULL, 
+	deadline_at DOUBLE, 
+	created_at DATETIME NOT NULL, 
+	updated_at DATETIME NOT NULL, 
+	completed_at DATETIME, 
+	CONSTRAINT ck_goals_status CHECK (status IN ('draft', 'active', 'paused', 'stuck', 'completed', 'cancelled')), 
+	CONSTRAINT fk_goals_channel_id FOREIGN KEY(channel_id) REFERENCES channels (id) ON DELETE CASCADE, 
+	CONSTRAINT fk_goals_coordinator_agent_id FOREIGN KEY(coordinator_agent_id) REFERENCES agents (id) ON DELETE SET NULL, 
+	CONSTRAINT fk_goals_owner_user_id FOREIGN KEY(owner_user_id) REFERENCES users (id) ON DELETE CASCADE, 
+	CONSTRAINT fk_goals_root_task_id FOREIGN KEY(root_task_id) REFERENCES tasks (id) ON DELETE SET NULL, 
+	CONSTRAINT uq_goals_owner_user_id_slug UNIQUE (owner_user_id, slug)
+);
+INSERT INTO "goals" VALUES(1,'write-the-notes','Write the notes','Write the notes','01a2e203-ea65-717c-8eee-c7717d7223dd',1,2,1,'01a2e203-eda5-7561-8af6-e9c2e50d3cbc','completed',NULL,'The notes are written.',0,2000000,5000000,3,'openai-chat:scripted','{"tools":["calculate","edit_file","list_files","read_file","search_files","write_file"],"mcp_servers":[],"models":["openai-chat:scripted"],"harnesses":[],"secrets":[],"skills":[],"tier":"assisted"}','/WORKDIR','[]',NULL,128,0,0,NULL,'2027-01-04 18:43:57.988924','2027-01-04 18:43:58.266976','2027-01-04 18:43:58.266976');
+INSERT INTO "goals" VALUES(2,'the-job','The job','The job','01a2e203-ea65-717c-8eee-c7717d7223dd',2,NULL,4,'01a2e203-eee1-76ed-9bbf-5c46e1884f4e','paused','The budget of goal 2 can''t hold the next call, which may take $0.007246: $0.00 of $0.00 is spent.',NULL,0,NULL,0,3,'openai-chat:scripted','{"tools":["calculate"],"mcp_servers":[],"models":["openai-chat:scripted"],"harnesses":[],"secrets":[],"skills":[],"tier":"assisted"}','/WORKDIR','[]',NULL,128,0,0,NULL,'2027-01-04 18:43:58.305704','2027-01-04 18:43:58.332131',NULL);
+CREATE TABLE holds (
+	id TEXT NOT NULL, 
+	run_id TEXT NOT NULL, 
+	limit_keys JSON NOT NULL, 
+	model TEXT NOT NULL, 
+	micros BIGINT, 
+	input_tokens BIGINT NOT NULL, 
+	output_tokens BIGINT NOT NULL, 
+	estimate_step_id TEXT, 
+	created_at DATETIME NOT NULL, 
+	CONSTRAINT pk_holds PRIMARY KEY (id), 
+	CONSTRAINT fk_holds_run_id FOREIGN KEY(run_id) REFERENCES runs (id) ON DELETE CASCADE
+);
+CREATE TABLE idempotency_keys (
+	user_id TEXT NOT NULL, 
+	"key" TEXT NOT NULL, 
+	fingerprint TEXT NOT NULL, 
+	response JSON, 
+	created_at DATETIME NOT NULL, 
+	CONSTRAINT pk_idempotency_keys PRIMARY KEY (user_id, "key"), 
+	CONSTRAINT fk_idempotency_keys_user_id FOREIGN KEY(user_id) REFERENCES users (id) ON DELETE CASCADE
+);
+CREATE TABLE limits (
+	id TEXT NOT NULL, 
+	owner_user_id TEXT NOT NULL, 
+	parent_id TEXT, 
+	cap_micros BIGINT, 
+	spent_micros BIGINT DEFAULT 0 NOT NULL, 
+	held_micros BIGINT DEFAULT 0 NOT NULL, 
+	earmarked_micros BIGINT DEFAULT 0 NOT NULL, 
+	cap_tokens BIGINT, 
+	spent_tokens BIGINT DEFAULT 0 NOT NULL, 
+	held_tokens BIGINT DEFAULT 0 NOT NULL, 
+	earmarked_tokens BIGINT DEFAULT 0 NOT NULL, 
+	is_default BOOLEAN DEFAULT 0 NOT NULL, 
+	alerted BOOLEAN DEFAULT 0 NOT NULL, 
+	CONSTRAINT pk_limits PRIMARY KEY (id), 
+	CONSTRAINT ck_limits_holds_balance CHECK (held_micros >= 0 AND held_tokens >= 0), 
+	CONSTRAINT fk_limits_owner_user_id FOREIGN KEY(owner_user_id) REFERENCES users (id) ON DELETE CASCADE
+);
+INSERT INTO "limits" VALUES('run:01a2e203-eab6-727e-a712-5dd1610b0220','01a2e203-ea65-717c-8eee-c7717d7223dd',NULL,5000000,83384,0,0,2000000,8844,0,0,1,0);
+INSERT INTO "limits" VALUES('agent:1','01a2e203-ea65-717c-8eee-c7717d7223dd',NULL,100000000,0,0,0,NULL,0,0,0,0,0);
+INSERT INTO "limits" VALUES('agent:1@2027-01','01a2e203-ea65-717c-8eee-c7717d7223dd',NULL,100000000,83384,0,0,NULL,8844,0,0,0,0);
+INSERT INTO "limits" VALUES('goal:1','01a2e203-ea65-717c-8eee-c7717d7223dd',NULL,5000000,10236,0,0,2000000,4638,0,0,1,0);
+INSERT INTO "limits" VALUES('task:2','01a2e203-ea65-717c-8eee-c7717d7223dd',NULL,1000000,3122,0,0,NULL,1321,0,0,0,0);
+INSERT INTO "limits" VALUES('goal:2','01a2e203-ea65-717c-8eee-c7717d7223dd',NULL,0,0,0,0,NULL,0,0,0,0,0);
+INSERT INTO "limits" VALUES('run:01a2e203-ef08-707f-8d07-9f75911bbb92','01a2e203-ea65-717c-8eee-c7717d7223dd',NULL,5000000,564,0,0,2000000,202,0,0,1,0);
+CREATE TABLE messages (
+	id INTEGER NOT NULL PRIMARY KEY AUTOINCREMENT, 
+	owner_user_id TEXT NOT NULL, 
+	channel_id INTEGER, 
+	kind TEXT NOT NULL, 
+	body TEXT NOT NULL, 
+	task_id BIGINT, 
+	run_id TEXT, 
+	sender_user_id TEXT, 
+	sender_agent_id INTEGER, 
+	recipient TEXT, 
+	delivered_at DATETIME, 
+	created_at DATETIME NOT NULL, 
+	CONSTRAINT fk_messages_channel_id FOREIGN KEY(channel_id) REFERENCES channels (id) ON DELETE CASCADE, 
+	CONSTRAINT fk_messages_owner_user_id FOREIGN KEY(owner_user_id) REFERENCES users (id) ON DELETE CASCADE, 
+	CONSTRAINT fk_messages_sender_agent_id FOREIGN KEY(sender_agent_id) REFERENCES agents (id) ON DELETE SET NULL, 
+	CONSTRAINT fk_messages_sender_user_id FOREIGN KEY(sender_user_id) REFERENCES users (id) ON DELETE SET NULL
+);
+INSERT INTO "messages" VALUES(1,'01a2e203-ea65-717c-8eee-c7717d7223dd',1,'goal.draft','Goal write-the-notes is created, with $5.00 and 2,000,000 tokens.',NULL,NULL,'01a2e203-ea65-717c-8eee-c7717d7223dd',NULL,NULL,NULL,'2027-01-04 18:43:57.988924');
+INSERT INTO "messages" VALUES(2,'01a2e203-ea65-717c-8eee-c7717d7223dd',1,'approval.pending','Approval 1 waits: Plan for Write the notes',1,'01a2e203-edbf-72c9-9f19-518c0148ea03',NULL,NULL,NULL,NULL,'2027-01-04 18:43:58.084205');
+INSERT INTO "messages" VALUES(3,'01a2e203-ea65-717c-8eee-c7717d7223dd',1,'agent.proposed','coordinator proposes writer.',NULL,NULL,NULL,NULL,NULL,NULL,'2027-01-04 18:43:58.084205');
+INSERT INTO "messages" VALUES(4,'01a2e203-ea65-717c-8eee-c7717d7223dd',1,'agent.proposed','coordinator proposes judge.',NULL,NULL,NULL,NULL,NULL,NULL,'2027-01-04 18:43:58.084205');
+INSERT INTO "messages" VALUES(5,'01a2e203-ea65-717c-8eee-c7717d7223dd',1,'task.proposed','Tasks are planned: 2.',NULL,NULL,NULL,NULL,NULL,NULL,'2027-01-04 18:43:58.084205');
+INSERT INTO "messages" VALUES(6,'01a2e203-ea65-717c-8eee-c7717d7223dd',1,'approval.approved','Approval 1 is approved: Plan for Write the notes',1,'01a2e203-edbf-72c9-9f19-518c0148ea03','01a2e203-ea65-717c-8eee-c7717d7223dd',NULL,NULL,NULL,'2027-01-04 18:43:58.118794');
+INSERT INTO "messages" VALUES(7,'01a2e203-ea65-717c-8eee-c7717d7223dd',1,'agent.materialized','Agent writer joins, at depth 1.',NULL,NULL,NULL,NULL,NULL,NULL,'2027-01-04 18:43:58.118794');
+INSERT INTO "messages" VALUES(8,'01a2e203-ea65-717c-8eee-c7717d7223dd',1,'agent.materialized','Agent judge joins, at depth 1.',NULL,NULL,NULL,NULL,NULL,NULL,'2027-01-04 18:43:58.118794');
+INSERT INTO "messages" VALUES(9,'01a2e203-ea65-717c-8eee-c7717d7223dd',1,'task.approved','Task draft is approved.',2,NULL,NULL,NULL,NULL,NULL,'2027-01-04 18:43:58.118794');
+INSERT INTO "messages" VALUES(10,'01a2e203-ea65-717c-8eee-c7717d7223dd',1,'task.approved','Task trim is approved.',3,NULL,NULL,NULL,NULL,NULL,'2027-01-04 18:43:58.118794');
+INSERT INTO "messages" VALUES(11,'01a2e203-ea65-717c-8eee-c7717d7223dd',1,'task.approved','The goal is approved.',1,NULL,NULL,NULL,NULL,NULL,'2027-01-04 18:43:58.118794');
+INSERT INTO "messages" VALUES(12,'01a2e203-ea65-717c-8eee-c7717d7223dd',1,'goal.active','Goal write-the-notes is active.',NULL,NULL,NULL,NULL,NULL,NULL,'2027-01-04 18:43:58.118794');
+INSERT INTO "messages" VALUES(13,'01a2e203-ea65-717c-8eee-c7717d7223dd',1,'task.claimed','Task draft is claimed: writer, attempt 1',2,NULL,NULL,NULL,NULL,NULL,'2027-01-04 18:43:58.118794');
+INSERT INTO "messages" VALUES(14,'01a2e203-ea65-717c-8eee-c7717d7223dd',1,'task.in_progress','Task draft is in progress.',2,NULL,NULL,NULL,NULL,NULL,'2027-01-04 18:43:58.165636');
+INSERT INTO "messages" VALUES(15,'01a2e203-ea65-717c-8eee-c7717d7223dd',1,'task.awaiting_verification','Task draft is awaiting verification.',2,NULL,NULL,NULL,NULL,NULL,'2027-01-04 18:43:58.194585');
+INSERT INTO "messages" VALUES(16,'01a2e203-ea65-717c-8eee-c7717d7223dd',1,'task.done','Task draft is done: verified',2,NULL,NULL,NULL,NULL,NULL,'2027-01-04 18:43:58.216390');
+INSERT INTO "messages" VALUES(17,'01a2e203-ea65-717c-8eee-c7717d7223dd',1,'task.claimed','Task trim is claimed: writer, attempt 1',3,NULL,NULL,NULL,NULL,NULL,'2027-01-04 18:43:58.216390');
+INSERT INTO "messages" VALUES(18,'01a2e203-ea65-717c-8eee-c7717d7223dd',1,'task.in_progress','Task trim is in progress.',3,NULL,NULL,NULL,NULL,NULL,'2027-01-04 18:43:58.233192');
+INSERT INTO "messages" VALUES(19,'01a2e203-ea65-717c-8eee-c7717d7223dd',1,'task.awaiting_verification','Task trim is awaiting verification.',3,NULL,NULL,NULL,NULL,NULL,'2027-01-04 18:43:58.241762');
+INSERT INTO "messages" VALUES(20,'01a2e203-ea65-717c-8eee-c7717d7223dd',1,'task.done','Task trim is done: unverified',3,NULL,NULL,NULL,NULL,NULL,'2027-01-04 18:43:58.241762');
+INSERT INTO "messages" VALUES(21,'01a2e203-ea65-717c-8eee-c7717d7223dd',1,'task.awaiting_verification','The goal is awaiting verification.',1,NULL,NULL,NULL,NULL,NULL,'2027-01-04 18:43:58.241762');
+INSERT INTO "messages" VALUES(22,'01a2e203-ea65-717c-8eee-c7717d7223dd',1,'task.done','The goal is done.',1,NULL,NULL,NULL,NULL,NULL,'2027-01-04 18:43:58.241762');
+INSERT INTO "messages" VALUES(23,'01a2e203-ea65-717c-8eee-c7717d7223dd',1,'coordinator','The notes are written.',NULL,'01a2e203-edbf-72c9-9f19-518c0148ea03',NULL,NULL,NULL,NULL,'2027-01-04 18:43:58.266976');
+INSERT INTO "messages" VALUES(24,'01a2e203-ea65-717c-8eee-c7717d7223dd',1,'goal.completed','Goal write-the-notes is completed.',NULL,NULL,NULL,NULL,NULL,NULL,'2027-01-04 18:43:58.266976');
+INSERT INTO "messages" VALUES(25,'01a2e203-ea65-717c-8eee-c7717d7223dd',1,'goal.shared','The goal is shared with viewer@example.com, as viewer.',NULL,NULL,'01a2e203-ea65-717c-8eee-c7717d7223dd',NULL,NULL,NULL,'2027-01-04 18:43:58.283383');
+INSERT INTO "messages" VALUES(26,'01a2e203-ea65-717c-8eee-c7717d7223dd',2,'goal.draft','Goal the-job is created, with $0.00.',NULL,NULL,'01a2e203-ea65-717c-8eee-c7717d7223dd',NULL,NULL,NULL,'2027-01-04 18:43:58.305704');
+INSERT INTO "messages" VALUES(27,'01a2e203-ea65-717c-8eee-c7717d7223dd',2,'task.proposed','Tasks are planned: 1.',NULL,NULL,NULL,NULL,NULL,NULL,'2027-01-04 18:43:58.305704');
+INSERT INTO "messages" VALUES(28,'01a2e203-ea65-717c-8eee-c7717d7223dd',2,'task.approved','Task add is approved.',5,NULL,NULL,NULL,NULL,NULL,'2027-01-04 18:43:58.305704');
+INSERT INTO "messages" VALUES(29,'01a2e203-ea65-717c-8eee-c7717d7223dd',2,'task.approved','The goal is approved.',4,NULL,NULL,NULL,NULL,NULL,'2027-01-04 18:43:58.305704');
+INSERT INTO "messages" VALUES(30,'01a2e203-ea65-717c-8eee-c7717d7223dd',2,'goal.active','Goal the-job is active.',NULL,NULL,NULL,NULL,NULL,NULL,'2027-01-04 18:43:58.305704');
+INSERT INTO "messages" VALUES(31,'01a2e203-ea65-717c-8eee-c7717d7223dd',2,'task.claimed','Task add is claimed: ann, attempt 1',5,NULL,NULL,NULL,NULL,NULL,'2027-01-04 18:43:58.305704');
+INSERT INTO "messages" VALUES(32,'01a2e203-ea65-717c-8eee-c7717d7223dd',2,'task.in_progress','Task add is in progress.',5,NULL,NULL,NULL,NULL,NULL,'2027-01-04 18:43:58.325332');
+INSERT INTO "messages" VALUES(33,'01a2e203-ea65-717c-8eee-c7717d7223dd',2,'budget.exhausted','The budget of goal 2 can''t hold the next call, which may take $0.007246: $0.00 of $0.00 is spent.',5,'01a2e203-eeea-7449-80aa-ed448c9e73a3',NULL,NULL,NULL,NULL,'2027-01-04 18:43:58.332131');
+INSERT INTO "messages" VALUES(34,'01a2e203-ea65-717c-8eee-c7717d7223dd',2,'goal.paused','Goal the-job is paused: The budget of goal 2 can''t hold the next call, which may take $0.007246: $0.00 of $0.00 is spent.',NULL,NULL,NULL,NULL,NULL,NULL,'2027-01-04 18:43:58.332131');
+INSERT INTO "messages" VALUES(35,'01a2e203-ea65-717c-8eee-c7717d7223dd',NULL,'approval.pending','Approval 2 waits: runner wants to call shell',NULL,'01a2e203-ef08-707f-8d07-9f75911bbb92',NULL,NULL,NULL,NULL,'2027-01-04 18:43:58.374524');
+CREATE TABLE notifications (
+	id INTEGER NOT NULL PRIMARY KEY AUTOINCREMENT, 
+	owner_user_id TEXT NOT NULL, 
+	event TEXT NOT NULL, 
+	payload JSON NOT NULL, 
+	attempts BIGINT DEFAULT 0 NOT NULL, 
+	due_at DOUBLE, 
+	last_error TEXT, 
+	created_at DATETIME NOT NULL, 
+	delivered_at DATETIME, 
+	CONSTRAINT fk_notifications_owner_user_id FOREIGN KEY(owner_user_id) REFERENCES users (id) ON DELETE CASCADE
+);
+CREATE TABLE reputation_evidence (
+	id INTEGER NOT NULL PRIMARY KEY AUTOINCREMENT, 
+	config_hash TEXT NOT NULL, 
+	owner_user_id TEXT NOT NULL, 
+	task_domain TEXT DEFAULT 'default' NOT NULL, 
+	score_delta DOUBLE NOT NULL, 
+	evidence_ref TEXT NOT NULL, 
+	weight DOUBLE DEFAULT 1 NOT NULL, 
+	running_sum DOUBLE, 
+	half_life_days DOUBLE, 
+	created_at DATETIME NOT NULL, 
+	CONSTRAINT fk_reputation_evidence_owner_user_id FOREIGN KEY(owner_user_id) REFERENCES users (id) ON DELETE CASCADE
+);
+INSERT INTO "reputation_evidence" VALUES(1,'37d3bdca0c8bd2bb64e6738863c05a358bdc30424c917a6196dd45f523f34322','01a2e203-ea65-717c-8eee-c7717d7223dd','docs',0.05,'task:2 passed by peer verdict:1',1.0,0.05,30.0,'2027-01-04 18:43:58.216390');
+CREATE TABLE resource_requests (
+	id INTEGER NOT NULL PRIMARY KEY AUTOINCREMENT, 
+	requester_agent_id INTEGER NOT NULL, 
+	task_id INTEGER NOT NULL, 
+	approval_id INTEGER NOT NULL, 
+	resource_name TEXT NOT NULL, 
+	resource_type TEXT NOT NULL, 
+	reason TEXT NOT NULL, 
+	status TEXT NOT NULL, 
+	secret_id INTEGER, 
+	request_message_id BIGINT, 
+	created_at DATETIME NOT NULL, 
+	fulfilled_at DATETIME, 
+	CONSTRAINT ck_resource_requests_status CHECK (status IN ('pending', 'fulfilled', 'rejected', 'revoked')), 
+	CONSTRAINT fk_resource_requests_approval_id FOREIGN KEY(approval_id) REFERENCES approvals (id) ON DELETE CASCADE, 
+	CONSTRAINT fk_resource_requests_requester_agent_id FOREIGN KEY(requester_agent_id) REFERENCES agents (id) ON DELETE CASCADE, 
+	CONSTRAINT fk_resource_requests_secret_id FOREIGN KEY(secret_id) REFERENCES secrets (id) ON DELETE SET NULL, 
+	CONSTRAINT fk_resource_requests_task_id FOREIGN KEY(task_id) REFERENCES tasks (id) ON DELETE CASCADE
+);
+CREATE TABLE runs (
+	id TEXT NOT NULL, 
+	user_id TEXT NOT NULL, 
+	agent_id INTEGER, 
+	goal_id INTEGER, 
+	task_id INTEGER, 
+	role TEXT NOT NULL, 
+	attempt INTEGER, 
+	status TEXT NOT NULL, 
+	fence BIGINT DEFAULT 0 NOT NULL, 
+	attention BOOLEAN DEFAULT 0 NOT NULL, 
+	step_count BIGINT DEFAULT 0 NOT NULL, 
+	model_calls BIGINT DEFAULT 0 NOT NULL, 
+	input_tokens BIGINT DEFAULT 0 NOT NULL, 
+	output_tokens BIGINT DEFAULT 0 NOT NULL, 
+	cost_micros BIGINT DEFAULT 0, 
+	started_step_id TEXT, 
+	worker TEXT, 
+	lease_expires_at DOUBLE, 
+	recoveries BIGINT DEFAULT 0 NOT NULL, 
+	token_hash TEXT, 
+	waiting_for TEXT, 
+	waiting_on TEXT, 
+	wake_at DOUBLE, 
+	deadline_at DOUBLE, 
+	created_at DATETIME NOT NULL, 
+	started_at DATETIME, 
+	finished_at DATETIME, 
+	pruned_at DATETIME, 
+	model TEXT NOT NULL, 
+	credential TEXT NOT NULL, 
+	harness TEXT NOT NULL, 
+	config_hash TEXT NOT NULL, 
+	max_steps INTEGER, 
+	needs TEXT DEFAULT '' NOT NULL, 
+	auto_approve BOOLEAN DEFAULT 0 NOT NULL, 
+	workdir TEXT NOT NULL, 
+	limit_keys JSON NOT NULL, 
+	forked_from_run_id TEXT, 
+	forked_at_step INTEGER, 
+	config JSON NOT NULL, 
+	tool_schemas JSON, 
+	system_prompt TEXT NOT NULL, 
+	prompt TEXT NOT NULL, 
+	reason TEXT, 
+	error TEXT, 
+	final_answer TEXT, brief JSON, 
+	CONSTRAINT pk_runs PRIMARY KEY (id), 
+	CONSTRAINT ck_runs_role CHECK (role IN ('solo', 'work', 'plan', 'review', 'check')), 
+	CONSTRAINT ck_runs_status CHECK (status IN ('pending', 'running', 'waiting', 'succeeded', 'failed', 'cancelled')), 
+	CONSTRAINT fk_runs_agent_id FOREIGN KEY(agent_id) REFERENCES agents (id) ON DELETE SET NULL, 
+	CONSTRAINT fk_runs_goal_id FOREIGN KEY(goal_id) REFERENCES goals (id) ON DELETE CASCADE, 
+	CONSTRAINT fk_runs_task_id FOREIGN KEY(task_id) REFERENCES tasks (id) ON DELETE SET NULL, 
+	CONSTRAINT fk_runs_user_id FOREIGN KEY(user_id) REFERENCES users (id) ON DELETE CASCADE
+);
+INSERT INTO "runs" VALUES('01a2e203-eab6-727e-a712-5dd1610b0220','01a2e203-ea65-717c-8eee-c7717d7223dd',1,NULL,NULL,'solo',NULL,'succeeded',1,0,2,1,632,8212,83384,NULL,NULL,NULL,0,NULL,NULL,NULL,NULL,NULL,'2027-01-04 18:43:57.175761','2027-01-04 18:43:57.175761','2027-01-04 18:43:57.933670',NULL,'openai-chat:scripted','openai','builtin','536884207cb3ec0c3753f477e0dec64f0883b4b580b1a88efb5bc49db2e290dc',50,'',0,'/WORKDIR','["run:01a2e203-eab6-727e-a712-5dd1610b0220","agent:1","user:01a2e203-ea65-717c-8eee-c7717d7223dd"]',NULL,NULL,'{"agent":"greeter","tools":[],"grant":{"tools":[],"mcp_servers":[],"models":["openai-chat:scripted"],"harnesses":[],"secrets":[],"skills":[],"tier":"assisted"},"subagents":[],"command":[],"model_written":false,"own_tools":false}','[]','','Greet',NULL,NULL,'Hello.',NULL);
+INSERT INTO "runs" VALUES('01a2e203-edbf-72c9-9f19-518c0148ea03','01a2e203-ea65-717c-8eee-c7717d7223dd',2,1,1,'plan',0,'succeeded',5,0,3,2,2783,40,5966,NULL,NULL,NULL,0,NULL,NULL,NULL,NULL,NULL,'2027-01-04 18:43:57.988924','2027-01-04 18:43:58.048161','2027-01-04 18:43:58.266976',NULL,'openai-chat:scripted','openai','builtin','7929f8000bd8eafbed628e533f31db232cd52636507b78aa873acda966e900fd',50,'',0,'/WORKDIR','["goal:1","agent:2","user:01a2e203-ea65-717c-8eee-c7717d7223dd"]',NULL,NULL,'{"agent":"coordinator","tools":["list_files","read_file"],"grant":{"tools":["calculate","edit_file","list_files","read_file","search_files","write_file"],"mcp_servers":[],"models":["openai-chat:scripted"],"harnesses":[],"secrets":[],"skills":[],"tier":"assisted"},"subagents":[],"command":[],"model_written":false,"closing":false}','[{"name":"propose_plan","description":"Propose tasks, and any new agents that they need, for the owner to approve. Returns when there is news.","parameters":{"$defs":{"AgentSpec":{"additionalProperties":false,"description":"A specialist. List only the tools that its tasks need.","properties":{"autonomy_tier":{"enum":["supervised","assisted","autonomous"],"type":"string"},"command":{"items":{"type":"string"},"type":"array"},"harness":{"default":"builtin","enum":["builtin","command","claude-code","codex","external"],"type":"string"},"max_steps":{"maximum":1000000,"minimum":1,"type":"integer"},"mcp_servers":{"items":{"type":"string"},"type":"array"},"model":{"type":"string"},"name":{"pattern":"^\\w[\\w .-]*$","type":"string"},"secrets":{"items":{"type":"string"},"type":"array"},"skills":{"items":{"type":"string"},"type":"array"},"subagents":{"items":{"pattern":"^\\w[\\w .-]*$","type":"string"},"type":"array"},"system_prompt":{"type":"string"},"tools":{"items":{"enum":["calculate","edit_file","list_files","read_file","search_files","write_file"],"type":"string"},"type":"array"}},"required":["name"],"type":"object"},"HeartbeatSpec":{"additionalProperties":false,"properties":{"interval_sec":{"maximum":31622400,"minimum":1,"type":"number"},"max_budget":{"description":"Dollars, such as 0.50.","type":["number","string"]},"source":{"default":"task_timer","enum":["task_assignment","task_timer","verification_requested"],"type":"string"}},"type":"object"},"TaskSpec":{"additionalProperties":false,"description":"A piece of work. It starts once the tasks in `after` are done, and is given their results.","properties":{"acceptance_criteria":{"type":"string"},"after":{"items":{"pattern":"^\\w[\\w .-]*$","type":"string"},"type":"array"},"agent":{"pattern":"^\\w[\\w .-]*$","type":"string"},"billing_code":{"type":"string"},"budget":{"description":"Dollars, such as 0.50.","type":["number","string"]},"budget_tokens":{"anyOf":[{"type":"integer"},{"const":"none","type":"string"},{"type":"null"}]},"description":{"type":"string"},"heartbeat":{"$ref":"#/$defs/HeartbeatSpec"},"key":{"pattern":"^\\w[\\w .-]*$","type":"string"},"max_attempts":{"default":3,"maximum":100,"minimum":1,"type":"integer"},"tasks":{"items":{"$ref":"#/$defs/TaskSpec"},"type":"array"},"title":{"type":"string"},"verifier":{"$ref":"#/$defs/VerifierSpec"}},"required":["key","title"],"type":"object"},"VerifierSpec":{"additionalProperties":false,"description":"How a task is checked: by a shell command that exits 0, by another agent, or not at all (auto).","properties":{"agent":{"pattern":"^\\w[\\w .-]*$","type":"string"},"cmd":{"type":"string"},"cwd":{"type":"string"},"kind":{"default":"auto","enum":["auto","command","peer"],"type":"string"},"protect":{"items":{"type":"string"},"type":"array"},"timeout_sec":{"default":300,"maximum":86400,"minimum":1,"type":"integer"}},"type":"object"}},"additionalProperties":false,"properties":{"agents":{"items":{"$ref":"#/$defs/AgentSpec"},"type":"array"},"tasks":{"items":{"$ref":"#/$defs/TaskSpec"},"type":"array"}},"type":"object"},"incidental":false},{"name":"list_files","description":"List the files in a folder and the folders below it.","parameters":{"additionalProperties":false,"properties":{"glob":{"default":"*","description":"Such as *.md","type":"string"},"path":{"default":".","type":"string"}},"type":"object"},"incidental":true},{"name":"read_file","description":"Read a text file.","parameters":{"additionalProperties":false,"properties":{"offset":{"default":0,"description":"Characters to skip, for a very long file.","minimum":0,"type":"integer"},"path":{"type":"string"}},"required":["path"],"type":"object"},"incidental":true},{"name":"read_output","description":"Read more of an earlier tool result that was cut short.","parameters":{"additionalProperties":false,"properties":{"offset":{"default":0,"minimum":0,"type":"integer"},"step":{"minimum":0,"type":"integer"}},"required":["step"],"type":"object"},"incidental":true}]','You coordinate a team of agents. You plan; they do the work.
+
+Call propose_plan with the fewest tasks that reach the goal, and the agents that they need. An agent sees only its own task and the results of the tasks in its `after`, so make each task complete in itself. Tasks that don''t wait for each other run at the same time, in one shared folder. Give an agent only the tools that it needs, and autonomy_tier "assisted" if it should write files without asking.
+
+propose_plan returns when there is something for you to decide. If a task failed, propose only the tasks that are still needed: one with the failed task''s key replaces it, and otherwise it is dropped with all that waited for it. If the goal can''t be reached, say why and stop. When all the work is done, sum up the outcome for the owner in a few sentences.','You may hand out:
+tools: calculate, edit_file, list_files, read_file, search_files, write_file
+autonomy_tier: at most assisted
+budget: $5.00 and 2,000,000 tokens in all
+
+The goal:
+Write the notes',NULL,NULL,'The notes are written.',NULL);
+INSERT INTO "runs" VALUES('01a2e203-ee45-7535-9b16-54a75f0f363c','01a2e203-ea65-717c-8eee-c7717d7223dd',3,1,2,'work',1,'succeeded',2,0,3,2,985,40,2370,'01a2e203-ee68-75f1-8647-b0c36ae765ac',NULL,NULL,0,NULL,NULL,NULL,NULL,NULL,'2027-01-04 18:43:58.118794','2027-01-04 18:43:58.163910','2027-01-04 18:43:58.194585',NULL,'openai-chat:scripted','openai','builtin','37d3bdca0c8bd2bb64e6738863c05a358bdc30424c917a6196dd45f523f34322',50,'',0,'/WORKDIR','["task:2","goal:1","agent:3","user:01a2e203-ea65-717c-8eee-c7717d7223dd"]',NULL,NULL,'{"agent":"writer","tools":["write_file"],"grant":{"tools":["write_file"],"mcp_servers":[],"models":["openai-chat:scripted"],"harnesses":[],"secrets":[],"skills":[],"tier":"assisted"},"subagents":[],"command":[],"model_written":true}','[{"name":"write_file","description":"Create a file, or replace one that you have read.","parameters":{"additionalProperties":false,"properties":{"content":{"type":"string"},"path":{"type":"string"}},"required":["path","content"],"type":"object"},"incidental":false},{"name":"fail_task","description":"Give the task up, because it can''t be done. Say why.","parameters":{"additionalProperties":false,"properties":{"reason":{"type":"string"}},"required":["reason"],"type":"object"},"incidental":true},{"name":"request_resource","description":"Ask the owner for a secret that you lack. It reaches your commands as an environment variable.","parameters":{"additionalProperties":false,"properties":{"name":{"description":"Its environment variable, such as GITHUB_TOKEN.","type":"string"},"reason":{"type":"string"},"type":{"default":"secret","type":"string"}},"required":["name","reason"],"type":"object"},"incidental":true},{"name":"send_message","description":"Write to another agent of this goal, or post a note for the owner.","parameters":{"additionalProperties":false,"properties":{"text":{"type":"string"},"to":{"description":"An agent''s name or a task''s key. Leave it out to post to the channel.","type":"string"}},"required":["text"],"type":"object"},"incidental":true},{"name":"read_output","description":"Read more of an earlier tool result that was cut short.","parameters":{"additionalProperties":false,"properties":{"offset":{"default":0,"minimum":0,"type":"integer"},"step":{"minimum":0,"type":"integer"}},"required":["step"],"type":"object"},"incidental":true}]','You are writer.','The team''s goal:
+Write the notes
+
+Your task:
+draft',NULL,NULL,'Drafted.',NULL);
+INSERT INTO "runs" VALUES('01a2e203-ee7b-7704-b25a-b1cd0250fd24','01a2e203-ea65-717c-8eee-c7717d7223dd',4,1,2,'review',1,'succeeded',2,0,2,1,276,20,752,NULL,NULL,NULL,0,NULL,NULL,NULL,NULL,NULL,'2027-01-04 18:43:58.194585','2027-01-04 18:43:58.206577','2027-01-04 18:43:58.216390',NULL,'openai-chat:scripted','openai','builtin','9ebdc3884f0a3c05e8999b8eccc589ed743a7e4cc7b3ecbd461bc1d66b6a664a',50,'',0,'/WORKDIR','["task:2","goal:1","agent:4","user:01a2e203-ea65-717c-8eee-c7717d7223dd"]',NULL,NULL,'{"agent":"judge","tools":[],"grant":{"tools":[],"mcp_servers":[],"models":["openai-chat:scripted"],"harnesses":[],"secrets":[],"skills":[],"tier":"supervised"},"subagents":[],"command":[],"model_written":true}','[{"name":"verify_task","description":"Give your verdict on the work. This ends your review.","parameters":{"additionalProperties":false,"properties":{"passed":{"type":"boolean"},"reason":{"description":"What you checked and found. If you reject, say what must change.","type":"string"}},"required":["reason","passed"],"type":"object"},"incidental":false},{"name":"read_output","description":"Read more of an earlier tool result that was cut short.","parameters":{"additionalProperties":false,"properties":{"offset":{"default":0,"minimum":0,"type":"integer"},"step":{"minimum":0,"type":"integer"}},"required":["step"],"type":"object"},"incidental":true}]','You are judge.','The team''s goal:
+Write the notes
+
+The task to check:
+draft
+
+It is accepted if:
+It does what the task says.
+
+What was reported:
+Drafted.
+
+Tool calls on record:
+write_file
+
+Your task:
+Check the work itself, not only the report. Then call verify_task with your verdict.',NULL,NULL,'Passed: I looked.',NULL);
+INSERT INTO "runs" VALUES('01a2e203-ee94-7442-bc56-21cfffe7ecfe','01a2e203-ea65-717c-8eee-c7717d7223dd',3,1,3,'work',1,'succeeded',2,0,1,1,474,20,1148,NULL,NULL,NULL,0,NULL,NULL,NULL,NULL,NULL,'2027-01-04 18:43:58.216390','2027-01-04 18:43:58.231511','2027-01-04 18:43:58.241762',NULL,'openai-chat:scripted','openai','builtin','37d3bdca0c8bd2bb64e6738863c05a358bdc30424c917a6196dd45f523f34322',50,'',0,'/WORKDIR','["goal:1","agent:3","user:01a2e203-ea65-717c-8eee-c7717d7223dd"]',NULL,NULL,'{"agent":"writer","tools":["write_file"],"grant":{"tools":["write_file"],"mcp_servers":[],"models":["openai-chat:scripted"],"harnesses":[],"secrets":[],"skills":[],"tier":"assisted"},"subagents":[],"command":[],"model_written":true}','[{"name":"write_file","description":"Create a file, or replace one that you have read.","parameters":{"additionalProperties":false,"properties":{"content":{"type":"string"},"path":{"type":"string"}},"required":["path","content"],"type":"object"},"incidental":false},{"name":"fail_task","description":"Give the task up, because it can''t be done. Say why.","parameters":{"additionalProperties":false,"properties":{"reason":{"type":"string"}},"required":["reason"],"type":"object"},"incidental":true},{"name":"request_resource","description":"Ask the owner for a secret that you lack. It reaches your commands as an environment variable.","parameters":{"additionalProperties":false,"properties":{"name":{"description":"Its environment variable, such as GITHUB_TOKEN.","type":"string"},"reason":{"type":"string"},"type":{"default":"secret","type":"string"}},"required":["name","reason"],"type":"object"},"incidental":true},{"name":"send_message","description":"Write to another agent of this goal, or post a note for the owner.","parameters":{"additionalProperties":false,"properties":{"text":{"type":"string"},"to":{"description":"An agent''s name or a task''s key. Leave it out to post to the channel.","type":"string"}},"required":["text"],"type":"object"},"incidental":true},{"name":"read_output","description":"Read more of an earlier tool result that was cut short.","parameters":{"additionalProperties":false,"properties":{"offset":{"default":0,"minimum":0,"type":"integer"},"step":{"minimum":0,"type":"integer"}},"required":["step"],"type":"object"},"incidental":true}]','You are writer.','The team''s goal:
+Write the notes
+
+Results of the tasks before yours:
+- draft (draft): Drafted.
+
+Your task:
+trim',NULL,NULL,'trim is done',NULL);
+INSERT INTO "runs" VALUES('01a2e203-eed6-7777-8fb2-9e4b4cf37b81','01a2e203-ea65-717c-8eee-c7717d7223dd',NULL,NULL,NULL,'solo',NULL,'succeeded',0,0,0,0,0,0,0,NULL,NULL,NULL,0,NULL,NULL,NULL,NULL,NULL,'2027-01-04 18:43:58.293242',NULL,'2027-01-04 18:43:58.293242',NULL,'','','recorded','',NULL,'',0,'','["eval:1"]',NULL,NULL,'{"agent":null,"tools":[],"grant":{"tools":[],"mcp_servers":[],"models":[],"harnesses":[],"secrets":[],"skills":[],"tier":"supervised"}}',NULL,'','Hi',NULL,NULL,NULL,NULL);
+INSERT INTO "runs" VALUES('01a2e203-eeea-7449-80aa-ed448c9e73a3','01a2e203-ea65-717c-8eee-c7717d7223dd',5,2,5,'work',1,'waiting',2,0,0,0,0,0,0,NULL,NULL,NULL,0,NULL,'budget','goal:2',NULL,NULL,'2027-01-04 18:43:58.305704','2027-01-04 18:43:58.323456',NULL,NULL,'openai-chat:scripted','openai','builtin','aa44cc1986111f13a6f34ed3b053760679d570baff0925e2a4121389fca1fa58',50,'',0,'/WORKDIR','["goal:2","agent:5","user:01a2e203-ea65-717c-8eee-c7717d7223dd"]',NULL,NULL,'{"agent":"ann","tools":["calculate"],"grant":{"tools":["calculate"],"mcp_servers":[],"models":["openai-chat:scripted"],"harnesses":[],"secrets":[],"skills":[],"tier":"assisted"},"subagents":[],"command":[],"model_written":false}','[{"name":"calculate","description":"Work out an arithmetic expression exactly.","parameters":{"additionalProperties":false,"properties":{"expression":{"description":"Such as (12.50 + 7.25) * 3","type":"string"}},"required":["expression"],"type":"object"},"incidental":false},{"name":"fail_task","description":"Give the task up, because it can''t be done. Say why.","parameters":{"additionalProperties":false,"properties":{"reason":{"type":"string"}},"required":["reason"],"type":"object"},"incidental":true},{"name":"request_resource","description":"Ask the owner for a secret that you lack. It reaches your commands as an environment variable.","parameters":{"additionalProperties":false,"properties":{"name":{"description":"Its environment variable, such as GITHUB_TOKEN.","type":"string"},"reason":{"type":"string"},"type":{"default":"secret","type":"string"}},"required":["name","reason"],"type":"object"},"incidental":true},{"name":"send_message","description":"Write to another agent of this goal, or post a note for the owner.","parameters":{"additionalProperties":false,"properties":{"text":{"type":"string"},"to":{"description":"An agent''s name or a task''s key. Leave it out to post to the channel.","type":"string"}},"required":["text"],"type":"object"},"incidental":true},{"name":"read_output","description":"Read more of an earlier tool result that was cut short.","parameters":{"additionalProperties":false,"properties":{"offset":{"default":0,"minimum":0,"type":"integer"},"step":{"minimum":0,"type":"integer"}},"required":["step"],"type":"object"},"incidental":true}]','You are ann.','The team''s goal:
+The job
+
+Your task:
+add','The budget of goal 2 can''t hold the next call, which may take $0.007246: $0.00 of $0.00 is spent.',NULL,NULL,NULL);
+INSERT INTO "runs" VALUES('01a2e203-ef08-707f-8d07-9f75911bbb92','01a2e203-ea65-717c-8eee-c7717d7223dd',6,NULL,NULL,'solo',NULL,'waiting',2,0,1,1,182,20,564,NULL,NULL,NULL,0,NULL,'approval','01a2e203-ef0f-75d0-b8a7-1b61d4fdadef',NULL,NULL,'2027-01-04 18:43:58.344184','2027-01-04 18:43:58.344184',NULL,NULL,'openai-chat:scripted','openai','builtin','0ab93fa16e8bde16942185d4569b98843094bb8337b0402ce44982bb461ac310',50,'',0,'/WORKDIR','["run:01a2e203-ef08-707f-8d07-9f75911bbb92","agent:6","user:01a2e203-ea65-717c-8eee-c7717d7223dd"]',NULL,NULL,'{"agent":"runner","tools":["shell"],"grant":{"tools":["shell"],"mcp_servers":[],"models":["openai-chat:scripted"],"harnesses":[],"secrets":["TOKEN"],"skills":[],"tier":"assisted"},"subagents":[],"command":[],"model_written":false,"own_tools":false}','[{"name":"shell","description":"Run a bash command in the working folder. Only that folder lasts: background processes and /tmp end with it.","parameters":{"additionalProperties":false,"properties":{"command":{"type":"string"}},"required":["command"],"type":"object"},"incidental":false},{"name":"read_output","description":"Read more of an earlier tool result that was cut short.","parameters":{"additionalProperties":false,"properties":{"offset":{"default":0,"minimum":0,"type":"integer"},"step":{"minimum":0,"type":"integer"}},"required":["step"],"type":"object"},"incidental":true}]','','Measure the secret','It waits for approval 2: runner wants to call shell',NULL,NULL,NULL);
+CREATE TABLE secrets (
+	id INTEGER NOT NULL PRIMARY KEY AUTOINCREMENT, 
+	name TEXT NOT NULL, 
+	scope_type TEXT NOT NULL, 
+	scope_id TEXT NOT NULL, 
+	value_blob BLOB NOT NULL, 
+	created_by TEXT NOT NULL, 
+	created_at DATETIME NOT NULL, 
+	revoked_at DATETIME, 
+	last_used_at DATETIME, 
+	CONSTRAINT ck_secrets_scope_type CHECK (scope_type IN ('user', 'agent', 'task')), 
+	CONSTRAINT fk_secrets_created_by FOREIGN KEY(created_by) REFERENCES users (id) ON DELETE CASCADE
+);
+INSERT INTO "secrets" VALUES(1,'TOKEN','user','01a2e203-ea65-717c-8eee-c7717d7223dd',X'EF9E473BE667BB14AD25C04C087722B7334474A84A941620BC42F0E08EFC0841FEE5CBB983AE351ACA67EFB67FE56909E2801947A1F9ED659245E1AC','01a2e203-ea65-717c-8eee-c7717d7223dd','2027-01-04 18:43:57.965585',NULL,NULL);
+CREATE TABLE steps (
+	id TEXT NOT NULL, 
+	run_id TEXT NOT NULL, 
+	step_index INTEGER NOT NULL, 
+	step_type TEXT NOT NULL, 
+	turn INTEGER, 
+	tool_name TEXT, 
+	call_step_id TEXT, 
+	is_error BOOLEAN DEFAULT 0 NOT NULL, 
+	model TEXT, 
+	input_tokens INTEGER, 
+	output_tokens INTEGER, 
+	cost_micros BIGINT, 
+	metering TEXT, 
+	first_tool TEXT, 
+	latency_ms INTEGER, 
+	started_at DATETIME, 
+	created_at DATETIME NOT NULL, 
+	usage JSON, 
+	extra JSON, 
+	tool_input JSON, 
+	content TEXT, 
+	tool_output TEXT, 
+	CONSTRAINT pk_steps PRIMARY KEY (id), 
+	CONSTRAINT ck_steps_metering CHECK (metering IN ('measured', 'estimated', 'self_reported')), 
+	CONSTRAINT ck_steps_step_type CHECK (step_type IN ('thought', 'tool_call', 'tool_result', 'final_answer', 'error', 'message')), 
+	CONSTRAINT fk_steps_run_id FOREIGN KEY(run_id) REFERENCES runs (id) ON DELETE CASCADE, 
+	CONSTRAINT uq_steps_run_id_step_index UNIQUE (run_id, step_index)
+);
+INSERT INTO "steps" VALUES('01a2e203-eac4-70a2-b46f-71d625b42c05','01a2e203-eab6-727e-a712-5dd1610b0220',0,'error',NULL,NULL,NULL,1,'openai-chat:scripted',608,8192,83136,'estimated',NULL,2,'2027-01-04 18:43:57.247296','2027-01-04 18:43:57.252771',NULL,'{"retryable":true,"status":null}',NULL,'The call to openai-chat:scripted was lost in flight (Server disconnected).',NULL);
+INSERT INTO "steps" VALUES('01a2e203-ed6d-7723-a2f5-bc7da26893df','01a2e203-eab6-727e-a712-5dd1610b0220',1,'final_answer',1,NULL,NULL,0,'openai-chat:scripted',24,20,248,'measured',NULL,3,'2027-01-04 18:43:57.927869','2027-01-04 18:43:57.933361','{"prompt_tokens":24,"completion_tokens":20,"total_tokens":44}',NULL,NULL,'Hello.',NULL);
+INSERT INTO "steps" VALUES('01a2e203-edff-7177-99cb-efdbe5c4dfc6','01a2e203-edbf-72c9-9f19-518c0148ea03',0,'tool_call',1,'propose_plan',NULL,0,'openai-chat:scripted',1295,20,2790,'measured','propose_plan',2,'2027-01-04 18:43:58.075116','2027-01-04 18:43:58.079758','{"prompt_tokens":1295,"completion_tokens":20,"total_tokens":1315}','{"call_id":"call_1"}','{"agents":[{"name":"writer","system_prompt":"You are writer.","tools":["write_file"],"autonomy_tier":"assisted"},{"name":"judge","system_prompt":"You are judge.","tools":[]}],"tasks":[{"key":"draft","title":"draft","agent":"writer","budget":1,"billing_code":"docs","verifier":{"kind":"peer","agent":"judge"}},{"key":"trim","title":"trim","agent":"writer","after":["draft"]}]}',NULL,NULL);
+INSERT INTO "steps" VALUES('01a2e203-ee68-75f1-8647-b0c36ae765ac','01a2e203-ee45-7535-9b16-54a75f0f363c',0,'tool_call',1,'write_file',NULL,0,'openai-chat:scripted',458,20,1116,'measured','write_file',2,'2027-01-04 18:43:58.180233','2027-01-04 18:43:58.184326','{"prompt_tokens":458,"completion_tokens":20,"total_tokens":478}','{"call_id":"call_3"}','{"path":"NOTES.md","content":"Café ☕\n''quoted''"}',NULL,NULL);
+INSERT INTO "steps" VALUES('01a2e203-ee6d-7342-b8d4-5ddc2f5e4598','01a2e203-ee45-7535-9b16-54a75f0f363c',1,'tool_result',NULL,'write_file','01a2e203-ee68-75f1-8647-b0c36ae765ac',0,NULL,NULL,NULL,NULL,NULL,NULL,3,'2027-01-04 18:43:58.186676','2027-01-04 18:43:58.189231',NULL,'{"file":"NOTES.md","sha256":"bcf68334938a2514c50f56ecc13cc11f62c20006d01b6f75c6554b0ccfc622cd"}',NULL,NULL,'Wrote 18 bytes to NOTES.md.');
+INSERT INTO "steps" VALUES('01a2e203-ee70-7106-a4d9-4b2fe32206b9','01a2e203-ee45-7535-9b16-54a75f0f363c',2,'final_answer',2,NULL,NULL,0,'openai-chat:scripted',527,20,1254,'measured',NULL,2,'2027-01-04 18:43:58.189649','2027-01-04 18:43:58.192701','{"prompt_tokens":527,"completion_tokens":20,"total_tokens":547}',NULL,NULL,'Drafted.',NULL);
+INSERT INTO "steps" VALUES('01a2e203-ee85-72e5-9cf8-a60c453dc57f','01a2e203-ee7b-7704-b25a-b1cd0250fd24',0,'tool_call',1,'verify_task',NULL,0,'openai-chat:scripted',276,20,752,'measured','verify_task',2,'2027-01-04 18:43:58.211033','2027-01-04 18:43:58.213834','{"prompt_tokens":276,"completion_tokens":20,"total_tokens":296}','{"call_id":"call_6"}','{"passed":true,"reason":"I looked."}',NULL,NULL);
+INSERT INTO "steps" VALUES('01a2e203-ee89-7384-bc78-8e47abf71977','01a2e203-ee7b-7704-b25a-b1cd0250fd24',1,'tool_result',NULL,'verify_task','01a2e203-ee85-72e5-9cf8-a60c453dc57f',0,NULL,NULL,NULL,NULL,NULL,NULL,NULL,NULL,'2027-01-04 18:43:58.217138',NULL,NULL,NULL,NULL,'The verdict is recorded.');
+INSERT INTO "steps" VALUES('01a2e203-eea0-7014-8498-ad848082f84c','01a2e203-ee94-7442-bc56-21cfffe7ecfe',0,'final_answer',1,NULL,NULL,0,'openai-chat:scripted',474,20,1148,'measured',NULL,1,'2027-01-04 18:43:58.237109','2027-01-04 18:43:58.240112','{"prompt_tokens":474,"completion_tokens":20,"total_tokens":494}',NULL,NULL,'trim is done',NULL);
+INSERT INTO "steps" VALUES('01a2e203-eeab-72ce-96ce-c4fe2004a8b5','01a2e203-edbf-72c9-9f19-518c0148ea03',1,'tool_result',NULL,'propose_plan','01a2e203-edff-7177-99cb-efdbe5c4dfc6',0,NULL,NULL,NULL,NULL,NULL,NULL,NULL,NULL,'2027-01-04 18:43:58.251329',NULL,NULL,NULL,NULL,'All the work is done. Sum up the outcome for the owner; propose nothing more.
+- draft (draft): Drafted.
+- trim (trim): trim is done');
+INSERT INTO "steps" VALUES('01a2e203-eeb8-77b9-9114-71cbb19fa949','01a2e203-edbf-72c9-9f19-518c0148ea03',2,'final_answer',2,NULL,NULL,0,'openai-chat:scripted',1488,20,3176,'measured',NULL,2,'2027-01-04 18:43:58.260560','2027-01-04 18:43:58.264070','{"prompt_tokens":1488,"completion_tokens":20,"total_tokens":1508}',NULL,NULL,'The notes are written.',NULL);
+INSERT INTO "steps" VALUES('01a2e203-ef0f-75d0-b8a7-1b61d4fdadef','01a2e203-ef08-707f-8d07-9f75911bbb92',0,'tool_call',1,'shell',NULL,0,'openai-chat:scripted',182,20,564,'measured','shell',1,'2027-01-04 18:43:58.348652','2027-01-04 18:43:58.351438','{"prompt_tokens":182,"completion_tokens":20,"total_tokens":202}','{"call_id":"call_10"}','{"command":"printf %s \"$TOKEN\" | wc -c"}',NULL,NULL);
+CREATE TABLE task_deps (
+	task_id INTEGER NOT NULL, 
+	after_id INTEGER NOT NULL, 
+	CONSTRAINT pk_task_deps PRIMARY KEY (task_id, after_id), 
+	CONSTRAINT fk_task_deps_after_id FOREIGN KEY(after_id) REFERENCES tasks (id) ON DELETE CASCADE, 
+	CONSTRAINT fk_task_deps_task_id FOREIGN KEY(task_id) REFERENCES tasks (id) ON DELETE CASCADE
+);
+INSERT INTO "task_deps" VALUES(1,2);
+INSERT INTO "task_deps" VALUES(1,3);
+INSERT INTO "task_deps" VALUES(3,2);
+INSERT INTO "task_deps" VALUES(4,5);
+CREATE TABLE tasks (
+	id INTEGER NOT NULL PRIMARY KEY AUTOINCREMENT, 
+	goal_id INTEGER NOT NULL, 
+	parent_task_id INTEGER, 
+	"key" TEXT NOT NULL, 
+	ancestry_json JSON NOT NULL, 
+	depth BIGINT DEFAULT 0 NOT NULL, 
+	title TEXT NOT NULL, 
+	description TEXT NOT NULL, 
+	acceptance_criteria TEXT DEFAULT '' NOT NULL, 
+	created_by_agent_id INTEGER, 
+	created_by_user_id TEXT, 
+	approval_id INTEGER, 
+	required_agent_id INTEGER, 
+	assignee_agent_id INTEGER, 
+	status TEXT NOT NULL, 
+	is_group BOOLEAN DEFAULT 0 NOT NULL, 
+	blockers BIGINT DEFAULT 0 NOT NULL, 
+	attempts BIGINT DEFAULT 0 NOT NULL, 
+	failures BIGINT DEFAULT 0 NOT NULL, 
+	max_attempts INTEGER NOT NULL, 
+	retry_of_task_id INTEGER, 
+	superseded BOOLEAN DEFAULT 0 NOT NULL, 
+	billing_code TEXT, 
+	budget_tokens BIGINT, 
+	budget_micros BIGINT, 
+	spent_tokens BIGINT DEFAULT 0 NOT NULL, 
+	spent_micros BIGINT DEFAULT 0 NOT NULL, 
+	limit_keys JSON NOT NULL, 
+	heartbeat_config_json JSON, 
+	verifier_config_json JSON, 
+	origin_message_id BIGINT, 
+	claim_message_id BIGINT, 
+	completion_message_id BIGINT, 
+	result TEXT, 
+	verified BOOLEAN DEFAULT 0 NOT NULL, 
+	failure_reason TEXT, 
+	created_at DATETIME NOT NULL, 
+	approved_at DATETIME, 
+	claimed_at DATETIME, 
+	started_at DATETIME, 
+	completed_at DATETIME, 
+	CONSTRAINT ck_tasks_status CHECK (status IN ('proposed', 'approved', 'claimed', 'in_progress', 'awaiting_verification', 'done', 'failed', 'cancelled')), 
+	CONSTRAINT ck_tasks_one_creator CHECK ((created_by_agent_id IS NULL) <> (created_by_user_id IS NULL)), 
+	CONSTRAINT fk_tasks_approval_id FOREIGN KEY(approval_id) REFERENCES approvals (id) ON DELETE SET NULL, 
+	CONSTRAINT fk_tasks_assignee_agent_id FOREIGN KEY(assignee_agent_id) REFERENCES agents (id) ON DELETE SET NULL, 
+	CONSTRAINT fk_tasks_created_by_agent_id FOREIGN KEY(created_by_agent_id) REFERENCES agents (id) ON DELETE CASCADE, 
+	CONSTRAINT fk_tasks_created_by_user_id FOREIGN KEY(created_by_user_id) REFERENCES users (id) ON DELETE CASCADE, 
+	CONSTRAINT fk_tasks_goal_id FOREIGN KEY(goal_id) REFERENCES goals (id) ON DELETE CASCADE, 
+	CONSTRAINT fk_tasks_parent_task_id FOREIGN KEY(parent_task_id) REFERENCES tasks (id) ON DELETE CASCADE, 
+	CONSTRAINT fk_tasks_required_agent_id FOREIGN KEY(required_agent_id) REFERENCES agents (id) ON DELETE SET NULL, 
+	CONSTRAINT fk_tasks_retry_of_task_id FOREIGN KEY(retry_of_task_id) REFERENCES tasks (id) ON DELETE SET NULL
+);
+INSERT INTO "tasks" VALUES(1,1,NULL,'goal','[]',0,'Write the notes','Write the notes','',NULL,'01a2e203-ea65-717c-8eee-c7717d7223dd',NULL,NULL,NULL,'done',1,0,1,0,3,NULL,0,NULL,NULL,NULL,2823,5966,'["goal:1"]',NULL,NULL,NULL,NULL,22,'- draft (draft): Drafted.
+- trim (trim): trim is done',0,NULL,'2027-01-04 18:43:57.988924','2027-01-04 18:43:58.118794',NULL,NULL,'2027-01-04 18:43:58.241762');
+INSERT INTO "tasks" VALUES(2,1,1,'draft','[{"id":1,"title":"Write the notes"}]',1,'draft','draft','',2,NULL,1,3,3,'done',0,0,1,0,3,NULL,0,'docs',NULL,1000000,1321,3122,'["task:2","goal:1"]',NULL,'{"kind":"peer","cmd":null,"cwd":null,"timeout_sec":300,"protect":[],"agent_id":4,"model_written":true,"frozen":{}}',5,13,16,'Drafted.',1,NULL,'2027-01-04 18:43:58.084205','2027-01-04 18:43:58.118794','2027-01-04 18:43:58.118794','2027-01-04 18:43:58.165636','2027-01-04 18:43:58.216390');
+INSERT INTO "tasks" VALUES(3,1,1,'trim','[{"id":1,"title":"Write the notes"}]',1,'trim','trim','',2,NULL,1,3,3,'done',0,0,1,0,3,NULL,0,NULL,NULL,NULL,494,1148,'["goal:1"]',NULL,NULL,5,17,20,'trim is done',0,NULL,'2027-01-04 18:43:58.084205','2027-01-04 18:43:58.118794','2027-01-04 18:43:58.216390','2027-01-04 18:43:58.233192','2027-01-04 18:43:58.241762');
+INSERT INTO "tasks" VALUES(4,2,NULL,'goal','[]',0,'The job','The job','',NULL,'01a2e203-ea65-717c-8eee-c7717d7223dd',NULL,NULL,NULL,'approved',1,1,0,0,3,NULL,0,NULL,NULL,NULL,0,0,'["goal:2"]',NULL,NULL,NULL,NULL,NULL,NULL,0,NULL,'2027-01-04 18:43:58.305704','2027-01-04 18:43:58.305704',NULL,NULL,NULL);
+INSERT INTO "tasks" VALUES(5,2,4,'add','[{"id":4,"title":"The job"}]',1,'add','add','',NULL,'01a2e203-ea65-717c-8eee-c7717d7223dd',NULL,5,5,'in_progress',0,0,1,0,3,NULL,0,NULL,NULL,NULL,0,0,'["goal:2"]',NULL,NULL,27,31,NULL,NULL,0,NULL,'2027-01-04 18:43:58.305704','2027-01-04 18:43:58.305704','2027-01-04 18:43:58.305704','2027-01-04 18:43:58.325332',NULL);
+CREATE TABLE users (
+	id TEXT NOT NULL, 
+	email TEXT NOT NULL, 
+	display_name TEXT, 
+	is_admin BOOLEAN DEFAULT 0 NOT NULL, 
+	created_at DATETIME NOT NULL, 
+	disabled_at DATETIME, 
+	CONSTRAINT pk_users PRIMARY KEY (id), 
+	CONSTRAINT uq_users_email UNIQUE (email)
+);
+INSERT INTO "users" VALUES('01a2e203-ea65-717c-8eee-c7717d7223dd','owner@localhost','Owner',1,'2027-01-04 18:43:57.157692',NULL);
+INSERT INTO "users" VALUES('01a2e203-eec6-725b-9924-25183f5eb737','viewer@example.com',NULL,0,'2027-01-04 18:43:58.278318',NULL);
+CREATE TABLE verdicts (
+	id INTEGER NOT NULL PRIMARY KEY AUTOINCREMENT, 
+	task_id INTEGER NOT NULL, 
+	attempt INTEGER NOT NULL, 
+	kind TEXT NOT NULL, 
+	passed BOOLEAN, 
+	reason TEXT NOT NULL, 
+	run_id TEXT, 
+	agent_id INTEGER, 
+	user_id TEXT, 
+	created_at DATETIME NOT NULL, 
+	CONSTRAINT ck_verdicts_kind CHECK (kind IN ('auto', 'command', 'peer', 'person')), 
+	CONSTRAINT fk_verdicts_agent_id FOREIGN KEY(agent_id) REFERENCES agents (id) ON DELETE SET NULL, 
+	CONSTRAINT fk_verdicts_task_id FOREIGN KEY(task_id) REFERENCES tasks (id) ON DELETE CASCADE, 
+	CONSTRAINT fk_verdicts_user_id FOREIGN KEY(user_id) REFERENCES users (id) ON DELETE SET NULL
+);
+INSERT INTO "verdicts" VALUES(1,2,1,'peer',1,'I looked.','01a2e203-ee7b-7704-b25a-b1cd0250fd24',4,NULL,'2027-01-04 18:43:58.216390');
+INSERT INTO "verdicts" VALUES(2,3,1,'auto',NULL,'No verifier checked this.',NULL,NULL,NULL,'2027-01-04 18:43:58.241762');
+INSERT INTO "verdicts" VALUES(3,1,1,'auto',NULL,'No verifier checked this.',NULL,NULL,NULL,'2027-01-04 18:43:58.241762');
+CREATE INDEX ix_agents_config_hash ON agents (config_hash);
+CREATE INDEX ix_agents_parent_agent_id ON agents (parent_agent_id);
+CREATE INDEX ix_channels_owner_user_id ON channels (owner_user_id);
+CREATE INDEX ix_evals_owner_user_id_id ON evals (owner_user_id, id);
+CREATE INDEX ix_notifications_due_at ON notifications (due_at) WHERE due_at IS NOT NULL;
+CREATE INDEX ix_reputation_evidence_subject ON reputation_evidence (owner_user_id, config_hash, task_domain, id);
+CREATE INDEX ix_secrets_created_by ON secrets (created_by);
+CREATE UNIQUE INDEX ix_secrets_scope_type_scope_id_name ON secrets (scope_type, scope_id, name) WHERE revoked_at IS NULL;
+CREATE INDEX ix_api_keys_user_id ON api_keys (user_id);
+CREATE INDEX ix_goals_channel_id ON goals (channel_id);
+CREATE INDEX ix_goals_deadline_at ON goals (deadline_at) WHERE deadline_at IS NOT NULL;
+CREATE INDEX ix_goals_owner_user_id_id ON goals (owner_user_id, id);
+CREATE INDEX ix_goals_root_task_id ON goals (root_task_id);
+CREATE INDEX ix_goals_status ON goals (status);
+CREATE INDEX ix_messages_channel_id_id ON messages (channel_id, id);
+CREATE INDEX ix_messages_owner_user_id_id ON messages (owner_user_id, id);
+CREATE INDEX ix_messages_recipient ON messages (recipient) WHERE recipient IS NOT NULL;
+CREATE INDEX ix_approvals_goal_id ON approvals (goal_id) WHERE goal_id IS NOT NULL;
+CREATE INDEX ix_approvals_owner_user_id_status_id ON approvals (owner_user_id, status, id);
+CREATE INDEX ix_approvals_run_id ON approvals (run_id) WHERE run_id IS NOT NULL;
+CREATE INDEX ix_approvals_task_id ON approvals (task_id) WHERE task_id IS NOT NULL;
+CREATE INDEX ix_goal_agents_agent_id ON goal_agents (agent_id);
+CREATE INDEX ix_goal_shares_goal_id ON goal_shares (goal_id);
+CREATE INDEX ix_tasks_approval_id ON tasks (approval_id) WHERE approval_id IS NOT NULL;
+CREATE INDEX ix_tasks_assignee_agent_id ON tasks (assignee_agent_id) WHERE assignee_agent_id IS NOT NULL;
+CREATE INDEX ix_tasks_billing_code ON tasks (billing_code) WHERE billing_code IS NOT NULL;
+CREATE INDEX ix_tasks_goal_id_id ON tasks (goal_id, id);
+CREATE INDEX ix_tasks_goal_id_status_blockers_id ON tasks (goal_id, status, blockers, id);
+CREATE INDEX ix_tasks_parent_task_id ON tasks (parent_task_id);
+CREATE INDEX ix_tasks_retry_of_task_id ON tasks (retry_of_task_id) WHERE retry_of_task_id IS NOT NULL;
+CREATE INDEX ix_agent_proposals_approval_id ON agent_proposals (approval_id);
+CREATE INDEX ix_agent_proposals_goal_id ON agent_proposals (goal_id);
+CREATE INDEX ix_agent_proposals_materialized_agent_id ON agent_proposals (materialized_agent_id) WHERE materialized_agent_id IS NOT NULL;
+CREATE INDEX ix_agent_proposals_parent_task_id ON agent_proposals (parent_task_id);
+CREATE INDEX ix_resource_requests_approval_id ON resource_requests (approval_id);
+CREATE INDEX ix_resource_requests_task_id ON resource_requests (task_id);
+CREATE INDEX ix_runs_agent_id_id ON runs (agent_id, id) WHERE agent_id IS NOT NULL;
+CREATE INDEX ix_runs_deadline_at ON runs (deadline_at) WHERE deadline_at IS NOT NULL;
+CREATE INDEX ix_runs_goal_id_status ON runs (goal_id, status) WHERE goal_id IS NOT NULL;
+CREATE INDEX ix_runs_status_id ON runs (status, id);
+CREATE INDEX ix_runs_task_id ON runs (task_id) WHERE task_id IS NOT NULL;
+CREATE INDEX ix_runs_user_id_id ON runs (user_id, id);
+CREATE INDEX ix_runs_wake_at ON runs (wake_at) WHERE wake_at IS NOT NULL;
+CREATE INDEX ix_task_deps_after_id ON task_deps (after_id);
+CREATE INDEX ix_verdicts_task_id ON verdicts (task_id);
+CREATE INDEX ix_eval_trials_eval_id_id ON eval_trials (eval_id, id);
+CREATE INDEX ix_eval_trials_run_id ON eval_trials (run_id);
+CREATE INDEX ix_followers_goal_id ON followers (goal_id) WHERE goal_id IS NOT NULL;
+CREATE INDEX ix_followers_run_id ON followers (run_id) WHERE run_id IS NOT NULL;
+CREATE INDEX ix_holds_run_id ON holds (run_id);
+CREATE INDEX ix_steps_model_calls ON steps (run_id, started_at, model, first_tool, metering, is_error, input_tokens, output_tokens, cost_micros, latency_ms) WHERE metering IS NOT NULL;
+CREATE INDEX ix_steps_tool_calls ON steps (tool_name, id) WHERE step_type = 'tool_call';
+CREATE INDEX ix_steps_tool_results ON steps (run_id, created_at, step_index, step_type, tool_name, is_error, latency_ms) WHERE step_type = 'tool_result';
+CREATE TRIGGER runs_final BEFORE UPDATE OF status ON runs WHEN NEW.status <> OLD.status AND OLD.status IN ('succeeded', 'failed', 'cancelled') BEGIN SELECT RAISE(ABORT, 'a final state is final'); END;
+CREATE TRIGGER tasks_final BEFORE UPDATE OF status ON tasks WHEN NEW.status <> OLD.status AND OLD.status IN ('done', 'failed', 'cancelled') BEGIN SELECT RAISE(ABORT, 'a final state is final'); END;
+CREATE TRIGGER goals_final BEFORE UPDATE OF status ON goals WHEN NEW.status <> OLD.status AND OLD.status IN ('completed', 'cancelled') BEGIN SELECT RAISE(ABORT, 'a final state is final'); END;
+CREATE TRIGGER evidence_update BEFORE UPDATE ON reputation_evidence WHEN 1 = 1 BEGIN SELECT RAISE(ABORT, 'evidence is append-only'); END;
+CREATE TRIGGER evidence_delete BEFORE DELETE ON reputation_evidence WHEN EXISTS (SELECT 1 FROM users WHERE id = OLD.owner_user_id) BEGIN SELECT RAISE(ABORT, 'evidence is append-only'); END;
+CREATE INDEX ix_check_results_run_id ON check_results (run_id);
+DELETE FROM "sqlite_sequence";
+INSERT INTO "sqlite_sequence" VALUES('agents',6);
+INSERT INTO "sqlite_sequence" VALUES('secrets',1);
+INSERT INTO "sqlite_sequence" VALUES('channels',2);
+INSERT INTO "sqlite_sequence" VALUES('goals',2);
+INSERT INTO "sqlite_sequence" VALUES('messages',35);
+INSERT INTO "sqlite_sequence" VALUES('tasks',5);
+INSERT INTO "sqlite_sequence" VALUES('approvals',2);
+INSERT INTO "sqlite_sequence" VALUES('agent_proposals',2);
+INSERT INTO "sqlite_sequence" VALUES('verdicts',3);
+INSERT INTO "sqlite_sequence" VALUES('reputation_evidence',1);
+INSERT INTO "sqlite_sequence" VALUES('api_keys',1);
+INSERT INTO "sqlite_sequence" VALUES('evals',1);
+INSERT INTO "sqlite_sequence" VALUES('eval_trials',1);
+COMMIT;
