@@ -12,6 +12,7 @@ Harness = Literal["builtin", "command", "claude-code", "codex", "external"]
 TIERS: tuple[Tier, ...] = ("supervised", "assisted", "autonomous")
 
 READ_TOOLS = ("read_file", "list_files", "search_files", "calculate")
+WRITE_TOOLS = ("write_file", "edit_file", "move_file", "delete_file")
 GOAL_TOOLS = (*READ_TOOLS, "write_file", "edit_file")
 SPAWN_TOOLS = ("propose_agent", "create_subtasks")
 # These only ask or tell, so every agent on a task has them, listed or not.

@@ -1,6 +1,8 @@
 """Which files an agent may touch."""
 
+import os
 import sys
+from collections.abc import Iterable
 from importlib.machinery import PathFinder
 from pathlib import Path
 
@@ -16,13 +18,14 @@ class Workspace:
 
     def __init__(self, context: RunContext) -> None:
         self.root = context.workdir()
-        self._home = context.settings.home.resolve()
-        self._database = (
-            None if context.runtime.db.postgres else Path(str(context.runtime.db.engine.url.database)).resolve()
-        )
         self._protected = protected(context)
-        user_home = Path.home().resolve()
-        self._dotfiles = f"{str(user_home).rstrip('/')}/." if user_home.is_relative_to(self.root) else None
+        starts = [f"{str(context.settings.home.resolve()).rstrip('/')}/"]
+        if not context.runtime.db.postgres:  # the database, and its journals beside it
+            starts.append(str(Path(str(context.runtime.db.engine.url.database)).resolve()))
+        # A home's dotfiles hold keys, and scripts that run at each login.
+        if (user_home := Path.home().resolve()).is_relative_to(self.root):
+            starts.append(f"{str(user_home).rstrip('/')}/.")
+        self._hidden_starts = tuple(starts)
 
     def resolve(self, path: str) -> Path:
         try:
@@ -36,14 +39,16 @@ class Workspace:
         return resolved
 
     def is_hidden(self, resolved: Path) -> bool:
-        database = self._database
-        if database and resolved.parent == database.parent and resolved.name.startswith(database.name):
-            return True
-        # A home's dotfiles hold keys, and scripts that run at each login.
-        if self._dotfiles and str(resolved).startswith(self._dotfiles):
-            return True
         parts = resolved.relative_to(self.root).parts
-        return resolved.is_relative_to(self._home) or any(map(protected_files.is_private, parts))
+        return f"{resolved}/".startswith(self._hidden_starts) or any(map(protected_files.is_private, parts))
+
+    def visible(self, folder: Path, entries: Iterable[os.DirEntry[str]]) -> list[os.DirEntry[str]]:
+        """The entries of a folder that aren't hidden. It is `is_hidden`, made quick for a walk."""
+        if f"{folder}/".startswith(self._hidden_starts):
+            return []
+        if any(start.startswith(str(folder)) for start in self._hidden_starts):
+            entries = (entry for entry in entries if not f"{entry.path}/".startswith(self._hidden_starts))
+        return [entry for entry in entries if not protected_files.is_private(entry.name)]
 
     def check_writable(self, resolved: Path) -> None:
         # The worker goes on importing from there, so a write would be code that runs outside any sandbox.

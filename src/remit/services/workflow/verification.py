@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import sqlalchemy as sa
 
-from remit.domain.grants import SPAWN_TOOLS, Grant
+from remit.domain.grants import SPAWN_TOOLS, WRITE_TOOLS, Grant
 from remit.domain.specs import AgentSpec
 from remit.domain.states import ApprovalKind, Role, TaskStatus
 from remit.domain.text import clip, one_line
@@ -19,7 +19,7 @@ from remit.store import tables as t
 from remit.store.transaction import Row, Tx
 
 # A reviewer that could change the work would be its author.
-_NOT_FOR_REVIEW = {"write_file", "edit_file", *SPAWN_TOOLS}
+_NOT_FOR_REVIEW = {*WRITE_TOOLS, *SPAWN_TOOLS}
 
 
 def submit(tx: Tx, goal: Row, results: Sequence[Move]) -> None:

@@ -1,0 +1,131 @@
+"""Asking git about a folder, outside the sandbox.
+
+An agent may have written the folder's `.git`, and a repository's configuration can name programs to run. So git is
+never pointed at it. It gets a throwaway git directory with Remit's configuration, which borrows only the data.
+"""
+
+import contextlib
+import os
+import re
+import shutil
+import subprocess
+import tempfile
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+SECONDS = 20
+_BORROWED = ("index", "objects", "refs", "packed-refs", "reftable", "info/exclude")
+_KEPT_SETTINGS = (
+    r"^(core\.(filemode|ignorecase|symlinks|autocrlf|eol|precomposeunicode)|extensions\.(objectformat|refstorage))$"  # noqa: E501
+)
+_CONFIG = """[core]
+repositoryformatversion = 1
+fsmonitor = false
+untrackedCache = false
+hooksPath = /dev/null
+[submodule]
+recurse = false
+[grep]
+fullName = false
+"""
+
+
+@dataclass(frozen=True)
+class Repository:
+    top: Path
+    git_dir: Path
+    common_dir: Path  # differs from `git_dir` in a linked worktree
+
+    def is_self_contained(self) -> bool:
+        """Whether its commits are its own. Links and alternates could bring in those of any repository."""
+        objects = self.common_dir / "objects"
+        return not (os.path.lexists(objects / "info/alternates") or any(p.is_symlink() for p in objects.rglob("*")))
+
+
+@dataclass(frozen=True)
+class Git:
+    program: str
+    env: dict[str, str]
+
+    def start(self, cwd: Path, *words: str | bytes, stdout: int = subprocess.PIPE) -> "subprocess.Popen[bytes]":
+        quiet = subprocess.DEVNULL
+        return subprocess.Popen([self.program, *words], cwd=cwd, env=self.env, stdin=quiet, stdout=stdout, stderr=quiet)
+
+    def ask(self, cwd: Path, *words: str) -> str | None:
+        """What it printed, or None if it failed or took too long."""
+        with self.start(cwd, *words) as child:
+            try:
+                output, _ = child.communicate(timeout=SECONDS)
+            except subprocess.TimeoutExpired:
+                child.kill()
+                return None
+        return None if child.returncode else os.fsdecode(output)
+
+
+def find(workdir: Path) -> Git | None:
+    """The installed git. One in the working folder doesn't count, since an agent may have put it there."""
+    folders = [folder for folder in os.get_exec_path() if not Path(folder).resolve().is_relative_to(workdir)]
+    program = shutil.which("git", path=os.pathsep.join([*filter(os.path.isabs, folders), "/usr/bin"]))
+    # The user's own configuration is read for its ignore file.
+    env = {name: os.environ[name] for name in ("HOME", "XDG_CONFIG_HOME") if name in os.environ}
+    env |= {"PATH": "/usr/bin:/bin", "LC_ALL": "C", "GIT_OPTIONAL_LOCKS": "0", "GIT_ALLOW_PROTOCOL": ""}
+    return Git(program, env | {"GIT_DIR": os.devnull}) if program else None
+
+
+def repository_of(git: Git, folder: Path) -> Repository | None:
+    top = next((each for each in (folder, *folder.parents) if os.path.lexists(each / ".git")), None)
+    if top is None:
+        return None
+    marker = top / ".git"
+    if marker.is_dir() and not marker.is_symlink():
+        return Repository(top, marker, marker) if _line(marker / "HEAD") else None
+    # A worktree or a submodule. Anyone can point at a repository, so it counts only if that points back.
+    git_dir = Path(os.path.realpath(top / _line(marker).removeprefix("gitdir: ")))
+    if not _line(git_dir / "HEAD"):
+        return None
+    if git_dir.parent.name == "worktrees" and os.path.realpath(git_dir / _line(git_dir / "gitdir")) == str(marker):
+        return Repository(top, git_dir, git_dir.parent.parent)
+    tree = _settings(git, git_dir, r"^core\.worktree$").get("core.worktree")
+    return Repository(top, git_dir, git_dir) if tree and os.path.realpath(git_dir / tree) == str(top) else None
+
+
+def _is_plain(path: Path) -> bool:
+    return os.path.realpath(path) == str(path) and (os.path.isfile(path) or os.path.isdir(path))  # noqa: PTH112, PTH113
+
+
+def _line(path: Path) -> str:
+    with contextlib.suppress(OSError):
+        if _is_plain(path):
+            with path.open("rb") as file:
+                return os.fsdecode(file.readline(4096)).strip().replace("\0", "")
+    return ""
+
+
+def _settings(git: Git, git_dir: Path, pattern: str) -> dict[str, str]:
+    if not _is_plain(config := git_dir / "config"):
+        return {}
+    found = git.ask(Path("/"), "config", "--file", str(config), "--no-includes", "-z", "--get-regexp", pattern) or ""
+    return dict(entry.split("\n", 1) for entry in found.split("\0") if "\n" in entry)
+
+
+@contextlib.contextmanager
+def opened(git: Git, top: Path, repository: Repository | None) -> Iterator[Git]:
+    """Git for the files under `top`, with the repository's index and history if there is one."""
+    with tempfile.TemporaryDirectory(prefix="remit-git-") as name:
+        stand_in, config, head = Path(name), _CONFIG, "ref: refs/heads/main"
+        (stand_in / "info").mkdir()
+        if repository:
+            head = _line(repository.git_dir / "HEAD")
+            for part in _BORROWED:
+                if _is_plain(source := (repository.git_dir if part == "index" else repository.common_dir) / part):
+                    (stand_in / part).symlink_to(source)
+            for key, value in _settings(git, repository.common_dir, _KEPT_SETTINGS).items():
+                if re.fullmatch(r"\w+", value):
+                    config += "[{}]\n{} = {}\n".format(*key.split("."), value)
+        for part in ("objects", "refs"):
+            (stand_in / part).mkdir(exist_ok=True)
+        (stand_in / "HEAD").write_bytes(os.fsencode(head + "\n"))
+        (stand_in / "config").write_text(config)
+        (stand_in / "info/attributes").write_text("* !filter !diff\n")  # outranks the folder's .gitattributes
+        yield Git(git.program, git.env | {"GIT_DIR": name, "GIT_WORK_TREE": str(top)})
