@@ -68,6 +68,16 @@ def instant_model(*options):
         server.wait()
 
 
+def peer_python(name, requirements):
+    """Peers get an environment of their own, so that Remit's stays as users would have it."""
+    venv = PEERS.parents[1] / name
+    if not (venv / "installed").exists():
+        subprocess.run([sys.executable, "-m", "venv", venv], check=True)
+        subprocess.run([venv / "bin/pip", "install", "-q", "-r", PEERS / requirements], check=True)
+        (venv / "installed").touch()
+    return venv / "bin/python"
+
+
 def median_ms(work, times=1):
     spans = []
     for _ in range(times):

@@ -5,11 +5,9 @@ import os
 import statistics
 import subprocess
 import sys
-from pathlib import Path
 
-from benchmarks.kit import PEERS, clean_home, empty_databases, instant_model, report
+from benchmarks.kit import PEERS, clean_home, empty_databases, instant_model, peer_python, report
 
-PEER_VENV = Path(__file__).parents[1] / ".venv-peers"
 FLEET = "--runs 200 --turns 10 --output-bytes 200"
 LONG = "--runs 1 --turns 200 --output-bytes 2048"
 ONE = "--runs 200 --turns 1 --sequential"
@@ -28,16 +26,12 @@ WORK = (
 
 
 def install_peers():
-    """They get an environment of their own, so that Remit's stays as users would have it."""
-    if not (PEER_VENV / "installed").exists():
-        subprocess.run([sys.executable, "-m", "venv", PEER_VENV], check=True)
-        subprocess.run([PEER_VENV / "bin/pip", "install", "-q", "-r", PEERS / "requirements.txt"], check=True)
-        (PEER_VENV / "installed").touch()
+    return peer_python(".venv-peers", "requirements.txt")
 
 
 def run(peer, options, url, model=None):
     name, *variant = peer.split()
-    python = sys.executable if name == "remit" else PEER_VENV / "bin/python"
+    python = sys.executable if name == "remit" else install_peers()
     where = ["--db", url, "--base-url", model or os.environ["OPENAI_BASE_URL"]]
     command = [python, PEERS / f"peer_{name}.py", *variant, *options.split(), *where]
     result = json.loads(subprocess.run(command, check=True, stdout=subprocess.PIPE).stdout.splitlines()[-1])
