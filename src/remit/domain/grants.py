@@ -13,7 +13,7 @@ TIERS: tuple[Tier, ...] = ("supervised", "assisted", "autonomous")
 
 READ_TOOLS = ("read_file", "list_files", "search_files", "calculate")
 WRITE_TOOLS = ("write_file", "edit_file", "move_file", "delete_file")
-GOAL_TOOLS = (*READ_TOOLS, "write_file", "edit_file")
+GOAL_TOOLS = (*READ_TOOLS, *WRITE_TOOLS)
 SPAWN_TOOLS = ("propose_agent", "create_subtasks")
 # These only ask or tell, so every agent on a task has them, listed or not.
 TASK_TOOLS = ("fail_task", "request_resource", "send_message")

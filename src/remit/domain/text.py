@@ -6,6 +6,7 @@ from collections.abc import Callable
 from typing import Any
 
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
+_THOUGHT = re.compile(r"\s*<think>(.*?)(?:</think>\s*|\Z)", re.DOTALL)
 
 
 def storable(text: str) -> str:
@@ -33,6 +34,23 @@ def printable(text: str) -> str:
 
 def clip(text: str, limit: int) -> str:
     return text if len(text) <= limit else text[: limit - 1] + "…"
+
+
+def clip_middle(text: str, limit: int) -> str:
+    """Keeps the start and the end, since a verdict or an error usually comes last."""
+    if len(text) <= limit:
+        return text
+    half = max(limit - 50, 0) // 2  # leaves room for the note
+    return f"{text[:half]}\n[{len(text) - 2 * half:,} characters left out]\n{text[len(text) - half :]}"
+
+
+def split_thought(text: str) -> tuple[str, str]:
+    """What a reply thinks in leading <think> tags, closed or not, and what it then says."""
+    thoughts, start = [], 0
+    while found := _THOUGHT.match(text, start):
+        thoughts.append(found[1].strip())
+        start = found.end()
+    return "\n\n".join(filter(None, thoughts)), text[start:]
 
 
 def one_line(text: str, limit: int = 80) -> str:

@@ -10,6 +10,7 @@ from remit.domain.masking import Masker
 from remit.domain.specs import Label, Spec
 from remit.domain.states import StepType
 from remit.evals.cases import MAX_RUNS, Expected
+from remit.domain.text import split_thought
 from remit.providers.types import ToolCall
 from remit.services.core.steps import Step, new_step, result_of
 
@@ -114,6 +115,9 @@ def as_run(recording: Recording, masker: Masker) -> tuple[dict[str, Any], list[S
         if message.role == "assistant":
             turn += 1
             made = [_call(each, turn, masker) for each in message.calls]
+            thought, text = split_thought(text)
+            if thought:
+                steps.append(new_step(StepType.THOUGHT, content=thought, turn=turn, extra={"reasoning": True}))
             if text.strip() or not made:
                 steps.append(new_step(StepType.THOUGHT if made else StepType.FINAL_ANSWER, content=text, turn=turn))
             answer = answer if made else text

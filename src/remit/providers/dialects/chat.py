@@ -6,6 +6,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 from remit.domain.errors import Invalid
+from remit.domain.text import split_thought
 from remit.providers.catalog import Model
 from remit.providers.dialects.base import (
     Json,
@@ -100,10 +101,11 @@ class ChatCompletions:
         message, finish = choice["message"], word(choice, "finish_reason")
         if finish == "error":
             raise ValueError("The provider gave up halfway.")
-        said = "".join(word(part, "text") or "" for part in parts(message.get("content")))
+        thought, said = split_thought("".join(word(part, "text") or "" for part in parts(message.get("content"))))
+        reasoning = word(message, "reasoning_content") or word(message, "reasoning")
         return Reply(
             AssistantMessage(said or word(message, "refusal") or "", _calls(message), _opaque(message)),
-            reasoning=word(message, "reasoning_content") or word(message, "reasoning") or "",
+            reasoning="\n\n".join(filter(None, [reasoning, thought])),
             stop="refusal" if message.get("refusal") else _STOPS.get(finish, "end"),
             usage=self.usage(body),
         )

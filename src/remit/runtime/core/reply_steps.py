@@ -7,6 +7,7 @@ from typing import Any
 from remit.domain.ids import new_id
 from remit.domain.masking import Masker
 from remit.domain.states import StepType
+from remit.domain.text import split_thought
 from remit.providers.types import Reply, ToolCall
 from remit.services.core.steps import Step, new_step
 
@@ -18,13 +19,12 @@ _MAX_DEPTH = 120  # room for the deepest plan, and within what orjson writes
 def steps_of(reply: Reply, turn: int, bill: dict[str, Any], masker: Masker, used_ids: Collection[str]) -> list[Step]:
     """At least one step. The first carries the bill, and any blocks that must be replayed to the model."""
     message, steps = reply.message, []
-    if reply.reasoning:
-        steps.append(new_step(StepType.THOUGHT, content=masker.text(reply.reasoning), extra={"reasoning": True}))
-    is_answer = reply.stop == "end" and not message.calls and message.text.strip()
-    if message.text.strip() or not (steps or message.calls):
-        steps.append(
-            new_step(StepType.FINAL_ANSWER if is_answer else StepType.THOUGHT, content=masker.text(message.text))
-        )
+    thought, said = split_thought(message.text)
+    if reasoning := "\n\n".join(filter(None, [reply.reasoning, thought])):
+        steps.append(new_step(StepType.THOUGHT, content=masker.text(reasoning), extra={"reasoning": True}))
+    is_answer = reply.stop == "end" and not message.calls and said.strip()
+    if said.strip() or not (steps or message.calls):
+        steps.append(new_step(StepType.FINAL_ANSWER if is_answer else StepType.THOUGHT, content=masker.text(said)))
     ids: set[str] = set()
     for call in message.calls:
         if reply.stop == "length" and call is message.calls[-1]:

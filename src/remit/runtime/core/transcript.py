@@ -7,17 +7,34 @@ import orjson
 from remit.domain.states import StepType
 from remit.services.core.steps import Step
 
+PAGE_CHARS = 16_000
+_NOTE_CHARS = 200  # a page's own note about what is left comes on top
+
+
+def fits(output: str, chars: int) -> bool:
+    return len(output) <= chars + _NOTE_CHARS
+
+
+def shown_ends(output: str, chars: int) -> tuple[int, int]:
+    """Where the start that a model is shown of a result stops, and where the end begins."""
+    return (len(output), len(output)) if fits(output, chars) else (chars // 2, len(output) - chars // 2)
+
+
+def excerpt(output: str, step_index: int, chars: int) -> str:
+    """A result as a model is shown it. A long one keeps its start and its end."""
+    head, tail = shown_ends(output, chars)
+    return output if head == tail else f"{output[:head]}\n{_more(tail - head, step_index, head)}\n{output[tail:]}"
+
 
 def page(output: str, step_index: int, offset: int, chars: int) -> str:
     end = offset + chars
     if end >= len(output):
         return output[offset:]
-    return (
-        f"{output[offset:end]}\n[{len(output) - end:,} more characters: read_output(step={step_index}, offset={end})]"
-    )
+    return f"{output[offset:end]}\n{_more(len(output) - end, step_index, end)}"
 
 
-PAGE_CHARS = 16_000
+def _more(count: int, step_index: int, offset: int) -> str:
+    return f"[{count:,} more characters: read_output(step={step_index}, offset={offset})]"
 
 
 class Transcript:
@@ -27,7 +44,9 @@ class Transcript:
         self.answer: str | None = None  # set while the last word is a final answer
         self.turns = 0
         self.call_ids: set[str] = set()
-        self.files: dict[str, str] = {}  # the SHA-256 of each file as the run last saw it
+        self.files: dict[str, str] = {}  # the SHA-256 of each file that earlier attempts wrote
+        self.last_reply = 0  # the index of its first step
+        self.keep_from = 0  # turns before this step are no longer sent to the model
         self.failures_in_a_row = 0
         self.warned = False
         self.page_chars = PAGE_CHARS  # how much of a result the model is shown at a time
@@ -43,7 +62,11 @@ class Transcript:
         step["step_index"] = len(self.steps)
         self.steps.append(step)
         kind, extra = step["step_type"], step["extra"] or {}
+        if "keep_from" in extra:
+            self.keep_from, self.page_chars = extra["keep_from"], extra["page_chars"]
         if step["turn"]:
+            if step["turn"] != self.turns:
+                self.last_reply = step["step_index"]
             self.turns, self.failures_in_a_row = step["turn"], 0
         if kind == StepType.TOOL_CALL:
             self.pending[step["id"]] = step
@@ -62,8 +85,6 @@ class Transcript:
 
     def _add_result(self, step: Step, extra: dict[str, str]) -> None:
         call = self.pending.pop(step["call_step_id"], None)
-        if "file" in extra:
-            self.files[extra["file"]] = extra["sha256"]
         if call and not extra.get("malformed"):
             what = orjson.dumps(
                 [call["tool_name"], call["tool_input"], step["tool_output"]], option=orjson.OPT_SORT_KEYS

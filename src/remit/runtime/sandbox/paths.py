@@ -1,7 +1,9 @@
 """Which files an agent may touch."""
 
+import contextlib
 import os
 import sys
+import unicodedata
 from collections.abc import Iterable
 from importlib.machinery import PathFinder
 from pathlib import Path
@@ -27,9 +29,11 @@ class Workspace:
             starts.append(f"{str(user_home).rstrip('/')}/.")
         self._hidden_starts = tuple(starts)
 
-    def resolve(self, path: str) -> Path:
+    def resolve(self, path: str, *, follow: bool = True) -> Path:
+        """Without `follow`, a path that ends in a link stands for the link itself."""
         try:
-            resolved = (self.root / path).resolve()
+            given = self.root / path if path.isascii() else _as_saved(self.root / path)
+            resolved = given.resolve() if follow or given.name == ".." else given.parent.resolve() / given.name
         except (OSError, ValueError, RuntimeError):
             raise Invalid(f"{path[:200]} is not a usable path.") from None
         if not resolved.is_relative_to(self.root):
@@ -61,6 +65,20 @@ class Workspace:
 
     def name(self, resolved: Path) -> str:
         return str(resolved.relative_to(self.root))
+
+
+def _as_saved(path: Path) -> Path:
+    """An accent is saved as part of its letter or after it, and the two look the same."""
+    if os.path.lexists(path):
+        return path
+    folder, name = _as_saved(path.parent), unicodedata.normalize("NFC", path.name)
+    with contextlib.suppress(OSError):
+        if not os.path.lexists(folder / path.name):
+            return next(
+                (each for each in folder.iterdir() if unicodedata.normalize("NFC", each.name) == name),
+                folder / path.name,
+            )
+    return folder / path.name
 
 
 def protected(context: RunContext) -> list[str]:

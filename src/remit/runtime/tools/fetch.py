@@ -45,7 +45,7 @@ async def fetch_url(context: RunContext, wanted: Address) -> Output:
     status, kind, text = await _get(wanted.url.strip(), context.settings.fetch_allow)
     if "html" in kind:
         text = await on_thread(context, lambda: _Words.of(text))
-    return Output(text) if status < 400 else Output(f"The server answered {status}.\n{text[:2000]}", is_error=True)
+    return Output(text) if status < 400 else Output(f"The server answered {status}.\n{text}", is_error=True)
 
 
 async def _get(url: str, allowed: list[str]) -> tuple[int, str, str]:

@@ -14,10 +14,11 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-SECONDS = 20
-_BORROWED = ("index", "objects", "refs", "packed-refs", "reftable", "info/exclude")
+SECONDS = 10
+_BORROWED = ("index", "objects", "refs", "packed-refs", "reftable")
+ALWAYS_IGNORED = ("node_modules", "__pycache__", ".venv")  # unless git tracks them
 _KEPT_SETTINGS = (
-    r"^(core\.(filemode|ignorecase|symlinks|autocrlf|eol|precomposeunicode)|extensions\.(objectformat|refstorage))$"  # noqa: E501
+    r"^(core\.(filemode|ignorecase|symlinks|autocrlf|eol|precomposeunicode)|extensions\.(objectformat|refstorage))$"
 )
 _CONFIG = """[core]
 repositoryformatversion = 1
@@ -48,19 +49,13 @@ class Git:
     program: str
     env: dict[str, str]
 
-    def start(self, cwd: Path, *words: str | bytes, stdout: int = subprocess.PIPE) -> "subprocess.Popen[bytes]":
-        quiet = subprocess.DEVNULL
-        return subprocess.Popen([self.program, *words], cwd=cwd, env=self.env, stdin=quiet, stdout=stdout, stderr=quiet)
-
     def ask(self, cwd: Path, *words: str) -> str | None:
         """What it printed, or None if it failed or took too long."""
-        with self.start(cwd, *words) as child:
-            try:
-                output, _ = child.communicate(timeout=SECONDS)
-            except subprocess.TimeoutExpired:
-                child.kill()
-                return None
-        return None if child.returncode else os.fsdecode(output)
+        with contextlib.suppress(OSError, subprocess.SubprocessError):
+            argv, nothing = [self.program, *words], subprocess.DEVNULL
+            done = subprocess.run(argv, cwd=cwd, env=self.env, stdin=nothing, capture_output=True, timeout=SECONDS)
+            return None if done.returncode else os.fsdecode(done.stdout)
+        return None
 
 
 def find(workdir: Path) -> Git | None:
@@ -94,12 +89,16 @@ def _is_plain(path: Path) -> bool:
     return os.path.realpath(path) == str(path) and (os.path.isfile(path) or os.path.isdir(path))  # noqa: PTH112, PTH113
 
 
-def _line(path: Path) -> str:
+def _start_of(path: Path) -> bytes:
     with contextlib.suppress(OSError):
         if _is_plain(path):
             with path.open("rb") as file:
-                return os.fsdecode(file.readline(4096)).strip().replace("\0", "")
-    return ""
+                return file.read(1_000_000)
+    return b""
+
+
+def _line(path: Path) -> str:
+    return os.fsdecode(_start_of(path)[:4096].partition(b"\n")[0]).strip().replace("\0", "")
 
 
 def _settings(git: Git, git_dir: Path, pattern: str) -> dict[str, str]:
@@ -115,8 +114,10 @@ def opened(git: Git, top: Path, repository: Repository | None) -> Iterator[Git]:
     with tempfile.TemporaryDirectory(prefix="remit-git-") as name:
         stand_in, config, head = Path(name), _CONFIG, "ref: refs/heads/main"
         (stand_in / "info").mkdir()
+        excluded = "\n".join([*ALWAYS_IGNORED, ""]).encode()
         if repository:
             head = _line(repository.git_dir / "HEAD")
+            excluded += _start_of(repository.common_dir / "info/exclude")
             for part in _BORROWED:
                 if _is_plain(source := (repository.git_dir if part == "index" else repository.common_dir) / part):
                     (stand_in / part).symlink_to(source)
@@ -126,6 +127,7 @@ def opened(git: Git, top: Path, repository: Repository | None) -> Iterator[Git]:
         for part in ("objects", "refs"):
             (stand_in / part).mkdir(exist_ok=True)
         (stand_in / "HEAD").write_bytes(os.fsencode(head + "\n"))
+        (stand_in / "info/exclude").write_bytes(excluded)
         (stand_in / "config").write_text(config)
         (stand_in / "info/attributes").write_text("* !filter !diff\n")  # outranks the folder's .gitattributes
         yield Git(git.program, git.env | {"GIT_DIR": name, "GIT_WORK_TREE": str(top)})

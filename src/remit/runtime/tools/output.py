@@ -5,7 +5,7 @@ from pydantic import Field
 from remit.domain.errors import Invalid
 from remit.domain.specs import Spec
 from remit.runtime.core.context import RunContext
-from remit.runtime.core.tool import always, builtin
+from remit.runtime.core.tool import Output, always, builtin
 from remit.runtime.core.transcript import page
 
 
@@ -15,9 +15,13 @@ class Page(Spec):
 
 
 @builtin(read_only=True, idempotent=True, incidental=True, granted=always)
-async def read_output(context: RunContext, wanted: Page) -> str:
+async def read_output(context: RunContext, wanted: Page) -> Output:
     """Read more of an earlier tool result that was cut short."""
     steps = context.transcript.steps
     if wanted.step >= len(steps) or (output := steps[wanted.step]["tool_output"]) is None:
         raise Invalid(f"Step {wanted.step} is not a tool result.")
-    return page(output, wanted.step, wanted.offset, context.transcript.page_chars)
+    if wanted.offset and wanted.offset >= len(output):
+        raise Invalid(f"The result of step {wanted.step} has only {len(output):,} characters.")
+    chars = context.transcript.page_chars
+    extra = {"page_of": wanted.step, "characters": [wanted.offset, wanted.offset + chars]}
+    return Output(page(output, wanted.step, wanted.offset, chars), extra=extra)

@@ -1,17 +1,16 @@
 """A working folder as a project: which files belong to it, and how they stand in git."""
 
 import contextlib
+import difflib
 import os
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from remit.domain.errors import Invalid
 from remit.domain.text import printable, storable
 from remit.runtime.sandbox.paths import Workspace
 from remit.runtime.tools import git
-
-_ALWAYS_IGNORED = ("node_modules", "__pycache__", ".venv")  # unless git tracks them
-_EXCLUDES = tuple(f"--exclude={name}" for name in _ALWAYS_IGNORED)
 
 
 @dataclass
@@ -42,13 +41,28 @@ def git_status(workspace: Workspace) -> str | None:
     branch, *entries = status.rstrip("\0").split("\0")
     if any(entry.startswith("D") for entry in entries) and not repository.is_self_contained():
         entries = [entry for entry in entries if not entry.startswith("D")]  # these names come from a commit
-    lines, prefix = [branch], _prefix(repository.top, root)
+    lines, prefix = [branch], prefix_of(repository.top, root)
     for entry in entries:
         name = entry[3:].removeprefix(prefix)
         inside = entry[3:].startswith(prefix) and not name.startswith("/") and ".." not in name.split("/")
         if inside and not workspace.is_hidden(root / name):
             lines.append(entry[:3] + (name or "./"))
     return "\n".join(map(shown, lines))
+
+
+def existing(workspace: Workspace, name: str, *, follow: bool = True) -> Path:
+    """The path of something that is there. If it isn't, the error suggests what may have been meant."""
+    path = workspace.resolve(name, follow=follow)
+    if os.path.lexists(path):
+        return path
+    close = [each for each in files(workspace) if each.rpartition("/")[2].casefold() == path.name.casefold()][:3]
+    with contextlib.suppress(OSError), os.scandir(path.parent) as entries:
+        beside = [entry.name for entry in workspace.visible(path.parent, entries)]
+        close += [workspace.name(path.parent / each) for each in difflib.get_close_matches(path.name, beside, 2, 0.75)]
+    hint = f" Did you mean {' or '.join(map(shown, dict.fromkeys(close)))}?" if close else ""
+    if not hint and "*" in name:
+        hint = " A path can't have wildcards: list_files and search_files take those as `glob`."
+    raise Invalid(f"There is no file or folder named {name}.{hint}")
 
 
 def shown(name: str) -> str:
@@ -81,7 +95,7 @@ def walk(workspace: Workspace, start: Path) -> Tree:
 
 
 def _walk(workspace: Workspace, start: Path, ignored: set[str] | None) -> Tree:
-    tree, folders = Tree(), [(_prefix(workspace.root, start), ignored)]
+    tree, folders = Tree(), [(prefix_of(workspace.root, start), ignored)]
     while folders:
         prefix, ignored = folders.pop()
         folder = workspace.root / prefix
@@ -96,7 +110,7 @@ def _walk(workspace: Workspace, start: Path, ignored: set[str] | None) -> Tree:
         for entry in workspace.visible(folder, entries.values()):
             is_folder = entry.is_dir(follow_symlinks=False)
             name = f"{prefix}{entry.name}/" if is_folder else prefix + entry.name
-            if entry.name in _ALWAYS_IGNORED if ignored is None else name in ignored:
+            if entry.name in git.ALWAYS_IGNORED if ignored is None else name in ignored:
                 tree.ignored.append(name)
             elif is_folder:
                 folders.append((name, ignored))
@@ -116,11 +130,11 @@ def _walk(workspace: Workspace, start: Path, ignored: set[str] | None) -> Tree:
 def _ignored(workspace: Workspace, folder: Path) -> set[str] | None:
     """The ignored paths below a folder, or None if git can't tell."""
     with git_in(workspace, folder) as (asked, _):
-        options = ("--others", "--ignored", "--exclude-standard", "--directory", *_EXCLUDES)
+        options = ("--others", "--ignored", "--exclude-standard", "--directory")
         found = asked.ask(folder, "ls-files", "-z", *options) if asked else None
-    prefix = _prefix(workspace.root, folder)
+    prefix = prefix_of(workspace.root, folder)
     return None if found is None else {prefix + name for name in found.split("\0")}
 
 
-def _prefix(top: Path, folder: Path) -> str:
+def prefix_of(top: Path, folder: Path) -> str:
     return "" if folder == top else f"{folder.relative_to(top)}/"

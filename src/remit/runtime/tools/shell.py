@@ -21,7 +21,6 @@ async def shell(context: RunContext, script: Script) -> Output:
     done = await sandbox.run_shell(sandbox.Site.of(context), script.command, seconds, env=env, **access)
     if done.exit_code == 0:
         return Output(done.output or "(exit 0, no output)")
-    # First, since the model is shown only the start of a long result.
     ending = f"stopped after {seconds:g} s" if done.exit_code is None else f"exit {done.exit_code}"
     return Output(f"({ending})\n{done.output}".rstrip(), is_error=True)
 

@@ -64,17 +64,22 @@ def snapshot(tx: Tx, run: Row, known_steps: int = 0) -> RunSnapshot:
 def _written_before(tx: Tx, run: Row) -> dict[str, str]:
     earlier = (t.runs.c.task_id == run.task_id, t.runs.c.role == Role.WORK.value, t.runs.c.id != run.id)
     writes = (
-        t.steps.c.tool_name == "write_file",
+        t.steps.c.tool_name.in_(["write_file", "edit_file"]),
         t.steps.c.step_type == StepType.TOOL_RESULT.value,
         ~t.steps.c.is_error,
     )
     query = (
-        sa.select(t.steps.c.extra)
+        sa.select(t.steps.c.tool_name, t.steps.c.extra)
         .join(t.runs)
         .where(*earlier, *writes)
         .order_by(t.runs.c.attempt, t.steps.c.step_index)
     )
-    return {extra["file"]: extra["sha256"] for extra in tx.column(query) if extra}
+    written: dict[str, str] = {}
+    for tool, extra in tx.all(query):
+        # An edit counts only in a file that was all the task's own.
+        if extra and (tool == "write_file" or extra.get("before", "") == written.get(extra["file"])):
+            written[extra["file"]] = extra["sha256"]
+    return written
 
 
 def check_in(tx: Tx, lease: Lease, known_steps: int = 0) -> RunSnapshot | None:

@@ -101,10 +101,8 @@ class RequestBuilder:
         return bool(step["step_index"] >= since or not (extra.get("sender") == "remit" or extra.get("from_agent")))
 
     def _result(self, call: ToolCall, step: Step) -> ToolResult:
-        output = step["tool_output"] or "(no output)"
-        if len(output) > self.page_chars and call.name != "read_output":
-            output = transcript.page(output, step["step_index"], 0, self.page_chars)
-        return ToolResult(call.id, call.name, output[: self.page_chars + _MIN_PAGE_CHARS], step["is_error"])
+        output = transcript.excerpt(step["tool_output"] or "(no output)", step["step_index"], self.page_chars)
+        return ToolResult(call.id, call.name, output, step["is_error"])
 
     def body(self, max_output: int, *, last_turn: bool) -> bytes:
         request = Request(self._model, self._system, self._tools, self._items, self._messages, max_output, last_turn)

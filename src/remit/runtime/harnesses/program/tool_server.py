@@ -16,7 +16,7 @@ from remit.providers.types import AssistantMessage, Reply, ToolCall
 from remit.runtime.core.context import RunContext, RunReleased
 from remit.runtime.core.reply_steps import steps_of
 from remit.runtime.core.tool import Tool
-from remit.runtime.core.transcript import page
+from remit.runtime.core.transcript import excerpt
 from remit.runtime.gateway import Session
 from remit.runtime.tools.executor import ToolExecutor
 from remit.services.core.actors import Lease
@@ -125,7 +125,7 @@ class ToolServer:
         session.take(await context.runtime.storage.read(program_runs.snapshot_for, session.token, session.known_steps))
 
     def _shown(self, result: Step) -> str:
-        return page(result["tool_output"], result["step_index"], 0, self._context.transcript.page_chars)
+        return excerpt(result["tool_output"], result["step_index"], self._context.transcript.page_chars)
 
 
 def _deliver_mail(tx: Tx, lease: Lease) -> None:

@@ -1,0 +1,84 @@
+"""Choosing files by a path and a glob."""
+
+import os
+import re
+import time
+import unicodedata
+from collections.abc import Callable
+from pathlib import Path
+
+from remit.domain.errors import Forbidden, Invalid
+from remit.runtime.sandbox.paths import Workspace
+from remit.runtime.tools import project
+from remit.runtime.tools.project import Tree
+from remit.services.core import protected_files
+
+_SECONDS = 10
+_EXAMPLES = "Globs look like *.py, src/**/*.ts or *.{ts,tsx}."
+
+
+def select(workspace: Workspace, path: str, glob: str) -> tuple[Path, Tree]:
+    """The folder that was walked, and what the glob matches in it."""
+    start = project.existing(workspace, path)
+    if not start.is_dir():
+        return start.parent, Tree([workspace.name(start)])
+    if not (glob := glob.strip()) or glob == "*":
+        return start, project.walk(workspace, start)
+    if protected_files.is_private(glob.rpartition("/")[2].rstrip("*")):
+        raise Forbidden(f"{glob} names private files: agents never reach .git or .env.")
+    start, pattern = _narrowed(workspace, start, glob)
+    tree, matches = project.walk(workspace, start), _matcher(pattern, anywhere="/" not in glob)
+    skip = len(project.prefix_of(workspace.root, start))
+    named = [name for name in tree.ignored if pattern in (name[skip:], name.rpartition("/")[2])]
+    tree.files = sorted([*(name for name in tree.files if matches(name[skip:])), *named])
+    tree.ignored = [name for name in tree.ignored if name.endswith("/") or matches(name[skip:])]
+    if not tree.files:
+        _check_understood(glob)
+    return start, tree
+
+
+def _narrowed(workspace: Workspace, start: Path, glob: str) -> tuple[Path, str]:
+    """The folders that a glob begins with are part of the path. So it can name an ignored one, or `[id]`."""
+    if glob.startswith("/"):
+        start, glob = workspace.root, os.path.relpath(glob, workspace.root)
+    elif not (start / glob.partition("/")[0]).exists():
+        glob = glob.removeprefix(project.prefix_of(workspace.root, start))  # it repeats the path
+    parts = [part for part in glob.split("/") if part]
+    while parts and (len(parts) > 1 or "/" in glob) and (inner := workspace.resolve(str(start / parts[0]))).is_dir():
+        start, parts = inner, parts[1:]
+    return start, "/".join([*parts, "**"] if glob.endswith("/") or not parts else parts)
+
+
+def _matcher(pattern: str, *, anywhere: bool) -> Callable[[str], bool]:
+    import regex  # these are slow to import
+    from wcmatch import glob
+
+    if not anywhere and re.search(r"[^/{,!]\*\*|\*\*[^/},]", pattern):
+        raise Invalid(f"In the glob {pattern}, ** must stand alone between slashes. {_EXAMPLES}")
+    pattern = unicodedata.normalize("NFC", pattern)
+    flags = glob.GLOBSTAR | glob.BRACE | glob.EXTGLOB | glob.DOTGLOB | glob.NEGATE | glob.NEGATEALL | glob.MATCHBASE
+    try:
+        translated = glob.translate(pattern, flags=flags if anywhere else flags & ~glob.MATCHBASE, limit=200)
+        wanted, unwanted = (regex.compile("|".join(each) or "(?!)") for each in translated)
+    except Exception as error:  # the library has no one class for them
+        raise Invalid(f"The glob {pattern} isn't understood ({error}). {_EXAMPLES}") from None
+    deadline = time.monotonic() + _SECONDS
+
+    def matches(name: str) -> bool:
+        name, left = unicodedata.normalize("NFC", name), max(deadline - time.monotonic(), 0.001)
+        if pattern == (name.rpartition("/")[2] if anywhere else name):
+            return True
+        try:
+            return bool(wanted.match(name, timeout=left) and not unwanted.match(name, timeout=left))
+        except TimeoutError:
+            raise Invalid(f"The glob {pattern} takes too long to match. Use fewer wildcards.") from None
+
+    return matches
+
+
+def _check_understood(glob: str) -> None:
+    """Any text is a valid glob, so a mistake only shows as no match."""
+    unbalanced = any(glob.count(opening) != glob.count(closing) for opening, closing in ("{}", "[]", "()"))
+    outside_groups = re.sub(r"\{.*\}|\[.*\]|[?*+@!]\(.*\)", "", glob)
+    if unbalanced or re.search(r"[,|;\\]|\s\*|^\^|\$$|\.\./", outside_groups) or re.search(r"\{[^,.]*\}", glob):
+        raise Invalid(f"The glob {glob} isn't understood. {_EXAMPLES}")
