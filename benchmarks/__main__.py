@@ -3,7 +3,7 @@
 import subprocess
 import sys
 
-ALL = ("runtime", "scale", "server", "gateway", "insight", "pages", "capacity")
+ALL = ("runtime", "scale", "server", "gateway", "search", "insight", "pages", "capacity")
 
 for name in sys.argv[1:] or ALL:
     print(f"\n## {name}", flush=True)

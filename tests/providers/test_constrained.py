@@ -49,7 +49,7 @@ async def test_json_replies_become_calls_and_an_answer(remit, provider):
     assert [step.step_type for step in run.steps] == ["tool_call", "tool_result", "final_answer"]
     assert "tools" not in first.body and first.system.startswith("Be brief.") and "read_file(path)" in first.system
     assert (offered(first), offered(second)) == (["read_file", "calculate"], ["read_file", "calculate", "final_answer"])
-    assert second.said[-1] == "Result of read_file:\nThe pin is 4711."
+    assert second.said[-1] == "Result of read_file:\n1|The pin is 4711."
     # The server's prompt cache relies on this.
     assert second.body["messages"][:-2] == first.body["messages"]
     assert fits(first, "calculate", expression="(1.50 + 2) * 3") and not fits(first, "calculate", expression="$1 + 2")

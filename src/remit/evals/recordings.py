@@ -9,8 +9,8 @@ from pydantic import BeforeValidator, ConfigDict, Field, JsonValue, model_valida
 from remit.domain.masking import Masker
 from remit.domain.specs import Label, Spec
 from remit.domain.states import StepType
-from remit.evals.cases import MAX_RUNS, Expected
 from remit.domain.text import split_thought
+from remit.evals.cases import MAX_RUNS, Expected
 from remit.providers.types import ToolCall
 from remit.services.core.steps import Step, new_step, result_of
 

@@ -32,7 +32,7 @@ def test_run_answers_from_a_file_and_show_explains_how(cli, provider, folder, da
 
     run = cli.json("run", "What is the number?")
 
-    assert (run["status"], run["final_answer"]) == ("succeeded", "The number is 4711.")
+    assert (run["status"], run["final_answer"]) == ("succeeded", "1|The number is 4711.")
     assert [step["step_type"] for step in run["steps"]] == ["tool_call", "tool_result", "final_answer"]
     assert run["cost_micros"] == provider.bill
     assert 'read_file {"path": "pin.txt"}' in cli("runs", "show", run["id"]).stdout

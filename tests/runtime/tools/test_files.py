@@ -3,31 +3,12 @@ import sys
 
 import pytest
 
-from remit.runtime.tools import files
+from remit.runtime.tools import disk
+from tests.support.files import edit, read, write
 from tests.support.provider import KEY, call, say, turns
-from tests.support.tools import outputs, use
+from tests.support.tools import use
 
 pytestmark = pytest.mark.parametrize("database_url", ["sqlite"], indirect=True)
-
-
-@pytest.fixture
-def do(remit, provider):
-    async def do(*calls):
-        return outputs(await use(remit, provider, *calls, tools=[tool.name for tool in files.TOOLS]))
-
-    return do
-
-
-def read(path, **more):
-    return "read_file", {"path": path, **more}
-
-
-def write(path, content="new"):
-    return "write_file", {"path": path, "content": content}
-
-
-def edit(path, old, new):
-    return "edit_file", {"path": path, "old": old, "new": new}
 
 
 async def test_files_are_written_listed_searched_and_edited(do, folder):
@@ -61,7 +42,9 @@ async def test_nothing_outside_the_folder_or_private_is_reached(do, folder, tmp_
     )
 
     assert all(result.startswith("!") and ("outside the" in result or "is private" in result) for result in results)
-    assert (listed, found) == ("No files.", "No matches.")
+    links = ", ".join(f"{name} (a link out of the folder)" for name in ("dangling.txt", "link.txt", "up"))
+    assert listed == f"No files.\n[Not listed: {links}]"
+    assert found == f"No files to search: check the path and the glob.\n[Not searched: {links}]"
     assert not (tmp_path / "made.txt").exists()
 
 
@@ -99,7 +82,7 @@ async def test_a_file_is_replaced_only_as_it_was_last_read(do, folder):
     )
 
     assert "you haven't read it" in unread and "changed since you read it" in stale
-    assert kept == "theirs, changed"
+    assert kept == "1|theirs, changed"
     assert (path.read_text(), path.stat().st_mode & 0o777) == ("merged", 0o755)
 
 
@@ -110,7 +93,7 @@ async def test_an_edit_keeps_the_files_own_line_endings_and_mark(do, folder):
         read("a.txt"), edit("a.txt", "two", "2"), edit("a.txt", "six", "6"), edit("a.txt", "one\ntwo", "1\n2")
     )
 
-    assert shown.startswith("one")
+    assert shown.startswith("1|one\n")
     assert "2 times" in twice and "0 times" in missing
     assert (folder / "a.txt").read_bytes() == b"\xef\xbb\xbf1\r\n2\r\ntwo\r\n"
 
@@ -120,14 +103,14 @@ async def test_what_cannot_be_read_as_text_says_why(do, folder):
     (folder / "legacy.txt").write_text("Due: £5", encoding="cp1252")
     os.mkfifo(folder / "pipe")
     with (folder / "huge.txt").open("w") as file:
-        file.truncate(files.MAX_FILE_BYTES + 1)
+        file.truncate(disk.MAX_FILE_BYTES + 1)
 
     wide, legacy, rewritten, pipe, huge, missing, nul = await do(
         read("wide.txt"), read("legacy.txt"), write("legacy.txt"), *map(read, ["pipe", "huge.txt", "none.txt", "a\0b"])
     )
 
     assert "not UTF-8" in wide and "not UTF-8" in rewritten
-    assert legacy.startswith("Due: �5") and "not UTF-8" in legacy
+    assert legacy.startswith("1|Due: �5") and "not UTF-8" in legacy
     assert (folder / "legacy.txt").read_text("cp1252") == "Due: £5"
     assert "not a file" in pipe and "over 20 MB" in huge and "no file" in missing and nul.startswith("!")
 
@@ -143,18 +126,35 @@ async def test_a_secret_in_a_file_is_neither_shown_nor_lost(do, folder):
     assert (folder / "a.cfg").read_text() == f"key={KEY}\nmode=fast\n"
 
 
-async def test_a_long_result_is_paged(remit, provider, folder):
-    text = "".join(f"line {n}\n" for n in range(8000))
-    (folder / "long.txt").write_text(text)
+async def test_a_long_file_is_paged_by_whole_lines(remit, provider, folder):
+    (folder / "long.txt").write_text("".join(f"line {n}\n" for n in range(1, 2001)))
 
     def next_page():
-        offset = int(provider.requests[-1].results[0].rpartition("offset=")[2].rstrip(")]"))
-        return "read_output", {"step": 1, "offset": offset}
+        return read("long.txt", line=int(provider.requests[-1].results[0].rpartition("line=")[2].rstrip("]")))
 
     await use(remit, provider, read("long.txt"), next_page, tools=["read_file"])
 
-    first, second = (page.rpartition("\n[")[0] or page for page in provider.requests[-1].results)
-    assert len(first) < len(first + second) and text.startswith(first + second)
+    first, second = (page.split("\n") for page in provider.requests[-1].results)
+    assert first[:-1] + second[:-1] == [f"{n}|line {n}" for n in range(1, 2001)]
+    assert second[-1] == f"[Lines {len(first)}-2000 of 2000. The file ends here.]"
+
+
+async def test_lines_are_read_by_number(do, folder):
+    (folder / "src").mkdir()
+    (folder / "src/a.txt").write_text("a\fb\nc\nd\n")
+    (folder / "empty").touch()
+
+    some, past, empty, offset, elsewhere = await do(
+        read("src/a.txt", line=2, limit=1),
+        read("src/a.txt", line=4),
+        read("empty"),
+        read("src/a.txt", offset=2),
+        read("a.txt"),
+    )
+
+    assert some == "2|c\n[Lines 2-2 of 3. 1 more: read on with line=3]"
+    assert (past, empty) == ("!src/a.txt ends at line 3.", "[The file is empty.]")
+    assert offset.startswith("!read_file has no offset") and elsewhere.endswith("Did you mean src/a.txt?")
 
 
 async def test_a_file_that_a_verifier_protects_cannot_be_written(remit, provider, folder):

@@ -83,7 +83,7 @@ async def test_a_peer_reads_the_work_but_cannot_change_it(remit, provider, folde
     goal = await remit.delegate(plan(task("a", verifier={"kind": "peer"}), agents=PAIR))
 
     last = asked(provider, "review")[-1]
-    assert (goal.verified, last.system, last.results[1]) == (True, "You are bob.", "the work")
+    assert (goal.verified, last.system, last.results[1]) == (True, "You are bob.", "1|the work")
     assert not (folder / "other").exists()
 
 
@@ -94,7 +94,7 @@ async def test_criteria_get_a_reviewer_who_can_read_and_a_command_must_pass_too(
 
     goal = await remit.delegate(plan(task("a"), agents=[agent("ann", *tools)]), criteria="It rhymes.", verify="true")
 
-    assert asked(provider, "review")[1].results == ["the work"]
+    assert asked(provider, "review")[1].results == ["1|the work"]
     assert [(each.kind, each.passed) for each in goal.verdicts] == [("command", True), ("peer", False)]
     assert (goal.status, goal.verified) == ("stuck", False) and "It doesn't rhyme." in goal.reason
 

@@ -215,7 +215,7 @@ async def test_the_same_call_with_new_results_is_no_loop(remit, provider):
 
 async def test_long_output_is_stored_whole_and_read_in_pages(remit, provider):
     text = "".join(f"line {n}\n" for n in range(5000))
-    more = re.compile(r"\n\[[\d,]+ more characters: read_output\(step=(\d+), offset=(\d+)\)\]$")
+    more = re.compile(r"\n\[[\d,]+ more characters: read_output\(step=(\d+), offset=(\d+)\)\]\n?")
 
     def dump() -> str:
         return text
@@ -230,8 +230,10 @@ async def test_long_output_is_stored_whole_and_read_in_pages(remit, provider):
 
     run = await remit.run(Agent("clerk", tools=[dump]), "Go")
 
-    pages = provider.requests[-1].results
-    assert (len(pages), "".join(more.sub("", page) for page in pages)) == (4, text)
+    first, *pages = provider.requests[-1].results
+    start, *_, end = more.split(first)
+    assert (start, end) == (text[:8000], text[-8000:])
+    assert (len(pages), start + "".join(more.sub("", page) for page in pages)) == (3, text)
     assert run.steps[1].tool_output == text
 
 

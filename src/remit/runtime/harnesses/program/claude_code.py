@@ -5,6 +5,7 @@ from typing import Any
 
 import orjson
 
+from remit.domain.text import split_thought
 from remit.runtime.harnesses.program.base import SERVER, TOKEN_VARIABLE, Launch, Preset
 
 _OWN = {
@@ -65,7 +66,7 @@ class ClaudeCode(Preset):
             self.concluded, text = True, str(event.get("result") or "")
             if event.get("is_error"):  # a failure's subtype can still be "success"
                 self.error = text or str(event.get("errors") or event.get("subtype"))
-            self.answer = text
+            self.answer = split_thought(text)[1]
         elif event.get("subtype") == "api_retry" and event["error_status"] == 401:  # it would go on for minutes
             self.concluded, self.error = True, "The provider refused the API key (401). Check the worker's key."
         elif event.get("subtype") == "init":

@@ -4,6 +4,7 @@ from typing import Any
 
 import orjson
 
+from remit.domain.text import split_thought
 from remit.runtime.harnesses.program import homes
 from remit.runtime.harnesses.program.base import SERVER, TOKEN_VARIABLE, Launch, Preset
 
@@ -101,7 +102,7 @@ class Codex(Preset):
 
     def _take_item(self, item: dict[str, Any]) -> None:
         if item["type"] == "agent_message":
-            self.answer = str(item["text"])
+            self.answer = split_thought(str(item["text"]))[1]
         elif item["type"] == "mcp_tool_call" and item["server"] == SERVER and "cancelled" in str(item["error"]):
             self.concluded = True
             self.error = (
