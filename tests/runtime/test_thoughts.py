@@ -31,6 +31,6 @@ async def test_a_thought_that_never_ends_is_no_answer(remit, provider):
 def test_a_recorded_thought_is_no_part_of_the_answer(database_url):
     messages = [{"role": "user", "content": "Go"}, {"role": "assistant", "content": "<think>42</think>7"}]
 
-    columns, steps = as_run(Recording(case={"prompt": "Go"}, messages=messages), Masker())
+    columns, steps = as_run(Recording(case="go", messages=messages), Masker())
 
     assert (columns["final_answer"], [step["content"] for step in steps]) == ("7", ["42", "7"])

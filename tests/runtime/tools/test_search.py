@@ -1,10 +1,12 @@
+import random
+import re
 import shutil
 from types import SimpleNamespace
 
 import pytest
 
 from remit.runtime.sandbox.paths import Workspace
-from remit.runtime.tools import disk, prefilter, project
+from remit.runtime.tools import disk, lines, prefilter, project
 from remit.runtime.tools import search as searching
 from tests.support.files import git, listing, make, search
 from tests.support.provider import KEY
@@ -116,6 +118,24 @@ async def test_regexes_and_context(do, folder, size):
     assert around == "a.py-1- one\na.py:2: def total():\na.py-3-   pass\n--\na.py-5- \na.py:6: x = 12"
     assert "yfary" in far and len(far) < 320
     assert "set `regex`" in plain and broken.startswith("!The regex isn't valid") and "repeats too much" in bomb
+
+
+def test_git_never_rules_out_a_file_that_matches(workspace_in, folder):
+    chance, letters = random.Random(1), ["a", "B", "é", "語", "7", " ", "-", "\n", "\r\n"]
+    texts = {str(n): "".join(chance.choices(letters, k=5)) for n in range(prefilter._WORTH_IT)}
+    make(folder, texts)
+    atoms = ["a", "é", ".", r"\w", r"\W", r"\s", r"\d", "[^a]", r"[^\W7]", "[a-z-]", "(a|B.)", "(?:7|)"]
+    ruled_out = 0
+    for _ in range(60):
+        body = "".join(chance.choice(atoms) + chance.choice(["", "", "+", "?", "{2}"]) for _ in range(3))
+        query = chance.choice(["", "^", r"\b", "(?i)"]) + body + chance.choice(["", "$", r"\b", "(?!a)"])
+        matching = {name for name, text in texts.items() if any(re.search(query, line) for line in lines.split(text))}
+
+        kept = prefilter.candidates(workspace_in(folder), folder, list(texts), query, regex=True)
+
+        assert matching <= set(kept), query
+        ruled_out += len(texts) - len(kept)
+    assert ruled_out > len(texts) * 20
 
 
 async def test_a_regex_that_never_ends_is_stopped(do, folder, monkeypatch):

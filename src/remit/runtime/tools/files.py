@@ -60,7 +60,7 @@ def _start(context: RunContext, wanted: Read, text: str) -> int:
     if not wanted.offset:
         return max((wanted.line or 1) - 1, 0)
     frozen = (each["parameters"] for each in context.run.tool_schemas or () if each["name"] == "read_file")
-    if "offset" not in next(frozen, {}).get("properties", ()):
+    if not any("offset" in schema["properties"] for schema in frozen):
         raise Invalid("read_file has no offset. Give the first line to read as `line`.")
     return text.count("\n", 0, wanted.offset)
 

@@ -18,10 +18,16 @@ from remit.runtime.sandbox.paths import Workspace
 from remit.runtime.tools import disk, project
 
 _WORTH_IT = 200  # fewer files are read sooner than git starts
-_MIN_LITERAL = 3
 _NOT_ASCII = r"[\x80-\xff]"
-# What git's engine, the standard library's parser and the search's engine don't all read alike.
-_DIALECT = re.compile(r"\\[AZzGKmMhvNXRxu0]|\{[^\d]|\[:|\(\?(?![:=]|i\)|P?<\w)|\(\*")
+# What the standard library's parser and the search's engine may not read alike.
+_DIALECT = re.compile(r"\{[^\d,]|\[:|\(\?(?![:=!<>P]|i\))")
+_WIDE = r"[\xc2-\xf4][\x80-\xbf]*+"  # a character of several bytes
+_ANCHORS = {
+    "AT_BEGINNING": r"^(?:\xef\xbb\xbf)?",
+    "AT_END": r"\r?$",
+    "AT_BOUNDARY": rf"(?:\b|(?<={_NOT_ASCII})|(?={_NOT_ASCII}))",
+}
+_CATEGORIES = {"DIGIT": r"\d", "SPACE": r"\s", "WORD": r"\w", "NOT_DIGIT": r"\D", "NOT_SPACE": r"\S", "NOT_WORD": r"\W"}
 
 
 def candidates(workspace: Workspace, start: Path, names: Sequence[str], query: str, *, regex: bool) -> Sequence[str]:
@@ -48,35 +54,63 @@ def _is_huge(path: str) -> bool:
 
 
 def _pattern(query: str, *, regex: bool) -> list[str]:
-    """Options for git that match at least the files that the query does. Git sees bytes, so it judges only ASCII."""
+    """Options for git that match at least the files that the query does, or none if that can't be said."""
     if not regex:
         return ["-iF", "-e", query] if query.isascii() else ["-P", "-e", _NOT_ASCII]
     if _DIALECT.search(query):
         return []
-    if query.isascii() and _shortest(literals := _literals(query)) >= _MIN_LITERAL:
-        return ["-iF" if "(?i)" in query else "-F", *(word for each in literals for word in ("-e", each))]
-    return ["-P", "-e", f"(*ANYCRLF){_NOT_ASCII}|{query}"]
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            wider = _in_bytes(import_module("re._parser").parse(query))
+    except (re.error, ImportError, RecursionError, LookupError, OverflowError):
+        return []
+    # A file in another encoding must be read, so that it is reported.
+    return ["-iP" if "(?i)" in query else "-P", "-e", wider if query.isascii() else f"{_NOT_ASCII}|{wider}"]
 
 
-def _literals(query: str) -> list[str]:
-    """Pieces of text, one of which is in every match."""
-    with contextlib.suppress(re.error, ImportError, RecursionError), warnings.catch_warnings(action="ignore"):
-        return _required(import_module("re._parser").parse(query))
-    return []
+def _in_bytes(parsed: Iterable[tuple[Any, Any]]) -> str:
+    """A regex for git, which sees bytes and carriage returns. Where it can't be exact, it matches more."""
+    return "".join(_part(kind.name, value) for kind, value in parsed)
 
 
-def _required(sequence: Iterable[tuple[Any, Any]]) -> list[str]:
-    options, run = list[list[str]](), ""
-    for kind, value in sequence:
-        run = run + chr(value) if kind.name == "LITERAL" and 32 <= value < 127 else ""
-        if run:
-            options.append([run])
-        elif kind.name == "SUBPATTERN" or (kind.name.endswith("_REPEAT") and value[0]):
-            options.append(_required(value[-1]))
-        elif kind.name == "BRANCH" and all(branches := [_required(branch) for branch in value[1]]):
-            options.append([literal for branch in branches for literal in branch])
-    return max(options, key=_shortest, default=[])
+def _part(kind: str, value: Any) -> str:
+    match kind:
+        case "LITERAL" if value < 128:
+            return f"\\x{value:02x}"
+        case "LITERAL" | "NOT_LITERAL" | "ANY" | "IN":
+            chars = _class(kind, value)
+            return f"(?>{_WIDE}|{chars})" if chars.endswith("\\xff]") else chars
+        case "MAX_REPEAT" | "MIN_REPEAT" | "POSSESSIVE_REPEAT":
+            least, most, inner = value
+            if most < 1000:
+                return f"(?:{_in_bytes(inner)}){{{least},{most}}}"
+            is_class = len(inner) == 1 and inner[0][0].name in ("NOT_LITERAL", "ANY", "IN")
+            return f"{_class(inner[0][0].name, inner[0][1]) if is_class else f'(?:{_in_bytes(inner)})'}{{{least},}}"
+        case "SUBPATTERN":
+            return f"(?:{_in_bytes(value[-1])})"
+        case "BRANCH":
+            return f"(?:{'|'.join(map(_in_bytes, value[1]))})"
+        case "AT":
+            return _ANCHORS.get(value.name, "")
+        case "ASSERT" | "ASSERT_NOT":
+            return ""
+    return ".*"
 
 
-def _shortest(literals: Sequence[str]) -> int:
-    return min(map(len, literals), default=0)
+def _class(kind: str, value: Any) -> str:
+    """The bytes that one character of the query may be made of."""
+    codes, wide = set(range(128)) - {value if kind == "NOT_LITERAL" else None}, True
+    if kind == "IN":
+        negated, codes, wide = False, set(), False
+        for each, item in value:
+            if each.name == "NEGATE":
+                negated = True
+            elif each.name == "CATEGORY":
+                category = re.compile(_CATEGORIES[item.name.removeprefix("CATEGORY_")])
+                codes, wide = codes | {code for code in range(128) if category.match(chr(code))}, True
+            else:
+                low, high = item if each.name == "RANGE" else (item, item)
+                codes, wide = codes | set(range(low, min(high + 1, 128))), wide or high > 127
+        codes, wide = (set(range(128)) - codes, True) if negated else (codes, wide)
+    listed = "".join(f"\\x{code:02x}" for code in sorted(codes - {10}))  # git matches many lines at once
+    return f"[{listed}\\x80-\\xff]" if wide or not listed else f"[{listed}]"
