@@ -24,6 +24,24 @@ Results go to standard output, and progress to standard error. The command line 
 
 Every command that reports takes `--json`, and prints what the HTTP API would. Lists are paged, with `--limit` and
 `--cursor`. A duration is written like `90s`, `15m`, `2h` or `30d`.
+
+A run's id may be shortened to any unique start or end, or written `last` for your newest run. At a terminal, lists and
+hints show the last 8 characters. Pipes and `--json` get the whole id.
+
+## Piped input
+
+`run`, `delegate` and `continue` add standard input to your words, as in `git diff | remit run "Review this"`. Without
+words, it is the whole prompt. It must be UTF-8 text of at most 1 MB.
+
+| Standard input | What Remit does |
+|---|---|
+| A file, or a pipe that has data within 3 seconds | Reads it to its end. |
+| A pipe from a slower command, on Linux | Says that it waits, and reads it to its end. |
+| Any other pipe that stays silent for 3 seconds | Says so, and goes on without it. |
+| A file that another command has begun to read, as in `while read ...; done < list` | Leaves it alone. |
+
+`--stdin` always waits and reads, and `--no-stdin` never does. In `cat list | while read ...`, pass `--no-stdin`, or the
+first run takes the rest of the list.
 """
 COMMON = {"--json", "--limit", "--cursor"}
 

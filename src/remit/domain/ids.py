@@ -17,6 +17,11 @@ def is_uuid(text: str) -> bool:
     return _UUID.fullmatch(text) is not None
 
 
+def short_id(run_id: str) -> str:
+    """The end of an id is random, while ids of the same minute all start alike."""
+    return run_id[-8:]
+
+
 def as_serial(value: int | str) -> int | None:
     """The integer id that `value` spells, if the database could hold it."""
     text = str(value)

@@ -1,11 +1,11 @@
 """What people and models write: runs, agents, tasks and goals."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, WithJsonSchema, model_validator
 
-from remit.domain import clock, money
+from remit.domain import allow_rules, clock, money
 from remit.domain.errors import Invalid
 from remit.domain.grants import Harness, Tier
 from remit.domain.masking import secret_name
@@ -44,6 +44,10 @@ def _comma_separated(value: Any) -> Any:
     return [each.strip() for each in value.split(",")] if isinstance(value, str) else value
 
 
+def _listed(value: Any) -> Any:
+    return [value] if isinstance(value, str) else value
+
+
 def _trimmed(value: Any) -> Any:
     return value.strip() if isinstance(value, str) else value
 
@@ -74,6 +78,22 @@ Labels = Annotated[list[Label], BeforeValidator(_comma_separated)]
 Names = Annotated[list[Name], BeforeValidator(_comma_separated)]
 SecretNames = Annotated[list[SecretName], BeforeValidator(_comma_separated)]
 Steps = Annotated[int, Field(ge=1, le=1_000_000)]
+Rule = Annotated[str, BeforeValidator(_clean), AfterValidator(_as_value_error(allow_rules.checked))]
+Rules = Annotated[list[Rule], Field(max_length=200), BeforeValidator(_listed)]  # a pattern may hold commas
+
+
+def chosen_tools(given: Sequence[str], defaults: Iterable[str]) -> list[str]:
+    """Plain names replace the default tools. Names that all start with + add to them."""
+    kept = defaults if given and all(name.startswith("+") for name in given) else ()
+    return list(dict.fromkeys([*kept, *(name.removeprefix("+") for name in given)]))
+
+
+def more_tools(written: Any, given: Sequence[str]) -> list[str]:
+    """A command's tools laid over those of a goal file, which take the place of the defaults."""
+    listed = _comma_separated(written)
+    if not isinstance(listed, list) or not all(name.startswith("+") for name in given):
+        return list(given)
+    return [*listed, *given] if listed else chosen_tools(given, ())
 
 
 class Spec(BaseModel):
@@ -111,6 +131,18 @@ class RunSpec(Budgeted):
     workdir: Label | None = None
     timeout: Duration | None = None
     auto_approve: bool = False
+    allow: Rules = []
+
+
+class FollowUp(Budgeted):
+    """More to do after a run or a goal has ended. It has a budget and approvals of its own."""
+
+    text: Words
+    model: Label | None = None
+    max_steps: Steps | None = None
+    timeout: Duration | None = None
+    auto_approve: bool = False
+    allow: Rules = []
 
 
 class AgentSpec(PlanPart):
@@ -226,6 +258,7 @@ class GoalSpec(PlanSpec, Budgeted):
     workdir: Label | None = None
     timeout: Duration | None = None
     auto_approve: bool = False
+    allow: Rules = []
 
 
 class Monthly(Spec):
@@ -255,10 +288,15 @@ class AgentChanges(Monthly):
 
 
 class Consent(Spec):
-    """A request for a secret takes its `value`, kept for the task unless `scope` says otherwise."""
+    """A request for a secret takes its `value`, kept for the task unless `scope` says otherwise.
+
+    For a tool call, `always` also makes the approval's `offered_rule`, and `allow` makes a rule of your own instead.
+    """
 
     value: str | None = None
     scope: Label | None = None
+    always: bool = False
+    allow: Rule | None = None
 
 
 class Refusal(Spec):

@@ -124,6 +124,7 @@ class Why(View):
     goal: WhyGoal | None
     config: RunConfig
     lineage: list[Ancestor]
+    approval: Approval | None  # the one that decided this step's call
     approvals: list[Approval]
 
 

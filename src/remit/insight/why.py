@@ -41,6 +41,7 @@ def why(tx: Tx, actor: Actor, ref: str, step: int | None = None) -> Why:
         goal=goal and WhyGoal.of(goal, owner=owner, acceptance_criteria=tasks[-1].acceptance_criteria),
         config=RunConfig.of(run, tools=run.config["tools"], autonomy_tier=run.config["grant"]["tier"]),
         lineage=[Ancestor.of(a, reason=spawns[a.id].reason or None if a.id in spawns else None) for a in agents],
+        approval=_approval_of(tx, asked) if asked else None,
         approvals=_approvals(tx, run, [each.approval_id for each in (*tasks, *spawns.values())]),
     )
 
@@ -104,6 +105,11 @@ def _spawns(tx: Tx, actor: Actor, agents: Sequence[Row]) -> dict[int, Row]:
         .where(access.visible(tx, actor, _A.owner_user_id, _A.goal_id))
     )
     return {row.materialized_agent_id: row for row in tx.all(query.order_by(_P.id.desc()))}
+
+
+def _approval_of(tx: Tx, step: Row) -> views.Approval | None:
+    asked = sa.select(sa.func.max(_A.id)).where(_A.run_id == step.run_id, _A.step_id == (step.call_step_id or step.id))
+    return approvals.view(tx, found) if (found := tx.scalar(asked)) else None
 
 
 def _approvals(tx: Tx, run: Row, above: list[int | None]) -> list[views.Approval]:

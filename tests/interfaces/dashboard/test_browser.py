@@ -334,3 +334,23 @@ def test_markup_in_any_text_is_inert_and_every_page_fits_a_phone(page, server, p
         assert page.evaluate("document.documentElement.scrollWidth") <= 390, name
     # The report's stylesheet has passed its own security policy.
     assert page.evaluate("getComputedStyle(document.querySelector('.card')).borderRadius") == "10px"
+
+
+def test_a_diff_is_approved_always_and_the_goal_is_continued(page, server, provider):
+    writes = [call("write_file", path=name, content=f"{HOSTILE}\n") for name in "ab"]
+    held = Held(provider, turns(call("write_file", path="c", content="x"), say("ok")))
+    provider.script = crew(one=[*writes, say("ok")], coordinator=[propose(task("two"), agents=[]), say("ok")], two=held)
+    open_goal(page, server, task("one"), agents=[agent("ann", "write_file", autonomy_tier="supervised")])
+
+    expect(page.locator(".diff .added").last).to_have_text(f"+{HOSTILE}")
+    press(page, "Always for this goal")
+    press(page, "Continue")
+    page.get_by_label("What to do next").fill("Once more")
+    page.get_by_label("Allow without asking").fill("write_file\n")
+    press(page, "Start follow-up")
+    expect(page.get_by_role("link", name="Continues goal 1")).to_be_visible()
+    press(page, "Approve plan")
+    expect(page.locator("#now")).to_contain_text("thinking")
+    held.release()
+
+    expect(page.locator("#head")).to_contain_text("Completed")

@@ -8,6 +8,7 @@ from typing import Any
 import sqlalchemy as sa
 
 from remit.domain.states import LIVE_GOAL, LIVE_RUN, GoalStatus, TaskStatus
+from remit.insight import activity
 from remit.insight.pages import inbox, task_tree
 from remit.services.core import access, views
 from remit.services.core.actors import Actor
@@ -72,6 +73,9 @@ class GoalBoard(Board):
     model: str
     workdir: str
     auto_approve: bool
+    allow_json: list[str] | None
+    continued_from_goal_id: int | None
+    now: list[activity.Activity]
     grant_json: dict[str, object]
     coordinator_agent_id: int | None
     created_at: datetime
@@ -130,7 +134,7 @@ def goal_list(
 def titled(tx: Tx, found: Sequence[views.RunSummary]) -> list[Titled]:
     query = sa.select(_T.id, _T.title).where(_T.id.in_({run.task_id for run in found if run.task_id}))
     titles = {row.id: row.title for row in tx.all(query)}
-    return [Titled.of(dict(run), title=titles.get(run.task_id, run.prompt)) for run in found]
+    return [Titled.of(dict(run), title=titles.get(run.task_id, run.follow_up or run.prompt)) for run in found]
 
 
 def run_list(tx: Tx, actor: Actor, /, **filters: Any) -> views.Page[Titled]:
@@ -191,6 +195,7 @@ def goal(
     return GoalBoard.of(
         row,
         role=role,
+        now=activity.of_goal(tx, actor, row.id).items,
         cards=inbox.cards(tx, actor, _A.goal_id == row.id),
         holdups=inbox.holdups(tx, _R.goal_id == row.id),
         limit=limits.view(tx, f"goal:{row.id}"),

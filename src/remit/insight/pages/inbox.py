@@ -85,7 +85,7 @@ def holdups(tx: Tx, *where: sa.ColumnElement[bool]) -> list[Holdup]:
     found = []
     for run_id in tx.column(waiting.where(*where).group_by(_R.waiting_on, _R.goal_id).limit(SHOWN)):
         run = tx.get(t.runs, run_id)
-        title = tx.get(t.goals, run.goal_id).title if run.goal_id else run.prompt
+        title = tx.get(t.goals, run.goal_id).title if run.goal_id else run.follow_up or run.prompt
         limit = limits.view(tx, run.waiting_on.partition("@")[0]) if run.waiting_for == Wait.BUDGET else None
         found.append(Holdup.of(run, run_id=run.id, title=title, agent=run.config["agent"], limit=limit))
     return found

@@ -35,7 +35,7 @@ async def get_approval(who: Who, approval_id: str) -> views.Approval:
 @router.post("/{approval_id}/approve")
 async def approve(who: Who, approval_id: str, consent: Consent | None = None) -> views.Approval:
     consent = consent or Consent()
-    return await who.write(approvals.approve, approval_id, consent.value, consent.scope)
+    return await who.write(approvals.approve, approval_id, **consent.model_dump())
 
 
 @router.post("/{approval_id}/reject")

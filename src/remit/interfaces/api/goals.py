@@ -4,8 +4,9 @@ from typing import Annotated
 
 from fastapi import APIRouter, Query
 
-from remit.domain.specs import Budgeted, GoalSpec, Label, PlanSpec, Said, Spec
+from remit.domain.specs import Budgeted, FollowUp, GoalSpec, Label, PlanSpec, Said, Spec
 from remit.domain.states import GoalStatus
+from remit.insight import activity
 from remit.interfaces.dashboard import report
 from remit.interfaces.http.caller import Cursor, Limit, Who
 from remit.services.core import views
@@ -48,6 +49,12 @@ async def list_messages(who: Who, goal_id: str, cursor: Cursor = None, limit: Li
     return await who.read(goals.channel, goal_id, cursor, limit)
 
 
+@router.get("/{goal_id}/activity")
+async def list_activity(who: Who, goal_id: str) -> Page[activity.Activity]:
+    """What up to 20 of the goal's running agents are doing now."""
+    return await who.read(activity.of_goal, goal_id)
+
+
 @router.get("/{goal_id}/report")
 async def get_report(who: Who, goal_id: str) -> report.Report:
     """The goal as one HTML file that needs no server, and a name for that file."""
@@ -69,6 +76,12 @@ async def resume_goal(who: Who, goal_id: str, budget: Budgeted | None = None) ->
 @router.post("/{goal_id}/cancel")
 async def cancel_goal(who: Who, goal_id: str) -> views.Goal:
     return await who.write(goals.cancel, goal_id)
+
+
+@router.post("/{goal_id}/continue", status_code=201)
+async def continue_goal(who: Who, goal_id: str, spec: FollowUp) -> views.Goal:
+    """Start a new goal that follows up on a finished one."""
+    return await who.write(goals.continue_goal, goal_id, spec)
 
 
 @router.post("/{goal_id}/say", status_code=201)

@@ -4,13 +4,13 @@ from typing import Annotated
 
 from fastapi import APIRouter, Query
 
-from remit.domain.specs import Budgeted, RunSpec, Said
+from remit.domain.specs import Budgeted, FollowUp, RunSpec, Said
 from remit.domain.states import RunStatus
 from remit.interfaces.http.caller import Cursor, Limit, Who
 from remit.services.core import views
 from remit.services.core.paging import DEFAULT_LIMIT, MAX_LIMIT
 from remit.services.core.views import Page
-from remit.services.operations import runs
+from remit.services.operations import forks, runs
 
 router = APIRouter(prefix="/runs", tags=["runs"])
 
@@ -53,6 +53,12 @@ async def cancel_run(who: Who, run_id: str) -> views.Run:
 async def resume_run(who: Who, run_id: str, budget: Budgeted | None = None) -> views.Run:
     """A budget is the new total of the limit that stopped it."""
     return await who.write(runs.resume, run_id, budget)
+
+
+@router.post("/{run_id}/continue", status_code=201)
+async def continue_run(who: Who, run_id: str, spec: FollowUp) -> views.Run:
+    """Queue a new run that takes up the conversation of a finished one."""
+    return await who.write(forks.continue_run, run_id, spec)
 
 
 @router.post("/{run_id}/say", status_code=201)

@@ -10,7 +10,7 @@ import typer
 from pydantic import BaseModel
 
 from remit.domain.parsing import parse
-from remit.domain.specs import Budgeted
+from remit.domain.specs import Budgeted, FollowUp
 from remit.services.core.actors import Actor
 from remit.services.operations import users
 from remit.settings import Settings
@@ -22,6 +22,7 @@ R = TypeVar("R")
 V = TypeVar("V", bound=BaseModel)
 
 DONE, FAILED, WAITING = 0, 1, 3
+QUEUED = "Queued. `remit worker` or `remit serve` will pick it up."
 
 Json = Annotated[bool, typer.Option("--json", help="Print what the HTTP API would.")]
 Limit = Annotated[int, typer.Option(metavar="N", help="Items on a page.")]
@@ -29,6 +30,7 @@ Cursor = Annotated[str | None, typer.Option(metavar="CURSOR", help="Where to go 
 Model = Annotated[
     str | None, typer.Option(metavar="PROVIDER:NAME", help="By default REMIT_MODEL, or the embedded one.")
 ]
+OtherModel = Annotated[str | None, typer.Option(metavar="PROVIDER:NAME", help="Go on with another model.")]
 Budget = Annotated[
     str | None, typer.Option(metavar="DOLLARS", help="The most that it may cost in all. `none` lifts the limit.")
 ]
@@ -42,9 +44,24 @@ Workdir = Annotated[Path | None, typer.Option(metavar="DIR", help="The folder to
 Tools = Annotated[
     list[str] | None,
     typer.Option(
-        "--tool", metavar="NAME", help="Grant a tool, such as shell. Repeat it for more: they replace the default ones."
+        "--tool",
+        metavar="NAME",
+        help="Grant a tool. Repeat it for more. Plain names replace the default tools, and +shell adds to them.",
     ),
 ]
+Allow = Annotated[
+    list[str] | None,
+    typer.Option(
+        metavar="RULE",
+        help="Approve in advance a granted tool, or commands such as 'shell:pytest *'. Repeat it for more.",
+    ),
+]
+Stdin = Annotated[
+    bool | None,
+    typer.Option("--stdin/--no-stdin", help="Wait for standard input, or ignore it. By default, piped input is added."),
+]
+Timeout = Annotated[str | None, typer.Option(metavar="DURATION", help="End it for good after this long, such as 10m.")]
+FollowUpText = Annotated[str, typer.Argument(metavar="TEXT", help="What to do next.")]
 Yes = Annotated[
     bool, typer.Option("--yes", "-y", help="Approve in advance. It never raises a limit or grants another tool.")
 ]
@@ -86,6 +103,12 @@ def show(view: V, as_json: bool, render: Callable[[V], object]) -> None:
 
 def budgeted(budget: str | None, budget_tokens: str | None) -> Budgeted:
     return parse(Budgeted, {"budget": budget, "budget_tokens": budget_tokens})
+
+
+def follow_up(text: str, stdin: bool | None, allow: list[str] | None, **options: object) -> FollowUp:
+    from remit.interfaces.cli import piped
+
+    return parse(FollowUp, {"text": piped.with_input(text, stdin), "allow": allow or [], **options})
 
 
 def read_secret(name: str) -> str:

@@ -3,20 +3,21 @@
 import asyncio
 import contextlib
 import signal
-import sys
-import termios
 from collections.abc import Awaitable, Callable, Mapping
 from typing import NoReturn
 
 import typer
 
-from remit.domain.errors import Conflict, Invalid
+from remit.domain.errors import Invalid
+from remit.domain.specs import Budgeted
 from remit.domain.states import LIVE_GOAL, LIVE_RUN, RunStatus
 from remit.domain.text import printable
-from remit.interfaces.cli.common import DONE, FAILED, WAITING, read_secret, show
+from remit.interfaces.cli.common import DONE, FAILED, WAITING, show
+from remit.interfaces.cli.questions import Questions
+from remit.interfaces.cli.render import approvals as render_approvals
 from remit.interfaces.cli.render import work as render
-from remit.interfaces.cli.render.progress import GoalWatcher, RunWatcher, Watcher, watching
-from remit.interfaces.cli.render.terminal import err, say, spend, status
+from remit.interfaces.cli.render.progress import Display, GoalWatcher, RunWatcher, Watcher
+from remit.interfaces.cli.render.terminal import err, run_ref, say, spend, status
 from remit.interfaces.python_agents import load_app
 from remit.providers import catalog
 from remit.runtime.core.context import Runtime
@@ -26,13 +27,12 @@ from remit.services.core import views
 from remit.services.core.actors import Actor
 from remit.services.core.leases import Scope
 from remit.services.operations import agents, approvals, goals, runs
-from remit.services.operations.foreground import scope_of
+from remit.services.operations.foreground import resume_goal, resume_run, scope_of
 from remit.services.queue import reservations
 from remit.store.async_database import Storage
 from remit.store.database import Database
 
 INTERRUPTED = 130
-_CHOICES = {spelling: word[0] for word in ("yes", "no", "later") for spelling in (word, word[0])}
 
 
 def register_app(db: Database, actor: Actor, module: str | None) -> dict[str, Tool]:
@@ -58,21 +58,19 @@ def work(
     async def main() -> bool:
         this, signalled = asyncio.current_task(), False
         assert this
+        runtime = Runtime(db, tools)
 
         def stop() -> None:
             nonlocal signalled
             if not signalled and err.is_terminal:  # otherwise it may be a log of JSON lines
                 say("Stopping, once calls in flight have finished. Press Ctrl-C again to abandon them.")
-            signalled = True
+            signalled = runtime.stopping = True  # now, or a run could start a call while the job winds up
             this.cancel()
 
         for number in (signal.SIGINT, signal.SIGTERM):
             asyncio.get_running_loop().add_signal_handler(number, stop)
         with contextlib.suppress(asyncio.CancelledError):
-            async with (
-                contextlib.aclosing(Runtime(db, tools)) as runtime,
-                Worker(runtime, scope, concurrency) as worker,
-            ):
+            async with contextlib.aclosing(runtime), Worker(runtime, scope, concurrency) as worker:
                 await job(worker)
         return not signalled
 
@@ -83,23 +81,21 @@ def _execute(
     db: Database, actor: Actor, tools: Mapping[str, Tool], scope: Scope, watch: Callable[[Storage], Watcher]
 ) -> bool:
     async def job(worker: Worker) -> None:
-        async with watching(watch(worker.runtime.storage)):
-            await worker.follow(scope)
+        storage = worker.runtime.storage
+        async with Display(watch(storage)) as display, asyncio.TaskGroup() as group:
+            questions = Questions(storage, actor, scope, display)
+            asking = group.create_task(questions.keep_asking())
+            # While a question is open the work stays here, or an idle server would take it, with its own keys.
+            await worker.follow(scope, or_while=lambda tx: questions.next(tx) is not None)
+            asking.cancel()
 
     if _is_running(db, actor, scope):
         say(f"Another process is at work on it. If that died, this takes over within {db.settings.lease_seconds:g} s.")
     fetch_models(db, scope)
-    # No worker runs while a question is on the screen, so Ctrl-C there simply leaves it in the inbox.
-    while work(db, tools, job):
-        waiting = _waiting(db, actor, scope)
-        if not (waiting and sys.stdin.isatty() and err.is_terminal):
-            return True
-        try:
-            if not any([_ask(db, actor, scope, approval) for approval in waiting]):  # noqa: C419 (ask about each)
-                return True
-        except typer.Abort:
-            break
-    return False
+    try:
+        return work(db, tools, job)
+    except ExceptionGroup as group:
+        raise group.exceptions[0] from None
 
 
 def _is_running(db: Database, actor: Actor, scope: Scope) -> bool:
@@ -123,31 +119,13 @@ def _waiting(db: Database, actor: Actor, scope: Scope) -> list[views.Approval]:
     return db.read(approvals.page, actor, goal_id=goal_id, run_id=run_id).items[::-1]
 
 
-def _ask(db: Database, actor: Actor, scope: Scope, approval: views.Approval) -> bool:
-    """Returns whether it was decided."""
-    err.print("", render.approval(approval), "")
-    termios.tcflush(sys.stdin, termios.TCIFLUSH)  # what was typed before the question appeared doesn't answer it
-    while not (choice := _CHOICES.get(typer.prompt("Approve? [y]es, [n]o, [l]ater", err=True).strip().lower())):
-        pass
-    if choice == "l":
-        return False
-    if choice == "y":
-        given = read_secret(approval.payload["name"]) if approval.kind == "resource" else None
-    else:
-        given = typer.prompt("Why? The agent is told", default="", show_default=False, err=True)
-    db.write(reservations.reserve, scope)  # or an idle server would take the work, with its own keys and PATH
-    try:
-        db.write(approvals.approve if choice == "y" else approvals.reject, actor, approval.id, given or None)
-    except (Conflict, Invalid) as error:  # decided elsewhere meanwhile, or no longer possible
-        say(error.message)
-    return True
-
-
 def _how_to_go_on(db: Database, actor: Actor, scope: Scope, resume: str, waiting_runs: list[views.RunSummary]) -> None:
     pending = _waiting(db, actor, scope)
     for approval in pending:
-        err.print("", render.approval(approval))
+        err.print("", render_approvals.approval(approval))
         say(f"\nDecide with:  remit approvals approve {approval.id}  (or reject {approval.id} --reason TEXT)")
+        if approval.offered_rule:
+            say(f"Add --always to make the rule:  {approval.offered_rule}")
     for reason in list(dict.fromkeys(run.reason for run in waiting_runs if run.waiting_for == "resume"))[:5]:
         say(reason or "")
     short = {run.waiting_on or "": run for run in waiting_runs if run.waiting_for == "budget"}
@@ -156,10 +134,17 @@ def _how_to_go_on(db: Database, actor: Actor, scope: Scope, resume: str, waiting
         if "@" in limit:
             say("It goes on next month, or once you raise --monthly-budget with `remit users edit` or `agents edit`.")
         else:
-            command = resume if limit.startswith("goal:") else f"remit runs resume {run.id}"
+            command = resume if limit.startswith("goal:") else f"remit runs resume {run_ref(run.id)}"
             say(f"Raise the limit and go on with:  {command} --budget DOLLARS  (or --budget-tokens N)")
     if not short:
         say(f"{'Then go' if pending else 'Go'} on with:  {resume}")
+
+
+def go_on(db: Database, actor: Actor, approval: views.Approval) -> NoReturn:
+    """Work here on what an approval held up."""
+    if approval.goal_id:
+        finish_goal(db, actor, db.write(resume_goal, actor, approval.goal_id, Budgeted()), False)
+    finish_run(db, actor, db.write(resume_run, actor, str(approval.run_id), Budgeted()).id, False)
 
 
 def finish_run(
@@ -174,14 +159,18 @@ def finish_run(
     run = db.read(runs.get, actor, run_id)
     show(run, as_json, lambda run: run.final_answer is not None and print(printable(run.final_answer)))
     tokens = run.input_tokens + run.output_tokens
-    say("Run ", status(run.status), f": {spend(run.cost_micros, tokens)}. See how with:  remit runs show {run.id}")
+    say(
+        "Run ",
+        status(run.status),
+        f": {spend(run.cost_micros, tokens)}. See how with:  remit runs show {run_ref(run.id)}",
+    )
     if run.status not in LIVE_RUN and (why := run.error or run.reason):
         say(why)
     if run.status not in LIVE_RUN:
         raise typer.Exit(DONE if run.status == "succeeded" else FAILED)
     if finished and run.status == "pending":
         say("It needs Python tools that this process lacks: add --app MODULE.")
-    _how_to_go_on(db, actor, scope, f"remit runs resume {run.id}", [run])
+    _how_to_go_on(db, actor, scope, f"remit runs resume {run_ref(run.id)}", [run])
     raise typer.Exit(WAITING if finished else INTERRUPTED)
 
 
@@ -191,6 +180,8 @@ def _what_next(goal: views.Goal) -> None:
         f"remit runs list --goal {goal.id}": "each agent's run",
         "remit runs show ID": "every step of one, with its cost",
     }
+    if goal.status != "stuck":
+        further[f"remit goals continue {goal.id} TEXT"] = "a follow-up, with the same team and check"
     say("\nLook further:", *(f"\n  {command:<28}  {shows}" for command, shows in further.items()))
     if goal.status != "stuck":
         return

@@ -8,7 +8,7 @@ from pydantic import Field
 from pydantic.json_schema import SkipJsonSchema
 
 from remit.domain.errors import Invalid
-from remit.domain.specs import GoalSpec, Label, NewAgent, Note, PlanSpec, Resource, Spec
+from remit.domain.specs import GoalSpec, Label, NewAgent, Note, PlanSpec, Resource, Rules, Spec
 from remit.domain.states import TaskStatus
 from remit.services.core import paging, views
 from remit.services.core.actors import Actor
@@ -64,6 +64,7 @@ class Paged(Spec):
 class NewGoal(GoalSpec, Repeatable):
     coordinate: bool = Field(True, exclude=True, description="Turn this off to plan it yourself, with propose_plan.")
     auto_approve: SkipJsonSchema[bool] = False
+    allow: SkipJsonSchema[Rules] = []
 
 
 class Plan(PlanSpec, OnGoal, Repeatable): ...
@@ -111,8 +112,9 @@ def create_goal(call: Call, given: NewGoal) -> views.Goal:
 
     Without tasks, a coordinator plans it and that person approves the plan. With tasks, they start at once.
     """
-    if given.auto_approve:
-        raise Invalid("auto_approve: an assistant can't approve in advance. Leave it out, and a person will decide.")
+    if given.auto_approve or given.allow:
+        key = "allow" if given.allow else "auto_approve"
+        raise Invalid(f"{key}: an assistant can't approve in advance. Leave it out, and a person will decide.")
     return goals.create(call.tx, call.actor, given, call.python_tools, given.coordinate)
 
 

@@ -6,14 +6,15 @@ from typing import Any
 
 from remit.domain.money import Amount
 from remit.domain.parsing import parse
-from remit.domain.specs import Budgeted, GoalSpec, RunSpec
+from remit.domain.specs import Budgeted, FollowUp, GoalSpec, RunSpec
 from remit.domain.states import LIVE_RUN
+from remit.insight.activity import Activity, of_goal
 from remit.interfaces.python_agents import Agent, tools_of
 from remit.interfaces.sdk.insight import Insight
 from remit.interfaces.sdk.local import Open, blocking
 from remit.services.core import views
 from remit.services.core.leases import Scope
-from remit.services.operations import approvals, goals, runs
+from remit.services.operations import approvals, foreground, forks, goals, runs
 from remit.services.operations.foreground import goal_from, resume_goal, resume_run, scope_of, start_goal
 
 Folder = str | PathLike[str]
@@ -37,17 +38,19 @@ class Remit(Insight):
         workdir: Folder = ".",
         timeout: float | str | None = None,
         auto_approve: bool = False,
+        allow: Sequence[str] = (),
         detach: bool = False,
     ) -> views.Run:
         """Run an agent, or the stored one of that name, until it ends or waits for a person or for money.
 
         A failure is in the result's `status` and `error`. Only bad input raises. With neither budget given,
         the limit is $5 and 2 million tokens. `detach` only queues the run, for a worker.
+        `allow` holds rules for calls that need no approval, such as `shell:pytest *`.
         """
         given = {"budget": budget, "budget_tokens": budget_tokens, "max_steps": max_steps, "model": model}
         name = agent if isinstance(agent, str) else agent.name
         given |= {"prompt": prompt, "agent": name, "workdir": fspath(workdir), "timeout": timeout}
-        spec = parse(RunSpec, {**given, "auto_approve": auto_approve})
+        spec = parse(RunSpec, {**given, "auto_approve": auto_approve, "allow": allow})
         async with self._working([] if isinstance(agent, str) else [agent]) as opened:
             if detach:
                 return await opened.storage.write(runs.create, opened.actor, spec)
@@ -68,7 +71,7 @@ class Remit(Insight):
     ) -> views.Goal:
         """Hand over a goal, in words or as a plan, and work on it until it ends or waits.
 
-        `options` are the keys of a plan: `budget`, `budget_tokens`, `model`, `tools`, `tasks` and the rest.
+        `options` are the keys of a plan: `budget`, `budget_tokens`, `model`, `tools`, `allow`, `tasks` and the rest.
         `auto_approve` is your standing approval of whatever stays within the goal's grant.
         """
         plan = goal_from(goal, verify=verify, criteria=criteria, **options)
@@ -98,10 +101,50 @@ class Remit(Insight):
         async with self._opened() as opened:
             opened.worker.add_tools(tools_of(agents))
             if isinstance(ref, str):
-                await opened.storage.write(resume_run, opened.actor, ref, change)
-                return await _finish_run(opened, ref)
+                run = await opened.storage.write(resume_run, opened.actor, ref, change)
+                return await _finish_run(opened, run.id)
             await opened.storage.write(resume_goal, opened.actor, ref, change)
             return await _finish_goal(opened, ref)
+
+    async def continue_run(
+        self, /, run: views.Run | str, text: str, *, agents: Sequence[Agent] = (), detach: bool = False, **options: Any
+    ) -> views.Run:
+        """Follow up on a finished run, in a new run that sees its conversation.
+
+        `options` are `budget`, `budget_tokens`, `model`, `max_steps`, `timeout`, `auto_approve` and `allow`.
+        In a new process, pass the `agents` whose Python tools it needs.
+        """
+        ref, spec = run if isinstance(run, str) else run.id, parse(FollowUp, {"text": text, **options})
+        async with self._opened() as opened:
+            if detach:
+                return await opened.storage.write(forks.continue_run, opened.actor, ref, spec)
+            opened.worker.add_tools(tools_of(agents))
+            return await _finish_run(
+                opened, await opened.storage.write(foreground.continue_run, opened.actor, ref, spec)
+            )
+
+    async def continue_goal(
+        self,
+        /,
+        goal: views.Goal | int | str,
+        text: str,
+        *,
+        agents: Sequence[Agent] = (),
+        detach: bool = False,
+        **options: Any,
+    ) -> views.Goal:
+        """Follow up on a finished goal, in a new goal with its folder, team, grant and check. See `continue_run`."""
+        ref, spec = goal if isinstance(goal, int | str) else goal.id, parse(FollowUp, {"text": text, **options})
+        async with self._opened() as opened:
+            if detach:
+                return await opened.storage.write(goals.continue_goal, opened.actor, ref, spec)
+            opened.worker.add_tools(tools_of(agents))
+            goal_id = await opened.storage.write(foreground.continue_goal, opened.actor, ref, spec)
+            return await _finish_goal(opened, goal_id)
+
+    async def activity(self, goal_id: int | str) -> list[Activity]:
+        """What a goal's running agents are doing now."""
+        return (await self.read(of_goal, goal_id)).items
 
     async def get_run(self, run_id: str) -> views.Run:
         return await self.read(runs.get, run_id)
@@ -113,9 +156,14 @@ class Remit(Insight):
         """The newest thousand that wait for you."""
         return (await self.read(approvals.page, limit=1000)).items
 
-    async def approve(self, approval_id: int, *, value: str | None = None) -> views.Approval:
-        """Then `resume` the work, unless a worker is running."""
-        return await self.write(approvals.approve, approval_id, value)
+    async def approve(
+        self, approval_id: int, *, value: str | None = None, always: bool = False, allow: str | None = None
+    ) -> views.Approval:
+        """Then `resume` the work, unless a worker is running.
+
+        `always` also makes the approval's `offered_rule` for its goal or run, and `allow` a rule of your own.
+        """
+        return await self.write(approvals.approve, approval_id, value, always=always, allow=allow)
 
     async def reject(self, approval_id: int, reason: str | None = None) -> views.Approval:
         return await self.write(approvals.reject, approval_id, reason)
@@ -127,6 +175,8 @@ class Remit(Insight):
     run_sync = blocking(run)
     delegate_sync = blocking(delegate)
     resume_sync = blocking(resume)
+    continue_run_sync = blocking(continue_run)
+    continue_goal_sync = blocking(continue_goal)
     approve_sync = blocking(approve)
     reject_sync = blocking(reject)
     approvals_sync = blocking(approvals)

@@ -61,8 +61,8 @@ class Insight(Connection):
     ) -> views.Run:
         """Reuse the steps before `at`, and go on from there until the fork ends or waits.
 
-        `changes` are `model`, `system_prompt`, `message`, `max_steps`, `budget`, `budget_tokens` and `auto_approve`.
-        In a new process, pass the `agents` whose Python tools it needs.
+        `changes` are `model`, `system_prompt`, `message`, `max_steps`, `budget`, `budget_tokens`, `auto_approve`
+        and `allow`. In a new process, pass the `agents` whose Python tools it needs.
         """
         spec = parse(forks.ForkSpec, {"at": at, "workdir": workdir and fspath(workdir), **changes})
         async with self._working(agents) as opened:

@@ -17,6 +17,6 @@ async def approved(context: RunContext, name: str, command: str, warning: str | 
         call = new_step(StepType.TOOL_CALL, tool_name=name, tool_input={"command": context.masker.text(command)})
         context.add(call)
     await context.flush()
-    if (asks or warning) and not await context.call(decisions.gate, call, warning):
+    if (asks or warning) and not await context.call(decisions.gate, call, warning, {"starts_run": True}):
         raise RunReleased
     return call

@@ -4,16 +4,18 @@ import asyncio
 import time
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import partial
 from itertools import takewhile
 from typing import Any
 
-from remit.domain import clock
+from remit.domain import allow_rules, clock
 from remit.domain.errors import Invalid, LeaseLost, RemitError
 from remit.domain.grants import needs_approval
 from remit.domain.text import clip
 from remit.runtime.core.context import RunContext, RunReleased
 from remit.runtime.core.reply_steps import CUT_OFF
-from remit.runtime.core.tool import Output, Tool, current_call
+from remit.runtime.core.tool import Output, Tool, current_call, on_thread
+from remit.runtime.tools import previews
 from remit.services.core.steps import Step, result_of
 from remit.services.execution import decisions, leased_runs
 
@@ -82,11 +84,19 @@ class ToolExecutor:
                 raise Invalid(CUT_OFF if call["content"] == CUT_OFF else "The arguments must be one JSON object.")
             arguments = tool.parse(call["tool_input"])
             warning = tool.warning(context) if tool.warning else None
+            asks = needs_approval(context.grant.tier, read_only=tool.read_only, marked=tool.requires_approval)
+            if asks and context.run.harness == "command":
+                self._require_allowed(call)
         except Exception as error:  # a tool's own validators may raise anything
             text = clip(context.masker.text(_told(error)), _ERROR_CHARS)
             return result_of(call, text, is_error=True, extra={"malformed": True})
-        asks = needs_approval(context.grant.tier, read_only=tool.read_only, marked=tool.requires_approval)
         return _Ready(call, tool, arguments, asks or warning is not None, warning)
+
+    def _require_allowed(self, call: Step) -> None:
+        """A plain program can't be started again after a wait, so a call that would wait is refused instead."""
+        run, name = self._context.run, call["tool_name"]
+        if not (run.auto_approve or allow_rules.covering(run.allow_json, name, call["tool_input"])):
+            raise Invalid(f"No rule allows this call of {name}, and this program can't wait for an approval.")
 
     async def _may_start(self, ready: _Ready) -> bool:
         context, call_id = self._context, ready.call["id"]
@@ -97,9 +107,18 @@ class ToolExecutor:
         write = context.next_write(started=call_id if ready.can_just_run else None)
         if not await context.handle_outcome(await context.runtime.writer.submit(write)):
             return False
-        if ready.gated and not await context.call(decisions.gate, ready.call, ready.warning):
+        if ready.gated and not await context.call(decisions.gate, ready.call, ready.warning, await self._shown(ready)):
             raise RunReleased
         return True
+
+    async def _shown(self, ready: _Ready) -> dict[str, Any]:
+        """What a person needs to see beside the call's arguments."""
+        context, name = self._context, ready.tool.name
+        if name in context.runtime.tools or (context.run.auto_approve and not ready.warning):
+            return {}
+        if name in previews.TOOLS:
+            return await on_thread(context, partial(previews.preview, context, name, dict(ready.arguments)))
+        return {"command": context.masker.text(context.run.config["check"]["cmd"])} if name == "run_check" else {}
 
     async def _operate(self, ready: _Ready) -> None:
         assert ready.tool.operation

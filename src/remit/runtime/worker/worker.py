@@ -22,6 +22,7 @@ from remit.services.execution import leased_runs
 from remit.services.execution.leased_runs import RunSnapshot
 from remit.services.queue import claiming, reservations
 from remit.store.async_database import through_outages
+from remit.store.transaction import Tx
 
 log = logging.getLogger("remit.worker")
 GRACE_SECONDS = 10
@@ -114,18 +115,22 @@ class Worker:
             await self.runtime.storage.write(leased_runs.release, lease)
         return lease.run_id
 
-    async def follow(self, scope: Scope) -> None:
+    async def follow(self, scope: Scope, or_while: Callable[[Tx], bool] | None = None) -> None:
         """Work on some runs or goals until they end, or wait for something that only a person can give.
 
-        Meanwhile workers that take everything leave them alone.
+        Meanwhile workers that take everything leave them alone. `or_while` is a reason to stay with waiting work.
         """
+
+        def is_busy(tx: Tx, lacking: set[str]) -> bool:
+            return reservations.is_moving(tx, scope, lacking) or bool(or_while and or_while(tx))
+
         storage = self.runtime.storage
         self.scope.run_ids |= scope.run_ids
         self.scope.goal_ids |= scope.goal_ids
         self._announce()
         try:
             await through_outages(lambda: storage.write(reservations.reserve, scope, self.name))
-            await self._while(scope, lambda: storage.read(reservations.is_moving, scope, set(self._lacking)))
+            await self._while(scope, lambda: storage.read(is_busy, set(self._lacking)))
         finally:
             self.scope.run_ids -= scope.run_ids
             self.scope.goal_ids -= scope.goal_ids

@@ -1,10 +1,11 @@
 """Finding an object for an actor. What the actor may not see looks as if it didn't exist."""
 
+import re
 from typing import Literal
 
 import sqlalchemy as sa
 
-from remit.domain.errors import Forbidden, NotFound
+from remit.domain.errors import Forbidden, Invalid, NotFound
 from remit.domain.ids import as_serial, is_uuid
 from remit.services.core.actors import Actor
 from remit.services.core.leases import lock_run
@@ -20,6 +21,8 @@ _IS_MEMBER = sa.select(t.goal_agents.c.goal_id).where(
 _NAMED = sa.select(t.agents).where(
     t.agents.c.owner_user_id == sa.bindparam("owner"), t.agents.c.name == sa.bindparam("name")
 )
+_PART_OF_ID = re.compile(r"[0-9a-f-]{1,35}")
+_AMBIGUOUS_SHOWN = 5
 
 
 def _is_member(tx: Tx, goal_id: int, agent_id: int | None) -> bool:
@@ -75,8 +78,9 @@ def task(tx: Tx, actor: Actor, ref: int | str, need: Need = "view", *, lock: boo
 
 
 def run(tx: Tx, actor: Actor, run_id: str, need: Need = "view", *, lock: bool = False) -> Row:
-    found = tx.find(t.runs, run_id) if is_uuid(run_id) else None
-    if found is None or not (actor.is_person or actor.run_id == run_id or _is_own_run(actor, found)):
+    """By id, by a unique start or end of one, or as `last`: the actor's own newest."""
+    found = tx.find(t.runs, run_id if is_uuid(run_id) else _whole_id(tx, actor, run_id.strip().lower()))
+    if found is None or not (actor.is_person or actor.run_id == found.id or _is_own_run(actor, found)):
         raise NotFound("run", run_id)
     if found.goal_id:
         check(tx, actor, tx.get(t.goals, found.goal_id), need, "run", run_id)
@@ -85,6 +89,32 @@ def run(tx: Tx, actor: Actor, run_id: str, need: Need = "view", *, lock: bool = 
     elif need != "view":
         actor.require_person("change a run")
     return lock_run(tx, found.id, found.task_id, found.goal_id) if lock else found
+
+
+def _whole_id(tx: Tx, actor: Actor, ref: str) -> str | None:
+    """Only runs that the actor may see count, so that neither a match nor a clash reveals another."""
+    runs = t.runs.c
+    own = sa.select(runs.id).where(runs.user_id == actor.user_id).order_by(runs.id.desc())
+    if not actor.is_person:
+        own = own.where(runs.id == actor.run_id if actor.run_id else runs.agent_id == actor.agent_id)
+    if ref == "last":
+        return next(iter(tx.column(own.limit(1))), None)
+    if not _PART_OF_ID.fullmatch(ref):
+        return ref if is_uuid(ref) else None
+    spelt = sa.cast(runs.id, sa.Text)
+    fits = spelt.like(f"{ref}%") | spelt.like(f"%{ref}")
+    # Two queries, since each then reads one index.
+    found: list[str] = tx.column(own.where(fits).limit(_AMBIGUOUS_SHOWN))
+    if actor.is_person:
+        shared = sa.select(t.goal_shares.c.goal_id).where(t.goal_shares.c.user_id == actor.user_id)
+        found += tx.column(sa.select(runs.id).where(runs.goal_id.in_(shared), fits).limit(_AMBIGUOUS_SHOWN))
+    if len(found) > 1:
+        raise Invalid(
+            f"{ref} is ambiguous: more than one run's id starts or ends with it, such as "
+            f"{', '.join(found[:_AMBIGUOUS_SHOWN])}. Type more of it, or use the end, which differs most.",
+            code="ambiguous_id",
+        )
+    return found[0] if found else None
 
 
 def _is_own_run(actor: Actor, found: Row) -> bool:

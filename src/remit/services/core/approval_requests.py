@@ -20,7 +20,7 @@ def ask(
     needs_person: bool = False,
     **about: Any,
 ) -> Row:
-    """`about` may give `step_id` (the call that will wait), `task_id` and `agent_id`."""
+    """`about` may give `step_id` (the call that will wait), `task_id`, `agent_id` and the `rule` that covers it."""
     source = goal or run
     assert source is not None
     owner_id = goal.owner_user_id if goal else source.user_id
@@ -36,7 +36,7 @@ def ask(
         goal_id=goal and goal.id,
         **origin | about,
     )
-    if needs_person or not source.auto_approve:
+    if needs_person or not (source.auto_approve or approval.rule):
         text = f"Approval {approval.id} waits: {approval.title}"
         where = {"task_id": approval.task_id, "run_id": approval.run_id}
         messages.post(tx, owner_id, goal.channel_id if goal else None, "approval.pending", text, **where)

@@ -92,11 +92,14 @@ class RunSummary(View):
     reason: str | None
     forked_from_run_id: str | None
     forked_at_step: int | None
+    continued_from_run_id: str | None
+    follow_up: str | None  # what it was asked, if it continues a run; `prompt` then began the conversation
 
 
 class Run(RunSummary):
     pruned_at: datetime | None
     limit: Limit | None
+    allow: list[str]
     steps: list[Step]
 
 
@@ -169,6 +172,7 @@ class GoalSummary(View):
     budget_tokens: int | None
     model: str
     root_task_id: int
+    continued_from_goal_id: int | None
     created_at: datetime
     completed_at: datetime | None
 
@@ -178,6 +182,7 @@ class Goal(GoalSummary):
 
     description: str
     workdir: str
+    allow: list[str]
     tasks: list[Task]
     verdicts: list[Verdict]
     by_billing_code: dict[str, Rollup]
@@ -238,6 +243,8 @@ class Approval(View):
     agent: str | None
     decided_by: str | None
     standing: bool
+    rule: str | None  # the rule that allowed it in advance, or that was made with it
+    offered_rule: str | None  # the rule that approving it with `always` would make
     reason: str | None
     created_at: datetime
     decided_at: datetime | None

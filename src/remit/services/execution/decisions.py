@@ -1,7 +1,11 @@
 """Waiting for an approval, and what follows from a decision on it. Both commit together."""
 
+from collections.abc import Mapping
+from typing import Any
+
 import sqlalchemy as sa
 
+from remit.domain import allow_rules
 from remit.domain.errors import Conflict, Invalid
 from remit.domain.states import ApprovalKind, RunStatus, Wait
 from remit.services.core import approval_requests, messages
@@ -30,10 +34,10 @@ def apply_standing(tx: Tx, approval: Row, auto_approve: bool) -> None:
         decide(tx, approval, approval.owner_user_id, approved=True, standing=True)
 
 
-def gate(tx: Tx, lease: Lease, call: Step, warning: str | None = None) -> bool:
+def gate(tx: Tx, lease: Lease, call: Step, warning: str | None = None, shown: Mapping[str, Any] | None = None) -> bool:
     """Whether a call that needs approval may run now. If so its approval is used up; if not, the run now waits.
 
-    With a `warning`, only a person's own decision will do.
+    With a `warning`, only a person's own decision will do. `shown` is more for the question's payload.
     """
     run = leased(tx, lease)
     asked = (_A.run_id == run.id, _A.step_id == call["id"], _A.status == "approved")
@@ -45,18 +49,46 @@ def gate(tx: Tx, lease: Lease, call: Step, warning: str | None = None) -> bool:
             "arguments": call["tool_input"],
             "workdir": run.workdir,
             "warning": warning,
+            **(shown or {}),
         }
+        rule = _covering((goal or run).allow_json, payload)
         title = f"{run.config['agent'] or 'The run'} wants to call {call['tool_name']}"
-        approval = approval_requests.ask(
-            tx, ApprovalKind.TOOL, title, payload, goal=goal, run=run, step_id=call["id"], needs_person=bool(warning)
-        )
-        if warning or not run.auto_approve:
+        about = {"step_id": call["id"], "needs_person": bool(warning), "rule": rule}
+        approval = approval_requests.ask(tx, ApprovalKind.TOOL, title, payload, goal=goal, run=run, **about)
+        if warning or not (rule or run.auto_approve):
             wait_for(tx, run, approval)
             return False
         _record(tx, approval, run.user_id, approved=True, standing=True)
     tx.update(t.approvals, approval.id, used_at=approval.used_at or tx.now)
     tx.update(t.runs, run.id, started_step_id=call["id"])
     return True
+
+
+def rules_apply(payload: Mapping[str, Any]) -> bool:
+    """Rules are for tools' calls, and never for one that needs a person's own decision."""
+    return "tool" in payload and not (payload["warning"] or payload.get("starts_run"))
+
+
+def _covering(rules: list[str] | None, payload: Mapping[str, Any]) -> str | None:
+    return allow_rules.covering(rules, payload["tool"], payload["arguments"]) if rules_apply(payload) else None
+
+
+def approve_always(tx: Tx, approval: Row, rule: str) -> None:
+    """Make the owner's rule for the goal or lone run of a locked approval, and approve each waiting call it covers."""
+    if not _covering([rule], approval.payload):
+        raise Invalid(f"The rule {rule} doesn't cover the call of approval {approval.id}. Write one that does.")
+    owner = approval.owner_user_id
+    table, key = (t.goals, approval.goal_id) if approval.goal_id else (t.runs, approval.run_id)
+    tx.update(table, key, allow_json=list(dict.fromkeys([*(tx.get(table, key).allow_json or ()), rule])))
+    text = f"Calls that match {rule} are allowed from now on."
+    where = {"task_id": approval.task_id, "run_id": approval.run_id, "sender": Actor(owner)}
+    messages.post(tx, owner, messages.channel_of(tx, approval.goal_id), "approval.rule", text, **where)
+    same_work = _A.goal_id == key if approval.goal_id else _A.run_id == key
+    waiting = sa.select(t.approvals).where(same_work, _A.status == "pending", _A.kind == ApprovalKind.TOOL.value)
+    for each in tx.all(waiting.order_by(_A.id)):
+        if _covering([rule], each.payload):
+            ruled = tx.update(t.approvals, lock_pending(tx, each).id, rule=rule)
+            decide(tx, ruled, owner, approved=True, standing=each.id != approval.id)
 
 
 def lock_pending(tx: Tx, approval: Row) -> Row:
@@ -77,7 +109,8 @@ def _record(
     tx.update(
         t.approvals, approval.id, status=status, decided_by=user_id, decided_at=tx.now, standing=standing, reason=reason
     )
-    body = f"Approval {approval.id} is {status}{' in advance' if standing else ''}: {approval.title}"
+    how = "" if not standing else f" by the rule {approval.rule}" if approval.rule else " in advance"
+    body = f"Approval {approval.id} is {status}{how}: {approval.title}"
     messages.post(
         tx,
         approval.owner_user_id,

@@ -11,8 +11,8 @@ from typing import Any
 from remit.domain.grants import Grant
 from remit.domain.ids import new_id
 from remit.domain.money import Caps
-from remit.domain.specs import AgentSpec, Budgeted, GoalSpec, RunSpec
-from remit.domain.states import LIVE_GOAL, LIVE_RUN
+from remit.domain.specs import AgentSpec, Budgeted, FollowUp, GoalSpec, RunSpec, more_tools
+from remit.domain.states import LIVE_GOAL, LIVE_RUN, GoalStatus
 from remit.domain.text import one_line
 from remit.providers import catalog
 from remit.services.core import access, views
@@ -28,10 +28,33 @@ from remit.services.queue.runs import add_run, leased_to
 from remit.services.team import authority
 from remit.store.transaction import Tx
 
+_MOVING = (GoalStatus.DRAFT, GoalStatus.ACTIVE)
+
 
 def start_fork(tx: Tx, actor: Actor, run_id: str, spec: forks.ForkSpec) -> str:
     """Resuming checks this process's keys, so a missing one leaves nothing behind."""
     return resume_run(tx, actor, forks.create(tx, actor, run_id, spec).id, Budgeted()).id
+
+
+def continue_run(tx: Tx, actor: Actor, run_id: str, spec: FollowUp) -> str:
+    return resume_run(tx, actor, forks.continue_run(tx, actor, run_id, spec).id, Budgeted()).id
+
+
+def continue_goal(tx: Tx, actor: Actor, ref: int | str, spec: FollowUp) -> int:
+    goal_id = goals.continue_goal(tx, actor, ref, spec).id
+    take_on(tx, Scope(goal_ids={goal_id}))
+    return goal_id
+
+
+def is_unattended(tx: Tx, actor: Actor, approval: views.Approval) -> bool:
+    """Whether the work that asked is the actor's own, could go on, and has no foreground process."""
+    if approval.goal_id:
+        goal = access.goal(tx, actor, approval.goal_id)
+        scope, is_open = Scope(goal_ids={goal.id}), goal.owner_user_id == actor.user_id and goal.status in _MOVING
+    else:
+        run = access.run(tx, actor, str(approval.run_id))
+        scope, is_open = Scope(run_ids={run.id}), run.status in LIVE_RUN
+    return is_open and not reservations.is_followed(tx, scope)
 
 
 def goal_from(
@@ -41,6 +64,8 @@ def goal_from(
     plan = {"title": one_line(goal.strip(), 100), "description": goal} if isinstance(goal, str) else dict(goal)
     options |= {"verifier": {"kind": "command", "cmd": verify}} if verify is not None else {}
     options |= {"acceptance_criteria": criteria} if criteria is not None else {}
+    if options.get("tools") and plan.get("tools") is not None:
+        options["tools"] = more_tools(plan["tools"], options["tools"])
     return plan | {name: value for name, value in options.items() if value is not None}
 
 
@@ -81,7 +106,7 @@ def resume_run(tx: Tx, actor: Actor, run_id: str, budget: Budgeted) -> views.Run
     """Work that a worker has finished in the meantime is simply reported."""
     run = runs.summary(tx, actor, run_id)
     if run.status in LIVE_RUN:
-        run = runs.resume(tx, actor, run_id, budget)
+        run = runs.resume(tx, actor, run.id, budget)
         take_on(tx, scope_of(run))
     return run
 

@@ -1,22 +1,27 @@
-"""Forking a run: a new run that starts from a copy of another's first steps."""
+"""Forking and continuing a run: a new run that starts from a copy of another's steps."""
 
 from collections.abc import Sequence
 from typing import Annotated, Any
 
+import sqlalchemy as sa
 from pydantic import Field
 
+from remit.domain import allow_rules
 from remit.domain.errors import Conflict, Invalid
 from remit.domain.grants import Grant
-from remit.domain.ids import new_id
+from remit.domain.ids import new_id, short_id
 from remit.domain.money import Caps
-from remit.domain.specs import AgentSpec, Budgeted, Label, Prose, Steps, Words
-from remit.domain.states import LIVE_GOAL, Role, StepType
+from remit.domain.parsing import refuse
+from remit.domain.specs import AgentSpec, Budgeted, FollowUp, Label, Prose, Rules, Steps, Words
+from remit.domain.states import LIVE_GOAL, LIVE_RUN, Role, StepType
 from remit.providers import catalog
 from remit.services.core import access, vault, views
 from remit.services.core.actors import Actor
-from remit.services.core.steps import Step, append_steps, new_step, read_steps
+from remit.services.core.steps import Step, append_steps, new_step, read_steps, result_of
+from remit.services.execution.program_runs import EXEC
 from remit.services.money import limits
 from remit.services.operations import runs
+from remit.services.planning.follow_up import same_folder
 from remit.services.queue.runs import add_run
 from remit.services.team import authority, roster
 from remit.store import tables as t
@@ -26,6 +31,8 @@ from remit.store.transaction import Row, Tx
 _UNBILLED = dict.fromkeys(
     ("model", "input_tokens", "output_tokens", "cost_micros", "metering", "usage")
 ) | dict.fromkeys(("first_tool", "latency_ms", "started_at"))
+_NEVER_RUN = "The run ended before this call was made."
+_CUT_SHORT = "The run ended during this call, so it may or may not have taken effect."
 
 
 class ForkSpec(Budgeted):
@@ -38,6 +45,7 @@ class ForkSpec(Budgeted):
     max_steps: Steps | None = None
     workdir: Label | None = None
     auto_approve: bool = False
+    allow: Rules = []
 
 
 def create(tx: Tx, actor: Actor, run_id: str, spec: ForkSpec) -> views.Run:
@@ -47,39 +55,127 @@ def create(tx: Tx, actor: Actor, run_id: str, spec: ForkSpec) -> views.Run:
     agent = tx.find(t.agents, source.agent_id)
     _require_forkable(tx, source, agent, spec)
     kept = _reused(read_steps(tx, source.id), spec)
-    turns = max((step["turn"] or 0 for step in kept), default=0)
-    config = _config(tx, actor, source, agent, spec)
-    if turns >= (spec.max_steps or source.max_steps):
+    if (turns := _turns(kept)) >= (spec.max_steps or source.max_steps):
         raise Invalid(f"The reused steps already hold {turns} model calls. Pass a --max-steps above that.")
-    caps = Caps.or_default(spec.budget, spec.budget_tokens)
+    same_tools = source.role == Role.SOLO  # the tools that come with a task stay behind
+    same_brief = same_tools and not spec.workdir
+    frozen = {
+        "tool_schemas": source.tool_schemas if same_tools else None,
+        "brief": source.brief if same_brief else None,
+    }
+    same_prompt = spec.system_prompt in (None, source.system_prompt) and frozen["brief"] == source.brief
+    workdir = authority.choose_workdir(tx, actor, spec.workdir, "") if spec.workdir else source.workdir
+    steps = _copies(kept, signatures_hold=same_tools and same_prompt)
+    return _queue(tx, actor, source, spec, steps, workdir=workdir, **frozen)
+
+
+def continue_run(tx: Tx, actor: Actor, run_id: str, spec: FollowUp) -> views.Run:
+    """Queue a fork from the very end of a finished lone run, with as many model calls again as that was allowed."""
+    actor.require_person("continue a run")
+    source = access.run(tx, actor, run_id, "own")
+    _require_continuable(tx, source)
+    kept = read_steps(tx, source.id)
+    kept += _missing_results(source, kept)
+    allowance = spec.max_steps or source.config.get("allowance", source.max_steps)
+    changes: dict[str, Any] = {"at": len(kept), "message": spec.text, "max_steps": _turns(kept) + allowance}
+    fork = ForkSpec.model_construct(**spec.model_dump(exclude={"text", "timeout"}) | changes)
+    return _queue(
+        tx,
+        actor,
+        source,
+        fork,
+        _copies(kept, signatures_hold=False),  # it is told of its folder and its tools afresh
+        {"allowance": allowance},
+        workdir=same_folder(tx, actor, source.workdir),
+        deadline_at=None if spec.timeout is None else tx.db_time() + spec.timeout,
+        continued_from_run_id=source.id,
+        follow_up=vault.masker(tx, actor.user_id).text(spec.text),
+    )
+
+
+def latest_in(tx: Tx, actor: Actor, workdir: str) -> str:
+    """The id of the actor's newest lone run in a folder. A program under `remit exec` is no conversation."""
+    run, folder = t.runs.c, authority.choose_workdir(tx, actor, workdir, "")
+    here = (run.user_id == actor.user_id, run.role == Role.SOLO.value, run.workdir == folder, run.harness != EXEC)
+    if found := tx.scalar(sa.select(run.id).where(*here).order_by(run.id.desc()).limit(1)):
+        return str(found)
+    raise Invalid(
+        f"There is no run in {folder} to continue. Leave out --continue to start one, "
+        "or use `remit runs continue ID TEXT` or `remit goals continue ID TEXT`."
+    )
+
+
+def _turns(steps: Sequence[Step]) -> int:
+    return max((step["turn"] or 0 for step in steps), default=0)
+
+
+def _queue(
+    tx: Tx,
+    actor: Actor,
+    source: Row,
+    spec: ForkSpec,
+    steps: list[Step],
+    more_config: dict[str, Any] | None = None,
+    **columns: Any,
+) -> views.Run:
+    agent, grant = tx.find(t.agents, source.agent_id), Grant.load(source.config["grant"])
+    if problems := list(allow_rules.grant_problems(spec.allow, grant)):
+        raise refuse(problems)
+    config, caps = _config(tx, actor, source, agent, spec), Caps.or_default(spec.budget, spec.budget_tokens)
     catalog.resolve(str(config.model), tx.settings).require_price(caps)
     fork_id = new_id()
     limits.create(tx, actor.user_id, f"run:{fork_id}", caps)
-    same_tools = source.role == Role.SOLO  # the tools that come with a task stay behind
     add_run(
         tx,
         actor.user_id,
         config,
-        Grant.load(source.config["grant"]),
+        grant,
         source.prompt,
         agent=agent,
-        config={"own_tools": source.config.get("own_tools", False)},
+        config={"own_tools": source.config.get("own_tools", False), **(more_config or {})},
         id=fork_id,
         limit_keys=[f"run:{fork_id}"],
-        workdir=authority.choose_workdir(tx, actor, spec.workdir, fork_id) if spec.workdir else source.workdir,
         auto_approve=spec.auto_approve,
-        tool_schemas=source.tool_schemas if same_tools else None,
-        model_calls=turns,
+        allow_json=spec.allow or None,
+        model_calls=_turns(steps),
         forked_from_run_id=source.id,
-        forked_at_step=len(kept),
+        forked_at_step=len(steps),
+        **columns,
     )
-    steps = _copies(kept, signatures_hold=same_tools and config.system_prompt == source.system_prompt)
     if spec.message:
-        sender = {"sender": tx.get(t.users, actor.user_id).email}
-        steps.append(
-            new_step(StepType.MESSAGE, content=vault.masker(tx, actor.user_id).text(spec.message), extra=sender)
-        )
+        text, sender = vault.masker(tx, actor.user_id).text(spec.message), tx.get(t.users, actor.user_id).email
+        steps = [*steps, new_step(StepType.MESSAGE, content=text, extra={"sender": sender})]
     return runs.view(tx, append_steps(tx, fork_id, steps))
+
+
+def _require_continuable(tx: Tx, source: Row) -> None:
+    name, agent = short_id(source.id), tx.find(t.agents, source.agent_id)
+    if source.goal_id:
+        why = (
+            f"it is part of goal {source.goal_id}. Follow up on that with `remit goals continue {source.goal_id} TEXT`"
+        )
+    elif source.harness != "builtin":
+        why = "it was a program, whose conversation Remit can't take up. Start a new run with `remit run`"
+    elif source.status in LIVE_RUN:
+        why = (
+            f"it is still {source.status}. Write to it with `remit runs say {name} TEXT`, "
+            f"go on with `remit runs resume {name}`, or cancel it first"
+        )
+    elif source.pruned_at:
+        why = "its steps were pruned. Start a new run with `remit run`"
+    elif not (why := (agent and roster.unavailable(agent)) or ""):
+        return
+    raise Conflict(f"Run {name} can't be continued: {why}.", code="not_continuable")
+
+
+def _missing_results(source: Row, steps: Sequence[Step]) -> list[Step]:
+    """A call that the source never finished gets an answer, so that the follow-up doesn't make it."""
+    answered = {step["call_step_id"] for step in steps}
+    return [
+        result_of(call, _CUT_SHORT if call["id"] == source.started_step_id else _NEVER_RUN, is_error=True)
+        for call in steps
+        if call["step_type"] == StepType.TOOL_CALL and call["id"] not in answered
+    ]
 
 
 def _require_forkable(tx: Tx, source: Row, agent: Row | None, spec: ForkSpec) -> None:

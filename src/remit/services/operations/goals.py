@@ -5,14 +5,14 @@ from collections.abc import Collection
 import sqlalchemy as sa
 
 from remit.domain.errors import Conflict, Invalid
-from remit.domain.specs import Budgeted, GoalSpec, PlanSpec
+from remit.domain.specs import Budgeted, FollowUp, GoalSpec, PlanSpec
 from remit.domain.states import LIVE_GOAL, GoalStatus, TaskStatus, Wait
 from remit.services.core import access, messages, paging, vault, views
 from remit.services.core.actors import Actor
 from remit.services.execution import decisions
 from remit.services.money import limits
 from remit.services.operations import approvals, task_views
-from remit.services.planning import new_goal, proposals
+from remit.services.planning import follow_up, new_goal, proposals
 from remit.services.queue.mail import mail_task
 from remit.services.queue.waiting import wake_all
 from remit.services.workflow import coordinator, dispatch, goal_control, task_graph
@@ -31,6 +31,12 @@ def create(
     return view(tx, new_goal.create(tx, actor, spec, python_tools, coordinate=coordinate).id)
 
 
+def continue_goal(tx: Tx, actor: Actor, ref: int | str, spec: FollowUp) -> views.Goal:
+    """A new goal that follows up on a finished one, which stays as it is."""
+    actor.require_person("continue a goal")
+    return view(tx, follow_up.create(tx, actor, access.goal(tx, actor, ref, "own"), spec).id)
+
+
 def get(tx: Tx, actor: Actor, ref: int | str) -> views.Goal:
     return view(tx, access.goal(tx, actor, ref).id)
 
@@ -44,6 +50,7 @@ def view(tx: Tx, goal_id: int) -> views.Goal:
     codes = tx.all(task_graph.totals().add_columns(code).where(among).group_by(code))
     return views.Goal.of(
         goal,
+        allow=goal.allow_json or [],
         tasks=task_views.build(tx, tasks, among),
         verdicts=task_views.verdicts(tx, goal.root_task_id),
         by_billing_code={row.billing_code or "(none)": views.Rollup.of(row) for row in codes},

@@ -6,12 +6,13 @@ from typing import Any
 
 import sqlalchemy as sa
 
+from remit.domain import allow_rules
 from remit.domain.errors import Conflict, Invalid
 from remit.domain.grants import READ_TOOLS
 from remit.domain.ids import new_id
 from remit.domain.money import Caps
 from remit.domain.parsing import refuse
-from remit.domain.specs import AgentSpec, Budgeted, RunSpec
+from remit.domain.specs import AgentSpec, Budgeted, RunSpec, chosen_tools
 from remit.domain.states import LIVE_RUN, GoalStatus, RunStatus, Wait
 from remit.providers import catalog
 from remit.services.core import access, messages, paging, views
@@ -28,7 +29,7 @@ from remit.store.transaction import Row, Tx, Values
 
 _R = t.runs.c
 _LISTED_CHARS = 1000
-_LONG = ("prompt", "final_answer", "error")
+_LONG = ("prompt", "follow_up", "final_answer", "error")
 _SUMMARY = sa.select(
     *(_R[name] for name in views.RunSummary.model_fields if name not in (*_LONG, "agent")),
     *(sa.func.substr(_R[name], 1, _LISTED_CHARS).label(name) for name in _LONG),
@@ -70,13 +71,14 @@ def _described(
     base = authority.spec_of(agent) if agent else _plain_agent()
     named = spec.model or base.model
     model = authority.choose_model(tx, actor, named) if named or base.harness == "builtin" else None
-    changes = {"model": model, "max_steps": spec.max_steps or base.max_steps}
-    config = base.model_copy(update=changes if spec.tools is None else {**changes, "tools": spec.tools})
-    if problems := list(authority.name_problems(tx, actor.user_id, spec.tools or (), (), python_tools)):
-        raise refuse(problems)
+    config = base.model_copy(update={"model": model, "max_steps": spec.max_steps or base.max_steps})
     grant = authority.acting(tx, agent, None) if agent else authority.asked_by(config)
     if spec.tools is not None:  # the person's word, for this run alone
+        config.tools = chosen_tools(spec.tools, (name for name in base.tools if name in grant.tools))
         grant = replace(grant, tools=authority.asked_by(config).tools)
+    unknown = authority.name_problems(tx, actor.user_id, chosen_tools(spec.tools or (), ()), (), python_tools)
+    if problems := [*unknown, *allow_rules.grant_problems(spec.allow, grant)]:
+        raise refuse(problems)
     caps = Caps.or_default(spec.budget, spec.budget_tokens)
     if model:
         catalog.resolve(model, tx.settings).require_price(caps)
@@ -85,6 +87,7 @@ def _described(
         "id": run_id,
         "workdir": authority.choose_workdir(tx, actor, spec.workdir, run_id),
         "auto_approve": spec.auto_approve,
+        "allow_json": spec.allow or None,
         "deadline_at": None if spec.timeout is None else tx.db_time() + spec.timeout,
         "limit_keys": [f"run:{run_id}"],
         "config": {"own_tools": spec.tools is not None},
@@ -109,7 +112,8 @@ def get(tx: Tx, actor: Actor, run_id: str) -> views.Run:
 def view(tx: Tx, run: Row) -> views.Run:
     """For a caller that has already checked access."""
     steps = [dict(zip(_STEP_FIELDS, row, strict=True)) for row in tx.all(_STEPS, {"run": run.id})]
-    return views.Run.of(run, agent=run.config["agent"], limit=limits.view(tx, run.limit_keys[0]), steps=steps)
+    limit = limits.view(tx, run.limit_keys[0])
+    return views.Run.of(run, agent=run.config["agent"], limit=limit, allow=run.allow_json or [], steps=steps)
 
 
 def summary(tx: Tx, actor: Actor, run_id: str) -> views.RunSummary:
@@ -146,7 +150,8 @@ def page(
         agent_id=None if agent is None else access.agent(tx, actor, agent).id,
     )
     if search:  # SQLite's LIKE ignores case as it is, without copying each prompt
-        filters.append((_R.prompt.icontains if tx.postgres else _R.prompt.contains)(search, autoescape=True))
+        finders = (column.icontains if tx.postgres else column.contains for column in (_R.prompt, _R.follow_up))
+        filters.append(sa.or_(*(find(search, autoescape=True) for find in finders)))
     if goal is None:  # a goal has been checked already, and this would lead away from its index
         filters.append(access.visible(tx, actor, _R.user_id, _R.goal_id))
     rows, after = paging.fetch(tx, _SUMMARY.where(*filters), _R.id, cursor, limit)
@@ -166,8 +171,9 @@ def _live(tx: Tx, actor: Actor, run_id: str, action: str) -> Row:
 
 def cancel(tx: Tx, actor: Actor, run_id: str) -> views.Run:
     """Cancelling a task's attempt cancels the task, and all below it."""
-    run_end.cancel(tx, _live(tx, actor, run_id, "cancel"), "Cancelled by its owner.")
-    return view(tx, tx.get(t.runs, run_id))
+    run = _live(tx, actor, run_id, "cancel")
+    run_end.cancel(tx, run, "Cancelled by its owner.")
+    return view(tx, tx.get(t.runs, run.id))
 
 
 def resume(tx: Tx, actor: Actor, run_id: str, budget: Budgeted | None = None) -> views.Run:
@@ -186,7 +192,7 @@ def resume(tx: Tx, actor: Actor, run_id: str, budget: Budgeted | None = None) ->
         goals.resume(tx, actor, run.goal_id, budget if on_goal else None)
     waits = _R.waiting_for.in_((Wait.BUDGET.value, Wait.RESUME.value))
     wake_all(tx, waits, _R.goal_id == run.goal_id if run.goal_id else _R.id == run.id)
-    return view(tx, tx.get(t.runs, run_id))
+    return view(tx, tx.get(t.runs, run.id))
 
 
 def _raise_limit(tx: Tx, actor: Actor, run: Row, key: str, budget: Budgeted) -> None:

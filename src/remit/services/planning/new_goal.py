@@ -2,16 +2,16 @@
 
 import functools
 import operator
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from dataclasses import replace
 
-from remit.domain import plan_checks
+from remit.domain import allow_rules, plan_checks
 from remit.domain.errors import Invalid
 from remit.domain.grants import GOAL_TOOLS, READ_TOOLS, TASK_TOOLS, Grant
 from remit.domain.ids import new_id
 from remit.domain.money import Caps
 from remit.domain.parsing import refuse
-from remit.domain.specs import AgentSpec, GoalSpec, VerifierSpec
+from remit.domain.specs import AgentSpec, GoalSpec, VerifierSpec, chosen_tools
 from remit.domain.states import GoalStatus, TaskStatus
 from remit.domain.text import slugify
 from remit.providers import catalog
@@ -46,12 +46,12 @@ def create(tx: Tx, actor: Actor, spec: GoalSpec, python_tools: Collection[str] =
     if problems:
         raise refuse(problems, "The plan", code="invalid_plan")
 
-    goal = _insert(tx, actor, spec, grant, caps, workdir, model=model, trace_id=trace_id)
+    goal = insert(tx, actor, spec, grant, caps, workdir, model=model, trace_id=trace_id)
     team = {agent.name: roster.save(tx, actor.user_id, agent) for agent in spec.agents}
     for agent in team.values():
         roster.enlist(tx, goal, agent)
     ids = {name: agent.id for name, agent in team.items()}
-    root = _insert_root(tx, goal, spec, ids)
+    root = insert_root(tx, goal, spec, ids)
     planner = None if spec.tasks else coordinator.agent_for(tx, actor.user_id, model).id
     goal = tx.update(t.goals, goal.id, root_task_id=root.id, coordinator_agent_id=planner)
     if spec.tasks:
@@ -109,8 +109,15 @@ def _grant(tx: Tx, actor: Actor, spec: GoalSpec, model: str) -> Grant:
         tier="assisted",
     )
     grant = functools.reduce(operator.or_, map(authority.asked_by, spec.agents), extra)
-    tools = grant.tools if spec.tools is None else frozenset(spec.tools).difference(TASK_TOOLS)
+    tools = (
+        grant.tools if spec.tools is None else frozenset(chosen_tools(spec.tools, grant.tools)).difference(TASK_TOOLS)
+    )
     return replace(grant, tools=tools, tier=spec.autonomy_tier or grant.tier)
+
+
+def rule_problems(spec: GoalSpec, grant: Grant, team: Iterable[AgentSpec]) -> Iterator[str]:
+    implied = {"create_subtasks" for agent in team if agent.subagents}  # listing subagents grants it
+    return allow_rules.grant_problems(spec.allow, replace(grant, tools=grant.tools | implied))
 
 
 def _problems(
@@ -119,6 +126,7 @@ def _problems(
     tasks = [task for task, _, _ in spec.walk()]
     yield from rules.size_problems(tx, len(spec.agents), len(tasks))
     yield from authority.name_problems(tx, actor.user_id, grant.tools, grant.mcp_servers, python_tools)
+    yield from rule_problems(spec, grant, spec.agents)
     yield from plan_checks.shape_problems(spec, (), {})
     priced = next((task.caps for task in tasks if task.caps.needs_price), caps)
     yield from rules.agent_problems(tx, spec.agents, grant, priced, "the goal")
@@ -133,7 +141,7 @@ def _problems(
     yield from rules.reviewer_problems(tx, spec, existing, [reviewer] if reviewer else [])
 
 
-def _insert(tx: Tx, actor: Actor, spec: GoalSpec, grant: Grant, caps: Caps, workdir: str, **values: object) -> Row:
+def insert(tx: Tx, actor: Actor, spec: GoalSpec, grant: Grant, caps: Caps, workdir: str, **values: object) -> Row:
     masker = vault.masker(tx, actor.user_id)
     title = masker.text(spec.title)
     slug = slugify(title, "goal")
@@ -148,6 +156,7 @@ def _insert(tx: Tx, actor: Actor, spec: GoalSpec, grant: Grant, caps: Caps, work
         "budget_micros": caps.micros,
         "budget_tokens": caps.tokens,
         "grant_json": grant.dump(),
+        "allow_json": spec.allow or None,
         "protected_json": [
             *(spec.verifier or VerifierSpec()).protect,
             *protected_files.of_skills(workdir, grant.skills),
@@ -166,11 +175,12 @@ def _insert(tx: Tx, actor: Actor, spec: GoalSpec, grant: Grant, caps: Caps, work
         goal = tx.insert_new(t.goals, slug=f"{slug}-{suffix}", **values)
     limits.create(tx, actor.user_id, f"goal:{goal.id}", caps)
     standing = " Its owner approves, in advance, whatever stays within its grant." if spec.auto_approve else ""
+    standing += f" Its owner allows calls that match: {'; '.join(spec.allow)}." if spec.allow else ""
     messages.event(tx, goal, "goal.draft", f"Goal {goal.slug} is created, with {caps}.{standing}", sender=actor)
     return goal
 
 
-def _insert_root(tx: Tx, goal: Row, spec: GoalSpec, team: dict[str, int]) -> Row:
+def insert_root(tx: Tx, goal: Row, spec: GoalSpec, team: dict[str, int]) -> Row:
     """The root task holds the coordinator's spend, and the verifier of the goal as a whole."""
     criteria = vault.masker(tx, goal.owner_user_id).text(spec.acceptance_criteria)
     verifier = task_rows.freeze(goal.workdir, _whole_check(spec), team, model_written=False, seen={})

@@ -37,6 +37,11 @@ def release(tx: Tx, scope: Scope, worker: str) -> None:
     tx.execute(_FORGET, {**scope.params(), "own": worker})
 
 
+def is_followed(tx: Tx, scope: Scope) -> bool:
+    here = _F.run_id.in_(scope.run_ids) | _F.goal_id.in_(scope.goal_ids)
+    return tx.exists(here, _F.worker.is_not(None), _F.until > db_now())
+
+
 def is_moving(tx: Tx, scope: Scope, skipping: Collection[str]) -> bool:
     """False once the work has ended, or waits for a person, money, an outside agent or another worker's tools."""
     tx.snapshot()

@@ -91,6 +91,7 @@ def task_columns(goal: Row, task: Row, role: Role) -> dict[str, Any]:
         "attempt": task.attempts,
         "workdir": goal.workdir,
         "auto_approve": goal.auto_approve,
+        "allow_json": goal.allow_json,
         "limit_keys": task.limit_keys,
     }
     if goal.status == GoalStatus.PAUSED:

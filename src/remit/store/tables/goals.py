@@ -50,6 +50,8 @@ goals = serial_table(
     created_at(),
     column("updated_at", Timestamp),
     moment("completed_at"),
+    column("allow_json", Json, null=True),  # its owner's rules for calls that need no question
+    column("continued_from_goal_id", sa.BigInteger, null=True),
     one_of("status", GoalStatus),
     sa.UniqueConstraint("owner_user_id", "slug"),
     index("owner_user_id", "id"),
@@ -184,6 +186,7 @@ approvals = serial_table(
     created_at(),
     moment("decided_at"),
     moment("used_at"),
+    column("rule", null=True),  # the rule that allowed it, or that was made with it
     one_of("kind", ApprovalKind),
     one_of("status", ["pending", "approved", "rejected", "cancelled"]),
     index("owner_user_id", "status", "id"),

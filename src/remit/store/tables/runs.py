@@ -69,6 +69,9 @@ runs = uuid_table(
     column("error", null=True),
     column("final_answer", null=True),
     column("brief", Json, null=True),  # what it was told of its folder, frozen by the first worker
+    column("allow_json", Json, null=True),  # its owner's rules; in a goal, a copy of the goal's at its start
+    column("continued_from_run_id", Uuid, null=True),
+    column("follow_up", null=True),  # what a run that continues another was asked; `prompt` began the conversation
     one_of("status", RunStatus),
     one_of("role", Role),
     index("user_id", "id"),

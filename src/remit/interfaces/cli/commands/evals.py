@@ -242,7 +242,7 @@ def cancel(eval_id: EvalId, as_json: Json = False) -> None:
 
 @app.command()
 def save(
-    run_id: Annotated[str, typer.Argument(metavar="RUN", help="An id from `remit runs list`.")],
+    run_id: Annotated[str, typer.Argument(metavar="RUN", help="A run's id, a unique start or end of it, or `last`.")],
     suite: Annotated[Path | None, typer.Argument(help="The suite to add it to. By default it is printed.")] = None,
     name: Annotated[str | None, typer.Option(help="The case's name. By default, its prompt.")] = None,
     arguments: Annotated[bool, typer.Option("--arguments", help="Expect the tools' arguments too.")] = False,

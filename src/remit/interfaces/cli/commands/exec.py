@@ -16,7 +16,7 @@ from remit.domain.ids import new_id
 from remit.domain.parsing import parse
 from remit.domain.specs import RunSpec
 from remit.interfaces.cli.common import FAILED, WAITING, Budget, BudgetTokens, MaxSteps, Workdir, opened
-from remit.interfaces.cli.render.terminal import say, spend, status
+from remit.interfaces.cli.render.terminal import run_ref, say, spend, status
 from remit.providers import catalog
 from remit.runtime import gateway
 from remit.runtime.core.context import RunContext, Runtime
@@ -66,7 +66,7 @@ def execute(
         elif not session.heard:
             say("Remit saw no model calls. Its budget covers only those sent to OPENAI_BASE_URL or ANTHROPIC_BASE_URL.")
         cost = spend(run.cost_micros, run.input_tokens + run.output_tokens)
-        say("Run ", status(run.status), f": {cost}. See how with:  remit runs show {run.id}")
+        say("Run ", status(run.status), f": {cost}. See how with:  remit runs show {run_ref(run.id)}")
     raise typer.Exit(WAITING if session.ask else code if run.status == "succeeded" else code or FAILED)
 
 

@@ -10,15 +10,24 @@ from remit.domain.errors import Invalid
 from remit.domain.money import dollars
 from remit.domain.states import GoalStatus
 from remit.interfaces.cli.common import (
+    QUEUED,
+    Allow,
     App,
     Budget,
     BudgetTokens,
     Cursor,
     Detach,
+    FollowUpText,
     Json,
     Limit,
+    MaxSteps,
     Message,
+    OtherModel,
+    Stdin,
+    Timeout,
+    Yes,
     budgeted,
+    follow_up,
     opened,
     read,
     show,
@@ -26,6 +35,7 @@ from remit.interfaces.cli.common import (
 )
 from remit.interfaces.cli.render import work as render
 from remit.interfaces.cli.render.terminal import brief, listing, out, status, when
+from remit.interfaces.cli.render.terminal import say as tell
 from remit.services.core import views
 from remit.services.operations import goals, sharing
 from remit.services.operations.foreground import resume_goal
@@ -108,6 +118,37 @@ def resume(
     with opened() as (db, actor):
         tools = foreground.register_app(db, actor, app)
         foreground.finish_goal(db, actor, db.write(resume_goal, actor, goal_id, change), as_json, tools)
+
+
+@app.command("continue")
+def continue_goal(
+    goal_id: GoalId,
+    text: FollowUpText,
+    model: OtherModel = None,
+    budget: Budget = None,
+    budget_tokens: BudgetTokens = None,
+    max_steps: MaxSteps = None,
+    yes: Yes = False,
+    allow: Allow = None,
+    stdin: Stdin = None,
+    detach: Detach = False,
+    timeout: Timeout = None,
+    app: App = None,
+    as_json: Json = False,
+) -> None:
+    """Follow up on a finished goal, in a new goal with its folder, team, grant and check, and its own budget."""
+    from remit.interfaces.cli import foreground
+    from remit.services.operations import foreground as operations
+
+    limits = {"budget": budget, "budget_tokens": budget_tokens, "max_steps": max_steps, "timeout": timeout}
+    spec = follow_up(text, stdin, allow, model=model, auto_approve=yes, **limits)
+    if detach:
+        show(write(goals.continue_goal, goal_id, spec), as_json, lambda goal: print(goal.id))
+        tell(QUEUED)
+        return
+    with opened() as (db, actor):
+        tools = foreground.register_app(db, actor, app)
+        foreground.finish_goal(db, actor, db.write(operations.continue_goal, actor, goal_id, spec), as_json, tools)
 
 
 @app.command()

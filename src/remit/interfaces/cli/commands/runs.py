@@ -11,24 +11,31 @@ from remit.domain.money import dollars
 from remit.domain.parsing import parse
 from remit.domain.states import RunStatus
 from remit.interfaces.cli.common import (
+    QUEUED,
+    Allow,
     App,
     Budget,
     BudgetTokens,
     Cursor,
     Detach,
+    FollowUpText,
     Json,
     Limit,
     MaxSteps,
     Message,
+    OtherModel,
+    Stdin,
+    Timeout,
     Yes,
     budgeted,
+    follow_up,
     opened,
     read,
     show,
     write,
 )
 from remit.interfaces.cli.render import work as render
-from remit.interfaces.cli.render.terminal import brief, listing, out, status
+from remit.interfaces.cli.render.terminal import brief, listing, out, run_ref, status
 from remit.interfaces.cli.render.terminal import say as tell
 from remit.services.core import views
 from remit.services.operations import runs
@@ -38,13 +45,13 @@ if TYPE_CHECKING:
     from remit.insight.pages.boards import Titled
 
 app = typer.Typer()
-RunId = Annotated[str, typer.Argument(metavar="ID", help="An id from `remit runs list`.")]
+RunId = Annotated[str, typer.Argument(metavar="ID", help="A run's id, a unique start or end of it, or `last`.")]
 Full = Annotated[bool, typer.Option("--full", help="Don't cut long texts.")]
 
 
 def _row(run: "Titled") -> tuple[object, ...]:
     what = f"{run.role} #{run.task_id}: {run.title}" if run.task_id else run.title
-    return run.id, status(run.status), run.agent, dollars(run.cost_micros), brief(what)
+    return run_ref(run.id, out), status(run.status), run.agent, dollars(run.cost_micros), brief(what)
 
 
 @app.command("list")
@@ -104,8 +111,39 @@ def resume(
         return
     with opened() as (db, actor):
         tools = foreground.register_app(db, actor, app)
-        db.write(resume_run, actor, run_id, change)
-        foreground.finish_run(db, actor, run_id, as_json, tools)
+        foreground.finish_run(db, actor, db.write(resume_run, actor, run_id, change).id, as_json, tools)
+
+
+@app.command("continue")
+def continue_run(
+    run_id: RunId,
+    text: FollowUpText,
+    model: OtherModel = None,
+    budget: Budget = None,
+    budget_tokens: BudgetTokens = None,
+    max_steps: MaxSteps = None,
+    yes: Yes = False,
+    allow: Allow = None,
+    stdin: Stdin = None,
+    detach: Detach = False,
+    timeout: Timeout = None,
+    app: App = None,
+    as_json: Json = False,
+) -> None:
+    """Follow up on a finished run, in a new run that sees its conversation and has a budget of its own."""
+    from remit.interfaces.cli import foreground
+    from remit.services.operations import foreground as operations
+    from remit.services.operations import forks
+
+    limits = {"budget": budget, "budget_tokens": budget_tokens, "max_steps": max_steps, "timeout": timeout}
+    spec = follow_up(text, stdin, allow, model=model, auto_approve=yes, **limits)
+    if detach:
+        show(write(forks.continue_run, run_id, spec), as_json, lambda run: print(run.id))
+        tell(QUEUED)
+        return
+    with opened() as (db, actor):
+        tools = foreground.register_app(db, actor, app)
+        foreground.finish_run(db, actor, db.write(operations.continue_run, actor, run_id, spec), as_json, tools)
 
 
 @app.command()
@@ -134,7 +172,7 @@ def why(
 def fork(
     run_id: RunId,
     at: Annotated[int, typer.Option(metavar="STEP", help="The first step to redo. Those before it are reused.")],
-    model: Annotated[str | None, typer.Option(metavar="PROVIDER:NAME", help="Go on with another model.")] = None,
+    model: OtherModel = None,
     system_prompt: Annotated[str | None, typer.Option(metavar="TEXT", help="Go on with other instructions.")] = None,
     message: Annotated[str | None, typer.Option(metavar="TEXT", help="Said after the reused steps.")] = None,
     budget: Budget = None,
@@ -144,6 +182,7 @@ def fork(
         str | None, typer.Option(metavar="DIR", help="Go on in another folder. Files aren't rewound.")
     ] = None,
     yes: Yes = False,
+    allow: Allow = None,
     detach: Detach = False,
     app: App = None,
     as_json: Json = False,
@@ -155,14 +194,14 @@ def fork(
 
     changes = {"model": model, "system_prompt": system_prompt, "message": message, "workdir": workdir}
     limits = {"budget": budget, "budget_tokens": budget_tokens, "max_steps": max_steps}
-    spec = parse(forks.ForkSpec, {"at": at, "auto_approve": yes, **changes, **limits})
+    spec = parse(forks.ForkSpec, {"at": at, "auto_approve": yes, "allow": allow or [], **changes, **limits})
     if detach:
         show(write(forks.create, run_id, spec), as_json, lambda run: print(run.id))
         return
     with opened() as (db, actor):
         tools = foreground.register_app(db, actor, app)
         fork_id = db.write(start_fork, actor, run_id, spec)
-        tell(f"Forked. Compare it with its source with:  remit runs compare {fork_id}")
+        tell(f"Forked. Compare it with its source with:  remit runs compare {run_ref(fork_id)}")
         foreground.finish_run(db, actor, fork_id, as_json, tools)
 
 

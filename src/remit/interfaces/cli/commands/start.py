@@ -9,8 +9,11 @@ from remit import documents
 from remit.domain.errors import Invalid
 from remit.domain.parsing import parse
 from remit.domain.specs import GoalSpec, RunSpec
-from remit.interfaces.cli import foreground
+from remit.interfaces.cli import foreground, piped
+from remit.interfaces.cli.commands.runs import continue_run
 from remit.interfaces.cli.common import (
+    QUEUED,
+    Allow,
     App,
     Budget,
     BudgetTokens,
@@ -18,22 +21,27 @@ from remit.interfaces.cli.common import (
     Json,
     MaxSteps,
     Model,
+    Stdin,
+    Timeout,
     Tools,
     Workdir,
     Yes,
     opened,
+    read,
     show,
 )
 from remit.interfaces.cli.render.terminal import say
-from remit.services.operations import goals, runs
+from remit.services.operations import forks, goals, runs
 from remit.services.operations.foreground import goal_from, start_goal, start_run
 
-Timeout = Annotated[str | None, typer.Option(metavar="DURATION", help="End it for good after this long, such as 10m.")]
-_QUEUED = "Queued. `remit worker` or `remit serve` will pick it up."
+_WORDS_OR_FILE = "Give the goal in words, or with --file, but not both."
 
 
 def run(
-    prompt: Annotated[str, typer.Argument(help="What to do, in plain words.")],
+    prompt: Annotated[str | None, typer.Argument(help="What to do, in plain words. Piped input is added.")] = None,
+    follows: Annotated[
+        bool, typer.Option("--continue", "-c", help="Follow up on the latest lone run in this folder.")
+    ] = False,
     agent: Annotated[str | None, typer.Option(metavar="NAME", help="One of your agents.")] = None,
     tools: Tools = None,
     model: Model = None,
@@ -42,26 +50,57 @@ def run(
     max_steps: MaxSteps = None,
     workdir: Workdir = None,
     yes: Yes = False,
+    allow: Allow = None,
+    stdin: Stdin = None,
     detach: Detach = False,
     timeout: Timeout = None,
     app: App = None,
     as_json: Json = False,
 ) -> None:
     """Run one agent on a prompt. By default it can read the files here and calculate, for up to $5."""
-    limits = {"budget": budget, "budget_tokens": budget_tokens, "max_steps": max_steps, "timeout": timeout}
-    setting = {"agent": agent, "tools": tools, "model": model, "workdir": str(workdir or "."), "auto_approve": yes}
+    if follows and (agent or tools):
+        raise Invalid("A follow-up keeps its run's agent and tools. Leave out --agent and --tool, or --continue.")
+    folder = str(workdir or ".")
+    source = read(forks.latest_in, folder) if follows else None
+    if (prompt := piped.with_input(prompt, stdin)) is None:
+        raise Invalid('Say what to do, as in: remit run "Explain main.py". Or pipe the prompt in.')
+    limits: dict[str, Any] = {"budget": budget, "budget_tokens": budget_tokens, "max_steps": max_steps}
+    limits |= {"timeout": timeout, "model": model, "allow": allow or []}
+    if source:
+        continue_run(source, prompt, yes=yes, stdin=False, detach=detach, app=app, as_json=as_json, **limits)
+        return
+    setting = {"agent": agent, "tools": tools, "workdir": folder, "auto_approve": yes}
     spec = parse(RunSpec, {"prompt": prompt, **limits, **setting})
     with opened() as (db, actor):
         python_tools = foreground.register_app(db, actor, app)
         if detach:
             show(db.write(runs.create, actor, spec, python_tools), as_json, lambda run: print(run.id))
-            say(_QUEUED)
+            say(QUEUED)
         else:
             foreground.finish_run(db, actor, db.write(start_run, actor, spec, python_tools), as_json, python_tools)
 
 
+def _goal_of(words: str | None, stdin: bool | None) -> dict[str, Any]:
+    if (whole := piped.with_input(words, stdin)) is None:
+        raise Invalid(_WORDS_OR_FILE)
+    return goal_from(words or whole, verify=None, criteria=None, description=whole)
+
+
+def _goal_in(file: Path, stdin: bool | None) -> dict[str, Any]:
+    written = documents.read_document(file)
+    if not isinstance(written, dict):
+        raise Invalid(f"{file} is not a goal. It needs keys, such as `title:` and `tasks:`.")
+    for key, option in (("auto_approve", "--yes"), ("allow", "--allow")):
+        if key in written:
+            raise Invalid(f"{file}: a file can't approve itself. Remove {key}, and pass {option}.")
+    words = written.get("description") or written.get("title")
+    if isinstance(words, str) and not piped.is_stdin(file) and (whole := piped.with_input(words, stdin)) != words:
+        written["description"] = whole
+    return written
+
+
 def delegate(
-    goal: Annotated[str | None, typer.Argument(help="The goal, in plain words.")] = None,
+    goal: Annotated[str | None, typer.Argument(help="The goal, in plain words. Piped input is added.")] = None,
     file: Annotated[
         Path | None, typer.Option("--file", "-f", help="A goal in YAML or JSON, with or without a plan.")
     ] = None,
@@ -79,22 +118,21 @@ def delegate(
     max_steps: MaxSteps = None,
     workdir: Workdir = None,
     yes: Yes = False,
+    allow: Allow = None,
+    stdin: Stdin = None,
     detach: Detach = False,
     timeout: Timeout = None,
     app: App = None,
     as_json: Json = False,
 ) -> None:
     """Have a coordinator plan a goal and propose a team. By default they can edit the files here, for up to $5."""
-    if (goal is None) == (file is None):
-        raise Invalid("Give the goal in words, or with --file, but not both.")
-    written: Any = documents.read_document(file) if file else goal
-    if file and not isinstance(written, dict):
-        raise Invalid(f"{file} is not a goal. It needs keys, such as `title:` and `tasks:`.")
-    if file and "auto_approve" in written:
-        raise Invalid(f"{file}: a file can't approve itself. Remove auto_approve, and pass --yes.")
+    if goal is not None and file:
+        raise Invalid(_WORDS_OR_FILE)
+    written = _goal_in(file, stdin) if file else _goal_of(goal, stdin)
     limits = {"budget": budget, "budget_tokens": budget_tokens, "max_steps": max_steps, "timeout": timeout}
     setting = {
         "tools": tools,
+        "allow": allow,
         "model": model,
         "workdir": workdir and str(workdir),
         "require_verified": require_verified or None,
@@ -105,6 +143,6 @@ def delegate(
         python_tools = foreground.register_app(db, actor, app)
         if detach:
             show(db.write(goals.create, actor, spec, python_tools), as_json, lambda goal: print(goal.id))
-            say(_QUEUED)
+            say(QUEUED)
         else:
             foreground.finish_goal(db, actor, db.write(start_goal, actor, spec, python_tools).id, as_json, python_tools)

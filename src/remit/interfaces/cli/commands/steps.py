@@ -6,7 +6,7 @@ import typer
 
 from remit.insight import tool_calls
 from remit.interfaces.cli.common import Cursor, Json, Limit, read, show
-from remit.interfaces.cli.render.terminal import brief, listing
+from remit.interfaces.cli.render.terminal import brief, listing, out, run_ref
 from remit.interfaces.cli.render.work import step_text
 from remit.services.core import views
 
@@ -14,7 +14,7 @@ app = typer.Typer()
 
 
 def _row(step: views.Step) -> tuple[object, ...]:
-    return step.run_id, step.step_index, brief(step_text(step), 200)
+    return run_ref(step.run_id, out), step.step_index, brief(step_text(step), 200)
 
 
 @app.command("list")

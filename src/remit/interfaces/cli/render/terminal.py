@@ -10,6 +10,7 @@ from rich.padding import Padding
 from rich.table import Table
 from rich.text import Text
 
+from remit.domain.ids import short_id
 from remit.domain.money import dollars
 from remit.domain.text import one_line, printable
 from remit.services.core import views
@@ -59,6 +60,11 @@ def brief(value: str | None, limit: int = 60) -> Text:
 
 def status(name: str) -> Text:
     return text(name.replace("_", " "), next((style for style, names in _STYLES.items() if name in names), "dim"))
+
+
+def run_ref(run_id: str, console: Console = err) -> str:
+    """Short where a person will type it. A log or a script gets the whole id, which stays unique for good."""
+    return short_id(run_id) if console.is_terminal else run_id
 
 
 def when(moment: datetime | None) -> str:

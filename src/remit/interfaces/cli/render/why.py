@@ -7,6 +7,7 @@ from rich.text import Text
 
 from remit.domain.text import clip, one_line
 from remit.insight.views import RunComparison, Why
+from remit.interfaces.cli.render.approvals import how
 from remit.interfaces.cli.render.terminal import fields, out, spend, status, text, when
 from remit.interfaces.cli.render.work import step_label, step_text
 from remit.services.core import views
@@ -34,14 +35,18 @@ def why(found: Why, *, full: bool) -> None:
 
     run, config, goal = found.run, found.config, found.goal
     _section("The step", *steps(found.step, found.result))
+    _section("Its approval", *([text(_approval(found.approval))] if found.approval else []))
     _section("Its reasoning", *steps(*found.reasoning))
     _section("What the model had just read", *steps(*found.saw))
+    is_fork = run.forked_from_run_id and not run.continued_from_run_id
     about = fields(
         status=status(run.status),
         reason=run.error or run.reason,
         owner=found.owner,
-        forked_from=run.forked_from_run_id and f"{run.forked_from_run_id} at step {run.forked_at_step}",
+        continues=run.continued_from_run_id,
+        forked_from=f"{run.forked_from_run_id} at step {run.forked_at_step}" if is_fork else None,
         prompt=cut(run.prompt) if full or not found.tasks else None,
+        follow_up=cut(run.follow_up),
     )
     _section(f"In run {run.id}", about)
     for task in found.tasks:
@@ -80,7 +85,7 @@ def _verdict(verdict: views.Verdict) -> str:
 
 
 def _approval(approval: views.Approval) -> str:
-    by = f" by {approval.decided_by}{', in advance,' * approval.standing} on {when(approval.decided_at)}"
+    by = f" by {approval.decided_by}{how(approval)}{',' * bool(how(approval))} on {when(approval.decided_at)}"
     reason = f" ({one_line(approval.reason, 200)})" if approval.reason else ""
     return f"{approval.id}. {approval.title}: {approval.status}{by if approval.decided_by else ''}{reason}"
 

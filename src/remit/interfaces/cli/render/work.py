@@ -1,11 +1,7 @@
-"""Runs, goals and approvals, as a person reads them at a terminal."""
+"""Runs and goals, as a person reads them at a terminal."""
 
 import json
-import shlex
-from collections.abc import Iterator
-from typing import Any
 
-from rich.console import Group, RenderableType
 from rich.padding import Padding
 from rich.text import Text
 from rich.tree import Tree
@@ -13,16 +9,10 @@ from rich.tree import Tree
 from remit.domain.money import Caps, dollars
 from remit.domain.states import LIVE_TASK
 from remit.domain.text import clip, one_line
-from remit.interfaces.cli.render.terminal import brief, fields, heading, labelled, out, spend, status, text, when
+from remit.interfaces.cli.render.terminal import brief, fields, heading, out, spend, status, text, when
 from remit.services.core import views
 
 _MARKS = {"done": "✓", "failed": "✗", "cancelled": "–", "approved": "○", "proposed": "?"}
-_TIERS = {
-    "supervised": "asks before anything but reading",
-    "assisted": "asks only before shell, network and tools that need approval",
-    "autonomous": "never asks",
-}
-_SHARED = "a share of the goal's"
 _STEP_STYLES = {"thought": "dim", "tool_call": "cyan", "final_answer": "green", "error": "red", "message": "yellow"}
 
 
@@ -57,11 +47,14 @@ def run(run: views.Run, *, full: bool = False) -> None:
             agent=run.agent,
             model=run.model,
             task=run.task_id and f"{run.task_id} of goal {run.goal_id} ({run.role})",
+            continues=run.continued_from_run_id,
+            allowed="\n".join(run.allow),
             created=when(run.created_at),
             pruned=run.pruned_at and f"{when(run.pruned_at)}: its steps kept only their figures",
             spent=spend(run.cost_micros, run.input_tokens + run.output_tokens)
             + (f" (limit: {limit})" if limit else ""),
             prompt=run.prompt if full else clip(run.prompt, 2000),
+            follow_up=run.follow_up if full else clip(run.follow_up or "", 2000),
         )
     )
     for step in run.steps:
@@ -145,6 +138,8 @@ def goal(goal: views.Goal) -> None:
     out.print(
         fields(
             goal=f"{goal.id} ({goal.slug})",
+            continues=goal.continued_from_goal_id and f"goal {goal.continued_from_goal_id}",
+            allowed="\n".join(goal.allow),
             verdict=verdict if goal.status == "completed" else None,
             reason=goal.reason,
             summary=goal.summary,
@@ -152,84 +147,3 @@ def goal(goal: views.Goal) -> None:
             by_billing_code=codes if len(codes) > 1 else None,
         )
     )
-
-
-def approval(approval: views.Approval) -> RenderableType:
-    """All that approving would grant. Nothing here is cut short."""
-    payload = approval.payload
-    parts: list[RenderableType] = [heading(f"Approval {approval.id}: {approval.title}", "bold")]
-    if approval.kind in ("plan", "agent"):
-        parts += _proposal(payload)
-    elif approval.kind == "tool":
-        arguments = labelled((name, _argument(value)) for name, value in payload["arguments"].items())
-        about = fields(tool=payload["tool"], folder=payload["workdir"], warning=payload["warning"])
-        parts += [about, *_section("Arguments", arguments)]
-    else:
-        parts.append(fields(**payload))
-    return Group(*parts)
-
-
-def _argument(value: object) -> str:
-    return value if isinstance(value, str) and value else json.dumps(value, ensure_ascii=False)
-
-
-def _section(title: str, details: RenderableType, indent: int = 0) -> Iterator[RenderableType]:
-    yield ""
-    yield Padding.indent(heading(title, "cyan"), indent)
-    yield Padding.indent(details, indent + 2)
-
-
-def _proposal(payload: dict[str, Any]) -> Iterator[RenderableType]:
-    budget = Caps(payload["budget_micros"], payload["budget_tokens"])
-    yield fields(why=payload.get("reason"), budget=budget, folder=payload["workdir"], drops=payload.get("drops"))
-    for agent in payload["agents"]:
-        details = fields(
-            model=agent["model"],
-            tools=agent["tools"] or "none",
-            tier=f"{agent['autonomy_tier']}: {_TIERS[agent['autonomy_tier']]}",
-            budget=_budget_of(agent["name"], payload["tasks"]),
-            **{name: agent[name] for name in ("secrets", "mcp_servers", "skills", "subagents", "max_steps")},
-            harness=(agent["harness"] != "builtin" and f"{agent['harness']} {shlex.join(agent['command'])}") or None,
-            prompt=agent["system_prompt"],
-        )
-        yield from _section(
-            f"{'Existing' if agent['name'] in payload['existing'] else 'New'} agent {agent['name']}", details
-        )
-    yield from _tasks(payload["tasks"], 0)
-
-
-def _own_budget(task: dict[str, Any]) -> Caps | None:
-    caps = Caps.parse(task.get("budget"), task.get("budget_tokens"))
-    return caps if caps.limited else None
-
-
-def _budget_of(agent: str, tasks: list[dict[str, Any]]) -> str:
-    """An agent spends from the budgets of its tasks."""
-
-    def sources(tasks: list[dict[str, Any]], above: str) -> Iterator[str]:
-        for task in tasks:
-            source = f"{caps} for {task['key']}" if (caps := _own_budget(task)) else above
-            if task.get("tasks"):
-                yield from sources(task["tasks"], source)
-            elif task.get("agent", agent) == agent:
-                yield source
-
-    return "; ".join(dict.fromkeys(sources(tasks, _SHARED))) or _SHARED
-
-
-def _tasks(tasks: list[dict[str, Any]], indent: int) -> Iterator[RenderableType]:
-    for task in tasks:
-        details = fields(
-            what=task.get("description"),
-            agent=task.get("agent", None if task.get("tasks") else "any"),
-            after=task.get("after"),
-            accepted_if=task.get("acceptance_criteria"),
-            budget=_own_budget(task),
-            **{name: task.get(name) for name in ("max_attempts", "billing_code")},
-            **{
-                name: "\n".join(f"{key}: {_argument(value)}" for key, value in task.get(name, {}).items())
-                for name in ("verifier", "heartbeat")
-            },
-        )
-        yield from _section(f"Task {task['key']}: {task['title']}", details, indent)
-        yield from _tasks(task.get("tasks", []), indent + 4)

@@ -79,7 +79,7 @@ async def runs_page(
 @router.get("/runs/{run_id}")
 async def run_page(who: Who, run_id: str, page: PageNumber = 1) -> Response:
     board = await who.read(boards.run, run_id, page)
-    return await show(who, "run.html", board=board, run=board.run, why=await who.read(why, run_id))
+    return await show(who, "run.html", board=board, run=board.run, why=await who.read(why, board.run.id))
 
 
 @router.get("/runs/{run_id}/steps/{step_index}")

@@ -113,6 +113,7 @@ function poll() {
 const READERS = {
   text: (value) => value,
   list: (value) => value.split(/[\s,]+/).filter(Boolean),
+  lines: (value) => value.split("\n").filter((line) => line.trim()),
   secret: (value) => value.replace(/\n$/, ""),
   command: (cmd) => ({ kind: "command", cmd }),
 };

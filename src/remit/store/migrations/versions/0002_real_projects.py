@@ -1,4 +1,4 @@
-"""What agents need on a real project: a brief, and the latest output of each check."""
+"""What agents need on a real project: a brief, each check's latest output, rules for approvals, and follow-ups."""
 
 import sqlalchemy as sa
 from alembic import op
@@ -15,6 +15,12 @@ TIME = sa.DateTime(timezone=True)
 
 def upgrade() -> None:
     op.add_column("runs", sa.Column("brief", JSON, nullable=True))
+    op.add_column("runs", sa.Column("allow_json", JSON, nullable=True))
+    op.add_column("runs", sa.Column("continued_from_run_id", UUID, nullable=True))
+    op.add_column("runs", sa.Column("follow_up", sa.Text(), nullable=True))
+    op.add_column("goals", sa.Column("allow_json", JSON, nullable=True))
+    op.add_column("goals", sa.Column("continued_from_goal_id", sa.BigInteger(), nullable=True))
+    op.add_column("approvals", sa.Column("rule", sa.Text(), nullable=True))
     op.create_table(
         "check_results",
         sa.Column("id", sa.Text(), nullable=False),

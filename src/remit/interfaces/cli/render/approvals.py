@@ -1,0 +1,129 @@
+"""Approvals, as a person reads them at a terminal."""
+
+import json
+import shlex
+from collections.abc import Iterator
+from typing import Any
+
+from rich.console import Group, RenderableType
+from rich.padding import Padding
+from rich.text import Text
+
+from remit.domain.money import Caps
+from remit.interfaces.cli.render.terminal import fields, heading, labelled, text
+from remit.services.core import views
+
+_TIERS = {
+    "supervised": "asks before anything but reading",
+    "assisted": "asks only before shell, network and tools that need approval",
+    "autonomous": "never asks",
+}
+_SHARED = "a share of the goal's"
+_DIFF_STYLES = {"+": "green", "-": "red", "@": "cyan"}
+_IN_THE_DIFF = ("content", "old", "new")
+
+
+def holder(approval: views.Approval) -> str:
+    """What a rule would be made for."""
+    return "goal" if approval.goal_id else "run"
+
+
+def how(approval: views.Approval) -> str:
+    """What to add to the name of whoever decided."""
+    if approval.rule:
+        return f", {'by' if approval.standing else 'making'} the rule {approval.rule}"
+    return ", in advance" * approval.standing
+
+
+def approval(approval: views.Approval, *, full: bool = False) -> RenderableType:
+    """All that approving would grant. Only a long diff is cut short, and it says so."""
+    payload = approval.payload
+    parts: list[RenderableType] = [heading(f"Approval {approval.id}: {approval.title}", "bold")]
+    if approval.kind in ("plan", "agent"):
+        parts += _proposal(payload)
+    elif approval.kind == "tool":
+        parts += _call(approval, full)
+    else:
+        parts.append(fields(**payload))
+    return Group(*parts)
+
+
+def _call(approval: views.Approval, full: bool) -> Iterator[RenderableType]:
+    call = approval.payload
+    yield fields(tool=call["tool"], command=call.get("command"), folder=call["workdir"], warning=call["warning"])
+    hidden = _IN_THE_DIFF if "diff" in call and not full else ()
+    if shown := [(name, _argument(value)) for name, value in call["arguments"].items() if name not in hidden]:
+        yield from _section("Arguments", labelled(shown))
+    if "diff" in call:
+        lines = [text(line, _DIFF_STYLES.get(line[:1], "")) for line in call["diff"].split("\n")]
+        yield from _section("Changes", Text("\n", overflow="fold").join(lines))
+    if call.get("diff_is_cut") and not full:
+        yield text(
+            f"The diff is cut short. See the whole call with:  remit approvals show {approval.id} --full", "yellow"
+        )
+
+
+def _argument(value: object) -> str:
+    return value if isinstance(value, str) and value else json.dumps(value, ensure_ascii=False)
+
+
+def _section(title: str, details: RenderableType, indent: int = 0) -> Iterator[RenderableType]:
+    yield ""
+    yield Padding.indent(heading(title, "cyan"), indent)
+    yield Padding.indent(details, indent + 2)
+
+
+def _proposal(payload: dict[str, Any]) -> Iterator[RenderableType]:
+    budget = Caps(payload["budget_micros"], payload["budget_tokens"])
+    yield fields(why=payload.get("reason"), budget=budget, folder=payload["workdir"], drops=payload.get("drops"))
+    for agent in payload["agents"]:
+        details = fields(
+            model=agent["model"],
+            tools=agent["tools"] or "none",
+            tier=f"{agent['autonomy_tier']}: {_TIERS[agent['autonomy_tier']]}",
+            budget=_budget_of(agent["name"], payload["tasks"]),
+            **{name: agent[name] for name in ("secrets", "mcp_servers", "skills", "subagents", "max_steps")},
+            harness=(agent["harness"] != "builtin" and f"{agent['harness']} {shlex.join(agent['command'])}") or None,
+            prompt=agent["system_prompt"],
+        )
+        yield from _section(
+            f"{'Existing' if agent['name'] in payload['existing'] else 'New'} agent {agent['name']}", details
+        )
+    yield from _tasks(payload["tasks"], 0)
+
+
+def _own_budget(task: dict[str, Any]) -> Caps | None:
+    caps = Caps.parse(task.get("budget"), task.get("budget_tokens"))
+    return caps if caps.limited else None
+
+
+def _budget_of(agent: str, tasks: list[dict[str, Any]]) -> str:
+    """An agent spends from the budgets of its tasks."""
+
+    def sources(tasks: list[dict[str, Any]], above: str) -> Iterator[str]:
+        for task in tasks:
+            source = f"{caps} for {task['key']}" if (caps := _own_budget(task)) else above
+            if task.get("tasks"):
+                yield from sources(task["tasks"], source)
+            elif task.get("agent", agent) == agent:
+                yield source
+
+    return "; ".join(dict.fromkeys(sources(tasks, _SHARED))) or _SHARED
+
+
+def _tasks(tasks: list[dict[str, Any]], indent: int) -> Iterator[RenderableType]:
+    for task in tasks:
+        details = fields(
+            what=task.get("description"),
+            agent=task.get("agent", None if task.get("tasks") else "any"),
+            after=task.get("after"),
+            accepted_if=task.get("acceptance_criteria"),
+            budget=_own_budget(task),
+            **{name: task.get(name) for name in ("max_attempts", "billing_code")},
+            **{
+                name: "\n".join(f"{key}: {_argument(value)}" for key, value in task.get(name, {}).items())
+                for name in ("verifier", "heartbeat")
+            },
+        )
+        yield from _section(f"Task {task['key']}: {task['title']}", details, indent)
+        yield from _tasks(task.get("tasks", []), indent + 4)

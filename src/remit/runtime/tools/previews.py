@@ -1,0 +1,109 @@
+"""What a call of a file tool would change, as a diff for the person who is asked to approve it."""
+
+import difflib
+from collections.abc import Mapping
+from itertools import takewhile
+from operator import eq
+from pathlib import Path
+from typing import Any
+
+from remit.domain.errors import RemitError
+from remit.domain.text import clip
+from remit.runtime.core.context import RunContext
+from remit.runtime.sandbox.paths import Workspace
+from remit.runtime.tools.lines import NUMBER
+
+TOOLS = ("write_file", "edit_file", "move_file", "delete_file")
+MAX_LINES, _MAX_LINE_CHARS = 300, 500
+_MAX_FILE_BYTES = 20_000_000
+_MAX_COMPARED_LINES = 20_000  # comparing takes quadratic time at worst
+_CONTEXT = 3
+_ABSENT = "/dev/null"
+
+
+def preview(context: RunContext, tool: str, arguments: Mapping[str, Any]) -> dict[str, Any]:
+    """The `diff`, and whether it was cut short. Empty if the file is out of reach, or the change can't be shown."""
+    try:
+        lines = _diff(context, tool, arguments)
+    except (RemitError, OSError, UnicodeError):  # the call itself will say what is wrong
+        return {}
+    shown = [clip(line, _MAX_LINE_CHARS) for line in lines[:MAX_LINES]]
+    return {"diff": "\n".join(shown), "diff_is_cut": shown != lines} if lines else {}
+
+
+def _diff(context: RunContext, tool: str, arguments: Mapping[str, Any]) -> list[str]:
+    workspace, given = Workspace(context), str(arguments["path"])
+    path = workspace.resolve(given, follow=tool in ("write_file", "edit_file"))
+    name = _name(workspace, path)
+    if path.is_symlink():
+        return []  # the text of its target is not what would go
+    if tool == "move_file":
+        target = workspace.resolve(str(arguments["to"]))
+        is_plain = path.is_file() and not (target.exists() or str(arguments["to"]).endswith("/"))
+        return [f"rename from {name}", f"rename to {_name(workspace, target)}"] if is_plain else []
+    exists = path.exists()
+    is_readable = path.is_file() and path.stat().st_size <= _MAX_FILE_BYTES
+    if not (is_readable if exists else tool == "write_file"):
+        return []
+    # Masked first, so that an edit is tried on what the model saw, and no cut leaves half a secret.
+    before = _unix(context.masker.text(path.read_bytes().decode("utf-8-sig"))) if exists else ""
+    if (after := _after(tool, arguments, before)) is None:
+        return []
+    old, new = f"a/{name}" if exists else _ABSENT, _ABSENT if tool == "delete_file" else f"b/{name}"
+    return [f"--- {old}", f"+++ {new}", *_hunks(_lines(before), _lines(context.masker.text(after)))]
+
+
+def _name(workspace: Workspace, path: Path) -> str:
+    name = workspace.name(path)
+    return name if name.isprintable() else ascii(name)  # a line break would pass for a line of the diff
+
+
+def _unix(text: object) -> str:
+    return str(text).replace("\r\n", "\n")
+
+
+def _after(tool: str, arguments: Mapping[str, Any], before: str) -> str | None:
+    if tool == "delete_file":
+        return ""
+    written = _unix(arguments["content" if tool == "write_file" else "new"])
+    if NUMBER.search(written):
+        return None  # the tool may take these for line numbers that were copied, and leave them out
+    if tool == "write_file":
+        keeps_last_newline = written and before.endswith("\n") and not written.endswith("\n")
+        return f"{written}\n" if keeps_last_newline else written
+    count = before.count(old := _unix(arguments["old"]))
+    return before.replace(old, written) if count == 1 or (count and arguments.get("all")) else None
+
+
+def _lines(text: str) -> list[str]:
+    *whole, rest = text.split("\n")
+    return [*whole, f"{rest}\n\\ No newline at end of file"] if rest else whole
+
+
+def _hunks(before: list[str], after: list[str]) -> list[str]:
+    """Only what lies between the first and the last change is compared, which keeps an edit of a long file quick."""
+    start = max(0, _alike(before, after) - _CONTEXT)
+    before, after = before[start:], after[start:]
+    end = max(0, _alike(before[::-1], after[::-1]) - _CONTEXT)
+    before, after = before[: len(before) - end], after[: len(after) - end]
+    groups = [[("replace", 0, len(before), 0, len(after))]]
+    if min(len(before), len(after)) <= _MAX_COMPARED_LINES:
+        groups = [list(each) for each in difflib.SequenceMatcher(None, before, after).get_grouped_opcodes(_CONTEXT)]
+    lines: list[str] = []
+    for group in groups:
+        (_, old_from, _, new_from, _), (_, _, old_to, _, new_to) = group[0], group[-1]
+        lines.append(
+            f"@@ -{_span(start + old_from, old_to - old_from)} +{_span(start + new_from, new_to - new_from)} @@"
+        )
+        for kind, a, b, c, d in group:
+            lines += [(" " if kind == "equal" else "-") + line for line in before[a:b]]
+            lines += [f"+{line}" for line in after[c:d] if kind != "equal"]
+    return lines
+
+
+def _alike(before: list[str], after: list[str]) -> int:
+    return sum(takewhile(bool, map(eq, before, after)))
+
+
+def _span(start: int, length: int) -> str:
+    return f"{start + bool(length)},{length}"
