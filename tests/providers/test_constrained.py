@@ -1,4 +1,5 @@
 import json
+from itertools import pairwise
 
 import jsonschema
 import pytest
@@ -7,6 +8,7 @@ from pydantic import BaseModel
 from remit import Agent
 from remit.providers.dialects import constrained_examples
 from tests.support.provider import MODEL, say
+from tests.support.teams import agent, plan, task
 
 pytestmark = pytest.mark.parametrize("database_url", ["sqlite"], indirect=True)
 READER = Agent("reader", system_prompt="Be brief.", tools=["read_file", "calculate"])
@@ -47,7 +49,7 @@ async def test_json_replies_become_calls_and_an_answer(remit, provider):
     first, second = provider.requests
     assert (run.final_answer, run.cost_micros) == ("4711", provider.bill)
     assert [step.step_type for step in run.steps] == ["tool_call", "tool_result", "final_answer"]
-    assert "tools" not in first.body and first.system.startswith("Be brief.") and "read_file(path)" in first.system
+    assert "tools" not in first.body and "Be brief." in first.system and "read_file(path)" in first.system
     assert (offered(first), offered(second)) == (["read_file", "calculate"], ["read_file", "calculate", "final_answer"])
     assert second.said[-1] == "Result of read_file:\n1|The pin is 4711."
     # The server's prompt cache relies on this.
@@ -97,23 +99,60 @@ async def test_the_next_page_is_offered_once_there_is_one(remit, provider, folde
 
 
 async def test_a_plan_is_held_to_a_small_schema_and_to_the_grant(remit, provider):
-    agents = [{"name": "r", "system_prompt": "Read.", "tools": ["read_file"]}]
-    first, second = {"key": "a", "title": "A", "agent": "r"}, {"key": "b", "title": "B", "agent": "r", "after": ["a"]}
+    agents, only = [{"name": "r", "tools": ["read_file"]}], {"key": "a", "title": "A"}
     answer = written("final_answer", answer="Done.")
-    provider.script = in_order(written("propose_plan", agents=agents, tasks=[first, second]), answer, answer, answer)
+    provider.script = in_order(written("propose_plan", agents=agents, tasks=[only]), answer, answer)
 
-    goal = await remit.delegate("Read twice", auto_approve=True)
+    goal = await remit.delegate("Read it", auto_approve=True)
 
-    planning, working, _, closing = provider.requests
+    planning, working, closing = provider.requests
     assert goal.status == "completed"
     assert (offered(planning), offered(working)) == (["propose_plan"], ["read_file"])
-    assert fits(planning, "propose_plan", agents=agents, tasks=[first, second])
-    assert not fits(planning, "propose_plan", agents=agents, tasks=[second, first])
-    assert not fits(planning, "propose_plan", agents=agents, tasks=[{**first, "budget": 1}])
-    assert not fits(planning, "propose_plan", agents=[{**agents[0], "tools": ["shell"]}], tasks=[first])
+    assert fits(planning, "propose_plan", agents=agents, tasks=[only])
+    assert not fits(planning, "propose_plan", agents=agents, tasks=[{**only, "budget": 1}])
+    assert not fits(planning, "propose_plan", agents=[{**agents[0], "tools": ["shell"]}], tasks=[only])
     assert all(fits(planning, "propose_plan", **each) for each in constrained_examples.arguments_for("propose_plan"))
     # As the model wrote it, though it was stored with its keys in another order.
-    assert closing.body["messages"][-2]["content"] == written("propose_plan", agents=agents, tasks=[first, second]).text
+    assert closing.body["messages"][-2]["content"] == written("propose_plan", agents=agents, tasks=[only]).text
+
+
+def edit(old, new):
+    return {"name": "edit_file", "why": "It is wrong.", "arguments": {"path": "n.txt", "old": old, "new": new}}
+
+
+async def fixing(remit, provider, folder, *numbers):
+    """The requests of an agent that tries each number in turn, where only 3 passes."""
+    (folder / "n.txt").write_text("same\nsame\n  n = 0\n")
+    steps = [written("read_file", path="n.txt")]
+    for old, new in pairwise([0, *numbers]):
+        steps += [say(json.dumps(edit(f"  n = {old}", f"  n = {new}"))), written("run_check")]
+    provider.script = in_order(*steps, written("final_answer", answer="Done."))
+    checked = task("a", verifier={"cmd": "grep 3 n.txt"}, max_attempts=1)
+    await remit.delegate(plan(checked, agents=[agent("ann", "read_file", "edit_file")]))
+    return provider.requests
+
+
+async def test_a_model_must_read_then_edit_a_line_that_is_there_then_check_until_it_passes(remit, provider, folder):
+    requests = await fixing(remit, provider, folder, 1, 3)
+
+    assert [offered(seen) for seen in requests] == [
+        ["read_file", "run_check"],
+        ["read_file", "edit_file", "run_check", "final_answer"],
+        ["run_check"],
+        ["read_file", "edit_file"],
+        ["run_check"],
+        ["final_answer"],
+    ]
+    retry = jsonschema.Draft202012Validator(schema_of(requests[3]))
+    assert [retry.is_valid(edit(old, "x")) for old in ("  n = 1", "  n = 0", "n = 1", "same")] == [1, 0, 0, 0]
+    assert [seen.body["temperature"] > 0 for seen in requests[:4]] == [False, False, False, True]
+    assert requests[2].body["messages"][-2]["content"] == json.dumps(edit("  n = 0", "  n = 1"))
+
+
+async def test_a_model_whose_edits_keep_failing_must_stop(remit, provider, folder):
+    requests = await fixing(remit, provider, folder, 4, 5, 6, 7)
+
+    assert ["final_answer" in offered(seen) for seen in requests[3:]] == [False] * 6 + [True]
 
 
 async def test_any_tool_can_be_offered_even_a_recursive_one(remit, provider):

@@ -13,6 +13,7 @@ from remit.domain.text import one_line
 from remit.providers.dialects import constrained_examples as examples
 from remit.providers.dialects.base import Request
 from remit.providers.dialects.chat import ChatCompletions
+from remit.providers.dialects.constrained_history import CHECK, History
 from remit.providers.types import AssistantMessage, Message, Reply, ToolCall, ToolResults, ToolSchema, UserMessage
 
 _ANSWER = ToolSchema(
@@ -22,6 +23,9 @@ _ANSWER = ToolSchema(
 )
 _RULE = "Reply with one JSON object that calls one of these tools:"
 _MAX_ITEMS = 12  # a small model that starts to repeat itself in a list never stops
+_MAX_FAILED_CHECKS = 4  # after that, a fresh attempt does better than more of this one
+_RETRY_TEMPERATURE = 0.7  # at 0, a model makes the same wrong edit again
+_EXPLAINED = "edit_file"  # it finds the right line far more often if it must first say what is wrong
 _CHAT = ChatCompletions()
 
 
@@ -35,7 +39,7 @@ class Constrained:
             parts = [f"{'Error from' if r.is_error else 'Result of'} {r.name}:\n{r.output}" for r in message.results]
             return [{"role": "user", "content": "\n\n".join(parts)}]
         calls = message.calls or [ToolCall("", _ANSWER.name, {"answer": message.text})]
-        return [{"role": "assistant", "content": "\n".join(map(_written, calls))}]
+        return [{"role": "assistant", "content": "\n".join(_written(call, message.text) for call in calls)}]
 
     def body(self, request: Request) -> Mapping[str, Any]:
         listed = [*(tool for tool in request.tools if not tool.incidental), _ANSWER]
@@ -43,13 +47,17 @@ class Constrained:
             f"{t.name}({', '.join(_shape(t).get('properties', ()))}): {one_line(t.description, 200)}" for t in listed
         ]
         system = "\n".join([request.system, "", _RULE, *lines]).strip()
-        has_task = any(tool.name == "fail_task" for tool in request.tools)
-        worked = examples.showing({tool.name for tool in listed}, has_task=has_task)
+        worked = examples.showing({tool.name for tool in listed})
         shown = [item for message in worked for item in self.encode(message)]
         chat = replace(request, system=system, tools=(), items=[*shown, *request.items])
-        schema = {"anyOf": [_call_schema(tool) for tool in _allowed(request, listed)]}
+        so_far = History(request.messages)
+        schema = {"anyOf": [_call_schema(tool, so_far) for tool in _allowed(request, listed, so_far)]}
         response_format = {"type": "json_schema", "json_schema": {"name": "call", "schema": schema}}
-        return {"temperature": 0, **_CHAT.body(chat), "response_format": response_format}
+        return {
+            "temperature": _RETRY_TEMPERATURE if so_far.failed_checks else 0,
+            **_CHAT.body(chat),
+            "response_format": response_format,
+        }
 
     def parse(self, body: Any) -> Reply:
         """A server may ignore the schema without a word, so nothing is taken on trust."""
@@ -65,26 +73,31 @@ class Constrained:
             return replace(reply, message=AssistantMessage(), reasoning=text)
         valid = isinstance(name, str) and isinstance(arguments, dict)
         call = ToolCall("", str(name or ""), arguments) if valid else ToolCall("", str(name or ""), None, text)
-        return replace(reply, message=AssistantMessage(calls=(call,)))
+        why = written.get("why")
+        return replace(reply, message=AssistantMessage(why if isinstance(why, str) else "", (call,)))
 
 
-def _allowed(request: Request, listed: list[ToolSchema]) -> list[ToolSchema]:
-    """Left to itself, a small model answers before it has looked, or never stops."""
-    calls = [message.calls for message in request.messages if isinstance(message, AssistantMessage)]
-    made = [[_written(call) for call in each] for each in calls]
-    if request.last_turn or (made and made[-1] and made[-1] in made[:-1]):
+def _allowed(request: Request, listed: list[ToolSchema], so_far: History) -> list[ToolSchema]:
+    """Left to itself, a small model answers before it has looked or checked, or never stops."""
+    if request.last_turn or so_far.repeats_itself or so_far.passed or so_far.failed_checks >= _MAX_FAILED_CHECKS:
         return [_ANSWER]
-    if not made:
-        return listed[:-1] or listed
-    last = request.messages[-1]
-    said = "".join(result.output for result in last.results) if isinstance(last, ToolResults) else ""
+    check = [tool for tool in listed if tool.name == CHECK]
+    if check and so_far.just_wrote:
+        return check
+    left_out = {CHECK} if so_far.calls and so_far.calls[-1].name == CHECK else set()
+    if not so_far.calls or so_far.failed_checks:
+        left_out.add(_ANSWER.name)
+    if not so_far.files and any(tool.name == "read_file" for tool in listed):
+        left_out.add("edit_file")
     # A result may point to a tool that isn't listed, such as the one that shows its next page.
-    return [*listed, *(tool for tool in request.tools if tool.incidental and f"{tool.name}(" in said)]
+    pointed_to = [tool for tool in request.tools if tool.incidental and f"{tool.name}(" in so_far.last_result]
+    return [tool for tool in (*listed, *pointed_to) if tool.name not in left_out] or [_ANSWER]
 
 
-def _written(call: ToolCall) -> str:
+def _written(call: ToolCall, why: str) -> str:
     arguments = _ordered(call.arguments or {}, examples.arguments_for(call.name))
-    return json.dumps({"name": call.name, "arguments": arguments}, ensure_ascii=False)
+    reason = {"why": why} if call.name == _EXPLAINED else {}
+    return json.dumps({"name": call.name, **reason, "arguments": arguments}, ensure_ascii=False)
 
 
 # Below, `samples` are the values that the worked examples have at one place in a tool's arguments.
@@ -108,8 +121,14 @@ def _ordered(value: Any, samples: list[Any]) -> Any:
     return [_ordered(item, _items(samples)) for item in value] if isinstance(value, list) else value
 
 
-def _call_schema(tool: ToolSchema) -> dict[str, Any]:
-    properties = {"name": {"const": tool.name}, "arguments": _shape(tool)}
+def _call_schema(tool: ToolSchema, so_far: History) -> dict[str, Any]:
+    shape = _shape(tool)
+    if tool.name == "edit_file" and (choices := so_far.editable_lines()):
+        # A small model can't copy a line exactly, but it can choose one.
+        fixed = ({"path": {"const": path}, "old": {"enum": lines}} for path, lines in choices.items())
+        shape = {"anyOf": [shape | {"properties": shape["properties"] | each} for each in fixed]}
+    reason = {"why": {"type": "string"}} if tool.name == _EXPLAINED else {}
+    properties = {"name": {"const": tool.name}, **reason, "arguments": shape}
     return {"type": "object", "properties": properties, "required": list(properties), "additionalProperties": False}
 
 

@@ -1,0 +1,56 @@
+"""What a small model has done so far, which decides what its grammar lets it do next."""
+
+import re
+from collections.abc import Sequence
+from itertools import pairwise
+
+from remit.domain.grants import WRITE_TOOLS
+from remit.providers.types import AssistantMessage, Message, ToolCall, ToolResult, ToolResults
+
+CHECK = "run_check"
+_NUMBERED = re.compile(r"^\d+\|(.*)$", re.MULTILINE)  # a line as read_file shows it
+_MAX_LINES = 300
+
+
+class History:
+    def __init__(self, messages: Sequence[Message]) -> None:
+        self.calls: list[ToolCall] = []  # since its last write
+        self.files: dict[str, str] = {}  # as it has seen them, with its own changes
+        self.last_result = ""
+        self.just_wrote = self.repeats_itself = False
+        self.passed = False  # the check of its last write
+        self.failed_checks = 0  # of its writes
+        for asked, answered in pairwise(messages):
+            if isinstance(asked, AssistantMessage) and isinstance(answered, ToolResults):
+                for call, result in zip(asked.calls, answered.results, strict=True):
+                    self._add(call, result)
+        if not isinstance(messages[-1], ToolResults):  # a person or Remit has said something since
+            self.passed, self.last_result = False, ""
+
+    def _add(self, call: ToolCall, result: ToolResult) -> None:
+        checks_a_write = call.name == CHECK and self.just_wrote
+        self.passed = checks_a_write and not result.is_error
+        self.failed_checks = 0 if self.passed else self.failed_checks + checks_a_write
+        self.repeats_itself = any((call.name, call.arguments) == (each.name, each.arguments) for each in self.calls)
+        self.just_wrote = call.name in WRITE_TOOLS and not result.is_error
+        self.calls = [call] if self.just_wrote else [*self.calls, call]
+        self.last_result = result.output
+        if not result.is_error and call.arguments:
+            self._note_text(call.name, {name: str(value) for name, value in call.arguments.items()}, result.output)
+
+    def _note_text(self, tool: str, given: dict[str, str], output: str) -> None:
+        path = given.get("path", "")
+        if tool == "read_file":
+            self.files[path] = "\n".join(_NUMBERED.findall(output))
+        elif tool == "write_file":
+            self.files[path] = given["content"]
+        elif tool == "edit_file" and path in self.files:
+            self.files[path] = self.files[path].replace(given["old"], given["new"])
+
+    def editable_lines(self) -> dict[str, list[str]]:
+        """For each file that it has seen, the lines that an edit can name, since each appears only once."""
+        found = {
+            path: [line for line in text.split("\n")[:_MAX_LINES] if line.strip() and text.count(line) == 1]
+            for path, text in self.files.items()
+        }
+        return {path: lines for path, lines in found.items() if lines}
