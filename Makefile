@@ -5,7 +5,7 @@ INSTALLED := .venv/installed
 .PHONY: demo test test-real lint bench
 
 demo: $(INSTALLED)
-	@PATH="$(abspath $(BIN)):$$PATH" sh examples/bills/demo.sh
+	@PATH="$(abspath $(BIN)):$$PATH" sh examples/shop/demo.sh
 
 test: $(INSTALLED)
 	$(BIN)/pytest -n auto $(PYTEST_FLAGS)

@@ -2,7 +2,7 @@
 title: Add up the bills
 description: >-
   Find the amount due in power.txt, in water.txt and in phone.txt.
-  Add up the three amounts, and write the total to report.txt.
+  Add up the three amounts with the calculate tool, and write the total to report.txt.
 budget: 0.50
 max_steps: 12
 verifier:

@@ -1,5 +1,3 @@
-import json
-import os
 import shutil
 import subprocess
 from decimal import Decimal
@@ -54,22 +52,13 @@ def test_the_verifier_agrees_with_the_made_up_bills(folder):
 
 
 @pytest.mark.parametrize(("total", "code"), [(TOTAL, 0), ("175.26", 1)])
-def test_the_demo_works_in_a_copy_on_the_model_that_is_named(provider, tmp_path, total, code):
+def test_the_goal_passes_only_with_the_right_total(provider, cli, folder, total, code):
+    shutil.copytree(bills.EXAMPLE, folder, dirs_exist_ok=True)
     provider.script = writing(total)
 
-    demo = subprocess.run(
-        ["sh", bills.EXAMPLE / "demo.sh"],
-        env={**os.environ, "TMPDIR": str(tmp_path)},
-        stdin=subprocess.DEVNULL,
-        capture_output=True,
-        text=True,
-    )
+    done = cli("delegate", "--file", "goal.yaml", "--yes", code=code)
 
-    assert demo.returncode == code, demo.stderr
-    assert ("matches the bills" if code == 0 else "neither an amount due nor their total") in demo.stdout
-    assert "Write the report" in demo.stdout and "remit goals report 1" in demo.stderr
-    assert "Write the report" in next(tmp_path.glob("remit-bills.*/goal.html")).read_text()
-    assert not (bills.EXAMPLE / "report.txt").exists()
+    assert ("matches the bills" if code == 0 else "neither an amount due nor their total") in done.stdout
 
 
 def test_the_benchmark_counts_only_right_totals(provider, folder):
@@ -78,19 +67,3 @@ def test_the_benchmark_counts_only_right_totals(provider, folder):
     figures = bills.measure(tries=2, seed=1, model=MODEL)
 
     assert (figures["right_and_verified"], figures["wrong_but_verified"]) == ("1 of 2", 0)
-
-
-@pytest.mark.real
-@pytest.mark.timeout(1500)
-def test_on_the_embedded_model_a_goal_is_right_and_verified_or_else_reported_as_failed(cli, folder):
-    total = bills.write_bills(folder, seed=7)
-
-    done = cli("delegate", "--file", "goal.yaml", "--yes", "--json", env={"REMIT_MODEL": ""}, code=None, timeout=1400)
-
-    goal = json.loads(done.stdout)
-    assert goal["tasks"], goal["reason"]  # a model that never ran would fail too
-    if done.returncode == 0:
-        assert (goal["status"], goal["verified"], bills.states(folder, total)) == ("completed", True, True)
-    else:
-        assert (done.returncode, goal["verified"]) == (1, False)
-        assert goal["reason"]

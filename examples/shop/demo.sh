@@ -1,0 +1,31 @@
+#!/bin/sh
+# Has Remit fix this folder's failing tests, on REMIT_MODEL or else the embedded model.
+# The agents work in a new repository with a copy of the files, which is kept for you to look at.
+set -eu
+
+folder=$(mktemp -d "${TMPDIR:-/tmp}/shop.XXXXXX")
+(cd "$(dirname "$0")" && cp AGENTS.md .gitignore pytest.ini ./*.py "$folder")
+cd "$folder"
+# Without your own git settings, which might ask to sign the commit.
+plain_git() { GIT_CONFIG_GLOBAL=/dev/null git -c user.name=Remit -c user.email=remit@localhost "$@"; }
+plain_git init --quiet --initial-branch main
+plain_git add .
+plain_git commit --quiet --message "A cart with two bugs"
+
+echo "In $folder:"
+echo '  remit delegate "Fix the failing tests" --verify "pytest -q" --budget 2 --yes'
+[ -n "${REMIT_MODEL:-}" ] || echo "On the embedded model this takes a few minutes, after a download the first time."
+echo
+status=0
+remit delegate "Fix the failing tests" --verify "pytest -q" --budget 2 --yes </dev/null || status=$?
+[ "$status" -le 1 ] || exit "$status"  # it never started, or it waits for you
+
+[ "$status" -eq 0 ] && printf '\nThe verified change:\n\n' || printf '\nThis change did not pass the check:\n\n'
+plain_git add --intent-to-add .
+plain_git --no-pager diff
+
+newest=$(remit goals list --limit 1 2>/dev/null | awk 'NR == 2 { print $1 }')
+page=$(remit goals report "$newest" --output "$folder.html")
+printf '\nThe whole story, for a browser:  file://%s\n' "$page"
+printf 'To use remit in this shell:  export PATH="%s:$PATH"\n' "$(dirname "$(command -v remit)")"
+exit "$status"

@@ -1,0 +1,13 @@
+from cart import discounted, shipping, subtotal
+
+
+def test_subtotal():
+    assert subtotal([10, 20, 5]) == 35
+
+
+def test_shipping():
+    assert (shipping(20), shipping(50)) == (5, 0)
+
+
+def test_discount():
+    assert discounted(200, 10) == 180
