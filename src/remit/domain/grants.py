@@ -15,8 +15,8 @@ READ_TOOLS = ("read_file", "list_files", "search_files", "calculate")
 WRITE_TOOLS = ("write_file", "edit_file", "move_file", "delete_file")
 GOAL_TOOLS = (*READ_TOOLS, *WRITE_TOOLS)
 SPAWN_TOOLS = ("propose_agent", "create_subtasks")
-# These only ask or tell, so every agent on a task has them, listed or not.
-TASK_TOOLS = ("fail_task", "request_resource", "send_message")
+# These need no grant: an agent on a task has them, listed or not, and `run_check` if a command will judge it.
+TASK_TOOLS = ("run_check", "fail_task", "request_resource", "send_message")
 # `network` is no tool of its own: it lets an agent's commands out of the sandbox's network.
 BUILTIN_TOOLS = (*GOAL_TOOLS, "shell", "network", "fetch_url", *SPAWN_TOOLS, *TASK_TOOLS)
 

@@ -45,6 +45,7 @@ class Earlier(NamedTuple):
     ended_badly: bool  # so a task with its key replaces it
     after: list[str]
     children: list[str]
+    doubted: bool = False  # it is done, but a verifier has rejected work since, so it may be done again
 
 
 def lost_with(dropped: Iterable[str], earlier: Mapping[str, Earlier], replaced: Collection[str]) -> set[str]:
@@ -76,7 +77,7 @@ def shape_problems(plan: PlanSpec, agents: Collection[str], earlier: Mapping[str
     for task in tasks:
         place = f"Task {task.key}"
         reviewer = task.verifier.agent if task.verifier else None
-        if task.key in earlier and not earlier[task.key].ended_badly:
+        if task.key in earlier and not (earlier[task.key].ended_badly or earlier[task.key].doubted):
             yield f"{place}: the goal already has this task, and it hasn't failed. Leave it out, or choose another key."
         for key in sorted(lost.intersection(task.after)):
             yield f"{place} waits for {key}, which can't be done now. Replace the task that failed, by its key."

@@ -8,7 +8,7 @@ from remit.domain.grants import Grant
 from remit.domain.states import Role
 from remit.runtime.core.context import RunContext
 from remit.runtime.core.tool import Tool, on_thread
-from remit.runtime.tools import calculate, fetch, files, output, shell, skills, team
+from remit.runtime.tools import calculate, check, fetch, files, output, shell, skills, team
 
 BUILT_IN = {
     tool.name: tool
@@ -36,6 +36,8 @@ async def tools_for_run(context: RunContext) -> dict[str, Tool]:
         tools += [team.fail_task, team.request_resource, team.send_message]
     else:
         tools = [tool for tool in tools if not tool.operation]  # these need a task
+    if "check" in config:
+        tools.append(check.run_check)
     if run.role == Role.PLAN:  # a coordinator's grant is for handing out
         tools = [] if config["closing"] else [_planner(context.grant), *(tool.as_incidental() for tool in tools)]
     else:

@@ -99,7 +99,7 @@ def retry(tx: Tx, actor: Actor, ref: int | str) -> views.TaskDetail:
     task_graph.connect(tx, [(successor.id, each.id) for each in before], done)
     if task.is_group:
         tx.execute(t.tasks.update().where(_T.parent_task_id == task.id).values(parent_task_id=successor.id))
-    task_graph.repoint(tx, task.id, successor.id)
+    task_graph.repoint(tx, task, successor.id)
     task_end.repeat_steering(tx, task.id, successor.id)
     if goal.status == GoalStatus.STUCK:
         dispatch.reopen(tx, goal)

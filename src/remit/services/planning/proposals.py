@@ -38,7 +38,7 @@ def propose_plan(tx: Tx, goal: Row, plan: PlanSpec, run: Row | None = None, step
         for key, task in earlier.items()
         if task.status in ENDED_BADLY and key not in keys and task.completed_at <= written
     )
-    drops = plan_checks.lost_with(left_out, task_rows.outline(tx, earlier), keys)
+    drops = plan_checks.lost_with(left_out, task_rows.outline(tx, goal, earlier), keys)
     payload = {**_shown(tx, goal, plan), "goal": goal.title, "drops": sorted(drops)}
     title = f"Plan for {goal.title}"
     approval = approval_requests.ask(tx, ApprovalKind.PLAN, title, payload, goal=goal, run=run, step_id=step_id)
@@ -72,7 +72,7 @@ def accept_plan(tx: Tx, goal: Row, approval: Row) -> None:
     ids = {row.key: row.id for row in tx.all(sa.select(t.tasks).where(t.tasks.c.approval_id == approval.id))}
     task_rows.approve_tasks(tx, goal, root, plan, ids, agents, model_written=True, earlier=earlier)
     for key in sorted(ids.keys() & earlier.keys()):
-        task_graph.repoint(tx, earlier[key].id, ids[key])
+        _replace(tx, goal, earlier[key], ids[key])
     for key in approval.payload["drops"]:
         if key in earlier and earlier[key].status in ENDED_BADLY:
             task_end.drop(tx, goal, earlier[key])
@@ -81,6 +81,16 @@ def accept_plan(tx: Tx, goal: Row, approval: Row) -> None:
     tx.update(t.tasks, root.id, failure_reason=None)
     if goal.status in (GoalStatus.DRAFT, GoalStatus.STUCK):
         move_goal(tx, goal, GoalStatus.ACTIVE)
+
+
+def _replace(tx: Tx, goal: Row, old: Row, new_id: int) -> None:
+    """The successor is told what went wrong, as another attempt would be."""
+    task_graph.repoint(tx, old, new_id)
+    if old.status == TaskStatus.FAILED:
+        tx.update(t.tasks, new_id, failure_reason=old.failure_reason)
+    elif old.status == TaskStatus.DONE and (verdict := task_graph.latest_rejection(tx, goal.id)):
+        reason = f"It was done once, but a later {verdict.kind} verifier rejected it: {verdict.reason}"
+        tx.update(t.tasks, new_id, failure_reason=reason)
 
 
 def accept_agent(tx: Tx, goal: Row, approval: Row) -> str:
@@ -120,7 +130,7 @@ def _checked(
     new = [agent for agent in plan.agents if agent.name not in team or agent != AgentSpec(name=agent.name)]
     plan = plan.model_copy(update={"agents": new})
     problems = [
-        *plan_checks.shape_problems(plan, team, task_rows.outline(tx, earlier)),
+        *plan_checks.shape_problems(plan, team, task_rows.outline(tx, goal, earlier)),
         *rules.task_problems(
             plan, free, "the goal", must_verify=goal.require_verified and root.verifier_config_json is None
         ),

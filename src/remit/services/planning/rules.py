@@ -6,7 +6,7 @@ from remit.domain import plan_checks
 from remit.domain.errors import Invalid
 from remit.domain.grants import Grant
 from remit.domain.money import Caps
-from remit.domain.specs import AgentSpec, PlanSpec
+from remit.domain.specs import AgentSpec, PlanSpec, VerifierSpec
 from remit.providers import catalog
 from remit.services.core import protected_files
 from remit.services.team import authority, roster
@@ -46,6 +46,16 @@ def size_problems(tx: Tx, agents: int, tasks: int) -> Iterator[str]:
             yield f"The goal would have {count:,} {noun}, and the limit is {cap:,} ({setting}). Use fewer."
 
 
+def as_owners_check(root: Row, verifier: VerifierSpec | None) -> VerifierSpec | None:
+    """The verifier with the owner's folder and time limit, if it repeats the command that the owner gave the goal."""
+    owners = task_graph.command_of(root.verifier_config_json)
+    if not (owners and verifier and verifier.cmd):
+        return None
+    if verifier.cmd.strip() != owners["cmd"].strip() or verifier.cwd not in (None, owners["cwd"] or "."):
+        return None
+    return verifier.model_copy(update={name: owners[name] for name in ("cmd", "cwd", "timeout_sec")})
+
+
 def model_problems(
     tx: Tx, goal: Row, proposer: Row, parent: Row, plan: PlanSpec, *, stored: bool = False
 ) -> Iterator[str]:
@@ -69,9 +79,14 @@ def model_problems(
         )
     if "shell" not in grant.tools:
         commands = [f"Agent {agent.name}" for agent in new if agent.command]
-        commands += [f"Task {task.key}" for task in tasks if task.verifier and task.verifier.cmd]
+        root = tx.get(t.tasks, goal.root_task_id)
+        checked = (task for task in tasks if task.verifier and task.verifier.cmd)
+        commands += [f"Task {task.key}" for task in checked if not as_owners_check(root, task.verifier)]
+        remedy = "Leave the command out"
+        if owners := task_graph.command_of(root.verifier_config_json):
+            remedy += f", or use exactly the goal's own: {owners['cmd']}"
         for place in commands:
-            yield f"{place}: a command needs the shell tool, which {granter} doesn't have. Leave the command out."
+            yield f"{place}: a command needs the shell tool, which {granter} doesn't have. {remedy}."
     mine = (t.tasks.c.goal_id == goal.id, t.tasks.c.created_by_agent_id.is_not(None))
     proposed = tx.count(t.tasks, *mine) + (0 if stored else len(tasks))
     if proposed > (cap := tx.settings.max_proposed_tasks_per_goal):

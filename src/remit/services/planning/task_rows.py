@@ -12,6 +12,7 @@ from remit.domain.specs import PlanSpec, TaskSpec, VerifierSpec
 from remit.domain.states import ENDED_BADLY, LIVE_TASK, TaskStatus
 from remit.services.core import messages, protected_files, vault
 from remit.services.money import limits
+from remit.services.planning import rules
 from remit.services.workflow import task_graph
 from remit.store import tables as t
 from remit.store.transaction import Row, Tx
@@ -73,6 +74,7 @@ def approve_tasks(
     """Approve proposed tasks: earmark their budgets, freeze their verifiers and link them. `earlier` is by key."""
     earlier = earlier or {}
     above: dict[str | None, tuple[list[str], str | None]] = {None: (parent.limit_keys, parent.billing_code)}
+    root = tx.get(t.tasks, goal.root_task_id) if model_written else None
     rows, budgets, edges = [], [], []
     protect: set[str] = set()
     frozen: dict[tuple[str, ...], dict[str, str]] = {}
@@ -84,6 +86,8 @@ def approve_tasks(
             budgets.append((keys, task.caps))
         above[task.key] = keys, task.billing_code or billing_code
         protect.update(task.verifier.protect if task.verifier else ())
+        owners = rules.as_owners_check(root, task.verifier) if root else None
+        verifier = freeze(goal.workdir, owners or task.verifier, agents, model_written and not owners, frozen)
         rows.append(
             {
                 "_id": task_id,
@@ -93,7 +97,7 @@ def approve_tasks(
                 "billing_code": above[task.key][1],
                 "required_agent_id": task.agent and agents[task.agent],
                 "retry_of_task_id": earlier[task.key].id if task.key in earlier else None,
-                "verifier_config_json": freeze(goal.workdir, task.verifier, agents, model_written, frozen),
+                "verifier_config_json": verifier,
             }
         )
         if group or parent.is_group:
@@ -135,10 +139,13 @@ def planned(tx: Tx, goal: Row) -> dict[str, Row]:
     return {task.key: task for task in tx.all(sa.select(t.tasks).where(*current))}
 
 
-def outline(tx: Tx, tasks: Mapping[str, Row]) -> dict[str, Earlier]:
+def outline(tx: Tx, goal: Row, tasks: Mapping[str, Row]) -> dict[str, Earlier]:
     """How the `planned` tasks wait for each other."""
     by_id = {task.id: task for task in tasks.values()}
-    found = {key: Earlier(task.status in ENDED_BADLY, [], []) for key, task in tasks.items()}
+    rejection, found = task_graph.latest_rejection(tx, goal.id), {}
+    for key, task in tasks.items():
+        doubted = bool(rejection and task.status == TaskStatus.DONE and task.completed_at <= rejection.created_at)
+        found[key] = Earlier(task.status in ENDED_BADLY, [], [], doubted)
     live = [task.id for task in tasks.values() if task.status in LIVE_TASK]
     for task_id, after_id in tx.all(sa.select(t.task_deps).where(t.task_deps.c.task_id.in_(live))):
         if other := by_id.get(after_id):

@@ -11,11 +11,11 @@ from remit.services.queue.mail import mail_run
 from remit.services.queue.runs import add_run, live_runs, task_columns
 from remit.services.queue.waiting import answer_call
 from remit.services.team import authority, roster
-from remit.services.workflow import prompts
+from remit.services.workflow import prompts, task_graph
 from remit.store import tables as t
 from remit.store.transaction import Row, Tx
 
-_LOOKING = ["list_files", "read_file"]
+_LOOKING = ["list_files", "search_files", "read_file"]
 
 
 def agent_for(tx: Tx, owner_id: str, model: str) -> Row:
@@ -32,6 +32,8 @@ def live_run(tx: Tx, goal: Row) -> Row | None:
 
 def start(tx: Tx, goal: Row, news: str | None = None) -> Row:
     agent, root = tx.get(t.agents, goal.coordinator_agent_id), tx.get(t.tasks, goal.root_task_id)
+    closing = root.status == TaskStatus.DONE
+    check = None if closing else task_graph.command_of(root.verifier_config_json)
     return add_run(
         tx,
         goal.owner_user_id,
@@ -39,7 +41,7 @@ def start(tx: Tx, goal: Row, news: str | None = None) -> Row:
         Grant.load(goal.grant_json),
         prompts.planning(tx, goal, root, news),
         agent=agent,
-        config={"closing": root.status == TaskStatus.DONE},
+        config={"closing": closing, **({"check": check} if check else {})},
         **task_columns(goal, root, Role.PLAN),
     )
 

@@ -128,11 +128,15 @@ def start_attempts(tx: Tx, goal: Row, attempts: Sequence[Attempt]) -> list[Row]:
     tasks = move_tasks(tx, goal, TaskStatus.CLAIMED, claims)
     mailed = messages.with_mail(tx, [f"task:{task.id}" for task in tasks])
     before, runs = task_graph.waited_for(tx, [task.id for task in tasks]), []
+    checks = task_graph.checks_over(tx, tasks)
     for task, (_, agent, values) in zip(tasks, attempts, strict=True):
         columns = {"agent": agent, "attention": f"task:{task.id}" in mailed, **task_columns(goal, task, Role.WORK)}
         columns |= {**heartbeats.first_wake(tx, goal, task, Role.WORK), **values}
         spec, grant = authority.spec_in(goal, agent), authority.acting(tx, agent, goal, task.billing_code)
-        runs.append(new_run(tx, goal.owner_user_id, spec, grant, prompts.work(goal, task, before[task.id]), **columns))
+        if check := checks.get(task.id):
+            columns["config"] = {**columns.get("config", {}), "check": check}
+        prompt = prompts.work(goal, task, before[task.id], check)
+        runs.append(new_run(tx, goal.owner_user_id, spec, grant, prompt, **columns))
     return add_runs(tx, runs)
 
 
@@ -181,7 +185,7 @@ def _why_stuck(tx: Tx, goal: Row, root: Row, team: Sequence[Row]) -> str:
 
 def complete(tx: Tx, goal: Row, summary: str | None) -> None:
     """For a goal whose root task is done."""
-    query = sa.select(_T.id, _T.key, _T.parent_task_id, _T.is_group, _T.verified).where(
+    query = sa.select(_T.id, _T.key, _T.parent_task_id, _T.is_group, _T.verified, _T.superseded).where(
         _T.goal_id == goal.id, _T.status == "done"
     )
     covered: dict[int | None, bool] = {}
@@ -189,6 +193,7 @@ def complete(tx: Tx, goal: Row, summary: str | None) -> None:
     for task in tasks:
         covered[task.id] = task.verified or covered.get(task.parent_task_id, False)
     groups = {task.id for task in tasks if task.is_group}
+    tasks = [task for task in tasks if not task.superseded]  # one that was done again no longer counts
     # An agent's own subtasks are part of its attempt, so its task's verifier answers for them.
     verified = all(covered[task.id] for task in tasks if not task.is_group and task.parent_task_id in groups)
     # The checks on other tasks say nothing about one that failed and was left out.

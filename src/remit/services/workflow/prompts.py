@@ -1,6 +1,7 @@
 """The words that Remit gives to agents."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from typing import Any
 
 import sqlalchemy as sa
 
@@ -9,26 +10,25 @@ from remit.domain.money import Caps
 from remit.domain.states import TaskStatus
 from remit.domain.text import clip, one_line
 from remit.services.team import roster
+from remit.services.workflow import task_graph
 from remit.store import tables as t
 from remit.store.transaction import Row, Tx
 
 _RESULTS_CHARS = 48_000  # shared among the results in one brief
 _MAX_LISTED = 200
+_CHECKED_WITH_OTHERS = "Once all the tasks are done, the work is checked by this command"
 
 SOLO = "Use your tools to find out what you need. Then answer plainly, and say so if you could not do it."
 
 COORDINATOR = """\
 You coordinate a team of agents. You plan; they do the work.
-
-Call propose_plan with the fewest tasks that reach the goal, and the agents that they need. An agent sees only \
-its own task and the results of the tasks in its `after`, so make each task complete in itself. Tasks that don't \
-wait for each other run at the same time, in one shared folder. Give an agent only the tools that it needs, and \
-autonomy_tier "assisted" if it should write files without asking.
-
-propose_plan returns when there is something for you to decide. If a task failed, propose only the tasks that \
-are still needed: one with the failed task's key replaces it, and otherwise it is dropped with all that waited \
-for it. If the goal can't be reached, say why and stop. When all the work is done, sum up the outcome for the \
-owner in a few sentences."""
+Call propose_plan with the fewest tasks that reach the goal: often one. An agent can look around and run its \
+check, so those need no task. It sees only the goal, its own task and the results of those in its `after`. Other \
+tasks run at the same time, in the same folder. Give an agent the tools that it needs, and autonomy_tier \
+"assisted" if it should write files without asking.
+propose_plan returns when there is news. If a task failed, propose only what is still needed: a task with its key \
+replaces it, and otherwise it is dropped with all that waited for it. If the goal can't be reached, say why and \
+stop. When all is done, sum up the outcome in a few sentences."""
 
 REVIEWER = "You check other agents' work. You trust what you can see for yourself, not what they report."
 
@@ -68,7 +68,14 @@ def _context(goal: Row, task: Row) -> list[tuple[str, str | None]]:
     return [("The team's goal", _goal(goal)), ("This task is part of", "\n".join(above))]
 
 
-def work(goal: Row, task: Row, before: Sequence[Row]) -> str:
+def _command(check: Mapping[str, Any] | None) -> str | None:
+    return None if check is None else check["cmd"] + (f"\n(in the folder {check['cwd']})" if check["cwd"] else "")
+
+
+def work(goal: Row, task: Row, before: Sequence[Row], check: Mapping[str, Any] | None) -> str:
+    judged = (
+        "It is checked by this command" if task_graph.command_of(task.verifier_config_json) else _CHECKED_WITH_OTHERS
+    )
     earlier = None
     if task.failure_reason:
         earlier = task.failure_reason + (f"\nIts result was: {clip(task.result, 4000)}" if task.result else "")
@@ -77,6 +84,7 @@ def work(goal: Row, task: Row, before: Sequence[Row]) -> str:
         ("Results of the tasks before yours", results(before)),
         ("Your task", _what(task)),
         ("It is accepted if", task.acceptance_criteria),
+        (judged, _command(check)),
         ("The last attempt was not accepted", earlier),
     )
 
@@ -115,14 +123,16 @@ def planning(tx: Tx, goal: Row, root: Row, news: str | None) -> str:
         if names
     ]
     offer += [f"autonomy_tier: at most {grant.tier}", f"budget: {Caps(goal.budget_micros, goal.budget_tokens)} in all"]
-    verifier = root.verifier_config_json or {}
+    verifier = root.verifier_config_json
+    if check := task_graph.command_of(verifier):
+        offer.append("verifier: the goal's own command, for a task that should make it pass by itself")
     rule = "Every task needs a command or peer verifier." if goal.require_verified and not verifier else None
     return _sections(
         ("You may hand out", "\n".join(offer)),
         ("Agents that you can use by name, without proposing them", "\n".join(team)),
         ("The goal", _goal(goal)),
         ("It is accepted if", root.acceptance_criteria),
-        ("It is checked by this command", verifier.get("cmd")),
+        ("It is checked by this command", _command(check)),
         ("Rule", rule),
         ("What has happened", news),
     )

@@ -50,7 +50,8 @@ def attempt_failed(tx: Tx, goal: Row, task: Row, reason: str, *, counts: bool = 
     values = {"failures": failures, "failure_reason": reason, "assignee_agent_id": None}
     move_task(tx, goal, task, TaskStatus.APPROVED, f"attempt {task.attempts} was not accepted. {reason}", **values)
     if is_root and goal.coordinator_agent_id and failures < task.max_attempts:
-        coordinator.wake(tx, goal, f"The goal's verifier rejected the work: {reason}\nPropose tasks that fix it.")
+        advice = "Propose tasks that fix it. To have a finished task done again, propose it with the same key."
+        coordinator.wake(tx, goal, f"The goal's verifier rejected the work: {reason}\n{advice}")
 
 
 def repeat_steering(tx: Tx, task_id: int, next_task_id: int) -> None:

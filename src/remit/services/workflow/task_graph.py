@@ -2,6 +2,7 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Sequence
+from typing import Any
 
 import sqlalchemy as sa
 
@@ -26,7 +27,7 @@ _WAITED_FOR = (
     .where(among(_D.task_id, "ids"))
     .order_by(_T.id)
 )
-_VERIFIERS = sa.select(_T.verifier_config_json).where(among(_T.id, "ids"))
+_VERIFIERS = sa.select(_T.verifier_config_json, _T.id).where(among(_T.id, "ids"))
 _BLOCK = t.tasks.update().where(_T.id == sa.bindparam("task")).values(blockers=_T.blockers + sa.bindparam("more"))
 
 
@@ -68,6 +69,25 @@ def reviewers_over(tx: Tx, task: Row) -> set[int]:
     return {verifier["agent_id"] for verifier in verifiers if verifier and verifier["agent_id"]}
 
 
+def command_of(verifier: dict[str, Any] | None) -> dict[str, Any] | None:
+    """What it takes to run a stored verifier, if it is a command."""
+    if verifier is None or verifier["kind"] != "command":
+        return None
+    return {name: verifier[name] for name in ("cmd", "cwd", "timeout_sec", "model_written")}
+
+
+def checks_over(tx: Tx, tasks: Sequence[Row]) -> dict[int, dict[str, Any]]:
+    """For each task that a command will judge, the first such command: its own, or that of the nearest task above."""
+    above = {node["id"] for task in tasks for node in task.ancestry_json}
+    commands = {task_id: command_of(verifier) for verifier, task_id in tx.all(_VERIFIERS, {"ids": list(above)})}
+    found = {}
+    for task in tasks:
+        nearest = [command_of(task.verifier_config_json), *(commands[node["id"]] for node in task.ancestry_json[::-1])]
+        if command := next(filter(None, nearest), None):
+            found[task.id] = command
+    return found
+
+
 def connect(tx: Tx, edges: Iterable[tuple[int, int]], done: Collection[int] = ()) -> None:
     """Make each first task wait for the second. `done` are the ids that already are."""
     unique = list(dict.fromkeys(edges))
@@ -86,13 +106,22 @@ def forget(tx: Tx, task_id: int) -> None:
     tx.execute(t.task_deps.delete().where(_D.after_id == task_id))
 
 
-def repoint(tx: Tx, old_id: int, new_id: int) -> None:
-    """Make a failed task's dependants wait for its successor instead."""
-    waiting = tx.column(_DEPENDANTS, {"done": old_id})
+def repoint(tx: Tx, old: Row, new_id: int) -> None:
+    """Make what waits for a task wait for its successor instead. Work that a finished task set off goes on."""
+    waiting = dependants(tx, old.id)
+    if old.status == TaskStatus.DONE:
+        waiting = [task for task in waiting if task.status == TaskStatus.APPROVED]
+        tx.execute(t.task_deps.delete().where(_D.after_id == old.id, _D.task_id.in_([task.id for task in waiting])))
+    else:
+        forget(tx, old.id)
     already = set(tx.column(_DEPENDANTS, {"done": new_id}))
-    forget(tx, old_id)
-    connect(tx, [(task_id, new_id) for task_id in waiting if task_id not in already])
-    tx.update(t.tasks, old_id, superseded=True)
+    connect(tx, [(task.id, new_id) for task in waiting if task.id not in already])
+    tx.update(t.tasks, old.id, superseded=True)
+
+
+def latest_rejection(tx: Tx, goal_id: int) -> Row | None:
+    rejections = sa.select(t.verdicts).join(t.tasks).where(_T.goal_id == goal_id, t.verdicts.c.passed.is_(False))
+    return tx.first(rejections.order_by(t.verdicts.c.id.desc()).limit(1))
 
 
 def unhandled_failures(tx: Tx, goal_id: int) -> Sequence[Row]:

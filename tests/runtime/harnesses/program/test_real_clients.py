@@ -96,7 +96,7 @@ async def test_it_finishes_a_task_with_its_own_tool_and_one_of_remits(client, re
     assert (goal.status, goal.verified, goal.tasks[0].result) == ("completed", True, "It is 42."), goal.tasks
     (first, *_, last), offered = provider.requests, client.remits("calculate").calls[0][0]
     assert ("Be a badger." in first.system, "Do it" in "".join(first.said)) == (True, True)
-    assert "First read" in "".join(first.said)
+    assert "Use tabs." in first.system
     assert [name for name in first.tools if name.endswith("calculate") or "agent" in name.lower()] == [offered]
     assert last.results[0].strip().endswith("interfaces lo")
     assert "42" in last.results[1]

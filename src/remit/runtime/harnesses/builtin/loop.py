@@ -15,6 +15,7 @@ from remit.runtime.core.context import RunContext, RunReleased
 from remit.runtime.core.meter import Call, worst_case
 from remit.runtime.core.reply_steps import steps_of
 from remit.runtime.core.tool import Tool
+from remit.runtime.harnesses.brief import Brief, brief_for
 from remit.runtime.harnesses.builtin.request import RequestBuilder
 from remit.runtime.tools.executor import ToolExecutor
 from remit.runtime.tools.for_run import tools_for_run
@@ -32,11 +33,12 @@ _LOOP_WARNING = (
 
 async def run(context: RunContext) -> None:
     model = await context.runtime.clients.prepare(catalog.resolve(context.run.model, context.settings))
-    await _Loop(context, model, await tools_for_run(context)).run()
+    tools, brief = await tools_for_run(context), await brief_for(context, model.context_window)
+    await _Loop(context, model, tools, brief).run()
 
 
 class _Loop:
-    def __init__(self, context: RunContext, model: Model, tools: dict[str, Tool]) -> None:
+    def __init__(self, context: RunContext, model: Model, tools: dict[str, Tool], brief: Brief) -> None:
         self.context, self.model, self.transcript = context, model, context.transcript
         self.meter, self.dialect = context.runtime.meter, dialect_for(model)
         run = context.run
@@ -49,7 +51,9 @@ class _Loop:
         self.calls = ToolExecutor(
             context, {schema.name: tools[schema.name] for schema in schemas if schema.name in tools}
         )
-        self.request = RequestBuilder(self.dialect, model, run.system_prompt, run.prompt, schemas)
+        self.request = RequestBuilder(
+            self.dialect, model, brief.system(run.system_prompt), brief.prompt(run.prompt), schemas
+        )
 
     async def run(self) -> None:
         while True:

@@ -14,6 +14,7 @@ from remit.providers import catalog
 from remit.runtime import sandbox
 from remit.runtime.core.context import RunContext
 from remit.runtime.core.tool import Tool
+from remit.runtime.harnesses.brief import Brief, brief_for
 from remit.runtime.harnesses.program import homes
 from remit.runtime.sandbox.processes import Capture, Lines
 
@@ -35,9 +36,13 @@ class Program(ABC):
         self.context, self.home = context, home
         self.argv: list[str] = context.run.config["command"]
         self.served = dict(tools)  # over MCP
+        self.brief = Brief()
         self.writes = True  # whether the process itself may change the working folder
         self.concluded = False  # it has said its last word, and only has to exit
         self.error: str | None = None
+
+    async def prepare(self) -> None:  # noqa: B027 (a plain program needs nothing)
+        """Before each start."""
 
     @abstractmethod
     def launch(self, origin: str) -> Launch: ...
@@ -52,13 +57,16 @@ class Program(ABC):
 
     def opening(self) -> str:
         """The start of its standard input."""
-        return str(self.context.run.prompt)
+        return self.brief.prompt(self.context.run.prompt)
 
     def asks(self, tool: Tool) -> bool:
         return needs_approval(self.context.grant.tier, read_only=tool.read_only, marked=tool.requires_approval)
 
+    def system_prompt(self) -> str:
+        return self.brief.system(self.context.run.system_prompt)
+
     def system_prompt_file(self) -> str:
-        return homes.put(self.home / "system-prompt.md", self.context.run.system_prompt)
+        return homes.put(self.home / "system-prompt.md", self.system_prompt())
 
 
 class Plain(Program):
@@ -93,7 +101,6 @@ class Preset(Program):
     executable: str
     provider: str  # whose API it speaks
     equivalents: Collection[str]  # Remit's tools that it has one of its own for
-    conventions: str  # the file that it reads unasked in a folder that it trusts, which this one isn't
 
     def __init__(self, context: RunContext, home: Path, tools: Mapping[str, Tool]) -> None:
         super().__init__(context, home, tools)
@@ -108,6 +115,11 @@ class Preset(Program):
         self.answer = ""
         self._lines = Lines(self._read, _MAX_EVENT_BYTES)
 
+    async def prepare(self) -> None:
+        """It doesn't trust the folder, and so wouldn't read the project's instructions by itself."""
+        model = catalog.resolve(self.context.run.model, self.context.settings)
+        self.brief = await brief_for(self.context, model.context_window)
+
     def usable(self, names: set[str]) -> set[str]:
         """Of those that it may have its own tools for, the ones that it can have without getting more."""
         return names
@@ -116,12 +128,7 @@ class Preset(Program):
     def has_session(self) -> bool: ...
 
     def opening(self) -> str:
-        if self.has_session():
-            return ""
-        context, prompt = self.context, super().opening()
-        if {"read_file", "shell"} & context.grant.tools and (context.workdir() / self.conventions).is_file():
-            return f"{prompt}\n\nFirst read {self.conventions}, which has this project's conventions."
-        return prompt
+        return "" if self.has_session() else super().opening()
 
     @abstractmethod
     def take(self, event: dict[str, Any]) -> None: ...

@@ -27,7 +27,6 @@ def _has_conversation(session: Path) -> bool:
 
 class ClaudeCode(Preset):
     executable, provider, equivalents = "claude", "anthropic", _OWN.keys()
-    conventions = "CLAUDE.md"
 
     def has_session(self) -> bool:
         return any(map(_has_conversation, self._session_files()))

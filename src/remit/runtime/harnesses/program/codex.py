@@ -62,7 +62,6 @@ def _toml(value: object) -> str:
 
 class Codex(Preset):
     executable, provider, equivalents = "codex", "openai", ("shell", "write_file", "edit_file")
-    conventions = "AGENTS.md"
 
     def usable(self, names: set[str]) -> set[str]:
         """One tool, apply_patch, both writes and edits."""
@@ -74,7 +73,7 @@ class Codex(Preset):
     def launch(self, origin: str) -> Launch:
         values = {
             "model": self.model,
-            "instructions": f"{self.context.run.system_prompt}\n\n{_NOTE}",
+            "instructions": f"{self.system_prompt()}\n\n{_NOTE}",
             # Its own sandbox can't be made inside Remit's, which does that job.
             "mode": "danger-full-access" if self.writes else "read-only",
             "shell": "shell" in self.own,

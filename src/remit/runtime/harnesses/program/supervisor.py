@@ -66,6 +66,7 @@ class _Attempt:
         if self.restarted and not program.resumable:
             await context.fail("The program was interrupted, and can't go on from there: outcome unknown.")
         await context.yield_if_stopping()
+        await program.prepare()
         await self._mark_started()
         async with gateway.attached(context) as session:
             tools = ToolServer(context, session, program.served)

@@ -1,0 +1,47 @@
+"""A project's own instructions for agents: its AGENTS.md or CLAUDE.md, with the files that it imports."""
+
+import re
+from collections.abc import Iterator
+from pathlib import Path
+
+from remit.domain.errors import RemitError
+from remit.runtime.sandbox.paths import Workspace
+from remit.runtime.tools import files
+
+NAMES = ("AGENTS.md", "CLAUDE.md", ".claude/CLAUDE.md")
+_MAX_DEPTH, _MAX_FILES = 5, 50
+_CODE = re.compile(r"^[ \t]*(`{3,}|~{3,}).*?(?:^[ \t]*\1|\Z)|`[^`\n]+`", re.MULTILINE | re.DOTALL)
+_IMPORT = re.compile(r"(?<![^\s(*_])@((?:\\ |\S){1,500})")
+
+
+def read(workspace: Workspace, chars: int) -> str:
+    """The first of `NAMES` that has any text. Reading stops soon after `chars`."""
+    for name in NAMES:
+        text = ""
+        for part in _parts(workspace, workspace.root, name, set(), 0):
+            if len(text := f"{text}\n\n{part}".strip()) > chars:
+                break
+        if text:
+            return text
+    return ""
+
+
+def _parts(workspace: Workspace, folder: Path, name: str, seen: set[Path], depth: int) -> Iterator[str]:
+    """A file and then its imports. Each is read as `read_file` would, so nothing private or outside gets in."""
+    try:
+        path = workspace.resolve(str(folder / name))
+        if path in seen or not path.is_file():  # such as @mention, or the name of a package
+            return
+        if depth > _MAX_DEPTH or len(seen) >= _MAX_FILES:
+            yield f"[{workspace.name(path)} is left out, since there are too many imports.]"
+            return
+        seen.add(path)
+        text = files.text_of(path, name).replace("\r\n", "\n").strip()
+    except (RemitError, OSError):
+        yield f"[{name} is left out: it is outside the working folder, private, or not UTF-8 text.]"
+        return
+    if text:
+        yield f'<instructions file="{workspace.name(path)}">\n{text}\n</instructions>'
+    for written in _IMPORT.findall(_CODE.sub("", text)):
+        imported = written.replace("\\ ", " ").partition("#")[0].rstrip(".,;:!?)*_")
+        yield from _parts(workspace, path.parent, imported, seen, depth + 1)
