@@ -106,7 +106,7 @@ def with_one_call(case, folder, model, seconds):
     )
     shape = {"type": "json_schema", "json_schema": {"name": "file", "strict": True, "schema": FILE_SCHEMA}}
     try:
-        reply = chat(model, prompt, seconds, response_format=shape)
+        reply = chat(model, prompt, seconds, response_format=shape, max_tokens=512)  # several times any file
     except TimeoutError:
         return tokens([])
     folder.with_name("call.json").write_text(json.dumps({"prompt": prompt, "reply": reply}, indent=2))
