@@ -125,7 +125,7 @@ async def fixing(remit, provider, folder, *numbers):
     (folder / "n.txt").write_text("same\nsame\n  n = 0\n")
     steps = [written("read_file", path="n.txt")]
     for old, new in pairwise([0, *numbers]):
-        steps += [say(json.dumps(edit(f"  n = {old}", f"  n = {new}"))), written("run_check")]
+        steps += [say(json.dumps(edit(f"n = {old}", f"n = {new}"))), written("run_check")]
     provider.script = in_order(*steps, written("final_answer", answer="Done."))
     checked = task("a", verifier={"cmd": "grep 3 n.txt"}, max_attempts=1)
     await remit.delegate(plan(checked, agents=[agent("ann", "read_file", "edit_file")]))
@@ -144,9 +144,9 @@ async def test_a_model_must_read_then_edit_a_line_that_is_there_then_check_until
         ["final_answer"],
     ]
     retry = jsonschema.Draft202012Validator(schema_of(requests[3]))
-    assert [retry.is_valid(edit(old, "x")) for old in ("  n = 1", "  n = 0", "n = 1", "same")] == [1, 0, 0, 0]
+    assert [retry.is_valid(edit(old, "x")) for old in ("n = 1", "n = 0", "n =", "same")] == [1, 0, 0, 0]
     assert [seen.body["temperature"] > 0 for seen in requests[:4]] == [False, False, False, True]
-    assert requests[2].body["messages"][-2]["content"] == json.dumps(edit("  n = 0", "  n = 1"))
+    assert requests[2].body["messages"][-2]["content"] == json.dumps(edit("n = 0", "n = 1"))
 
 
 async def test_a_model_whose_edits_keep_failing_must_stop(remit, provider, folder):

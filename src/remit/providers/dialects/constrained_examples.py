@@ -23,7 +23,8 @@ _PLAN = {
 
 _EXAMPLES = (
     _Example(
-        "The goal:\nInvite the club to the walk, in invite.txt",
+        "You may hand out:\ntools: calculate, delete_file, edit_file, list_files, move_file, read_file, search_files, "
+        "write_file\n\nThe goal:\nInvite the club to the walk, in invite.txt",
         [("propose_plan", _PLAN, "All the work is done.\n- invite: I wrote invite.txt.")],
         "The invitation is in invite.txt.",
     ),
@@ -34,14 +35,14 @@ _EXAMPLES = (
             ("read_file", {"path": "hall.py"}, "1|def area(length, width):\n2|    return length + width"),
             (
                 "edit_file",
-                {"path": "hall.py", "old": "    return length + width", "new": "    return length * width"},
+                {"path": "hall.py", "old": "return length + width", "new": "return length * width"},
                 "Edited hall.py.",
             ),
             ("run_check", {}, "The check passed."),
         ],
         "I fixed area in hall.py.",
         why="area(3, 4) should be 12, but it is 7. That is because line 2 adds the width, so it must multiply instead.",
-        enough_for=("write_file",),
+        enough_for=("write_file", "list_files", "search_files"),
     ),
     _Example(
         "Which files are in the folder maps?",

@@ -1,7 +1,7 @@
 """What a small model has done so far, which decides what its grammar lets it do next."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from itertools import pairwise
 
 from remit.domain.grants import WRITE_TOOLS
@@ -49,8 +49,11 @@ class History:
 
     def editable_lines(self) -> dict[str, list[str]]:
         """For each file that it has seen, the lines that an edit can name, since each appears only once."""
-        found = {
-            path: [line for line in text.split("\n")[:_MAX_LINES] if line.strip() and text.count(line) == 1]
-            for path, text in self.files.items()
-        }
-        return {path: lines for path, lines in found.items() if lines}
+        return {path: lines for path, text in self.files.items() if (lines := list(_unique_lines(text)))}
+
+
+def _unique_lines(text: str) -> Iterator[str]:
+    """Without their indentation where possible: a model that miscounts it would be forced onto another line."""
+    for line in text.split("\n")[:_MAX_LINES]:
+        if line.strip() and text.count(line) == 1:
+            yield line.strip() if text.count(line.strip()) == 1 else line
