@@ -3,9 +3,11 @@ import sys
 
 import pytest
 
-from remit.runtime.tools import disk
+from remit import Agent
+from remit.providers.types import ToolSchema
+from remit.runtime.tools import disk, files
 from tests.support.files import edit, read, write
-from tests.support.provider import KEY, call, say, turns
+from tests.support.provider import KEY, Reply, call, say, turns
 from tests.support.tools import use
 
 pytestmark = pytest.mark.parametrize("database_url", ["sqlite"], indirect=True)
@@ -155,6 +157,21 @@ async def test_lines_are_read_by_number(do, folder):
     assert some == "2|c\n[Lines 2-2 of 3. 1 more: read on with line=3]"
     assert (past, empty) == ("!src/a.txt ends at line 3.", "[The file is empty.]")
     assert offset.startswith("!read_file has no offset") and elsewhere.endswith("Did you mean src/a.txt?")
+
+
+async def test_a_run_with_the_schemas_of_release_0_1_0_reads_by_offset(remit, provider, folder, monkeypatch):
+    (folder / "a.txt").write_text("one\ntwo\n")
+    frozen = {"type": "object", "properties": {"path": {"type": "string"}, "offset": {"type": "integer"}}}
+    monkeypatch.setitem(files.read_file.__dict__, "schema", ToolSchema("read_file", "Read a text file.", frozen))
+    provider.script = turns(Reply(calls=[write("b.txt"), read("a.txt", offset=4)]), say("Done."))
+    run = await remit.run(Agent("user", tools=["read_file", "write_file"], autonomy_tier="supervised"), "Go.")
+    monkeypatch.delitem(files.read_file.__dict__, "schema")
+
+    (approval,) = await remit.approvals()
+    await remit.approve(approval.id)
+    await remit.resume(run.id)
+
+    assert provider.requests[-1].results[1].startswith("2|two\n")
 
 
 async def test_a_file_that_a_verifier_protects_cannot_be_written(remit, provider, folder):

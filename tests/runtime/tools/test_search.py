@@ -8,17 +8,17 @@ import pytest
 from remit.runtime.sandbox.paths import Workspace
 from remit.runtime.tools import disk, lines, prefilter, project
 from remit.runtime.tools import search as searching
+from remit.runtime.tools.globs import Selection
 from tests.support.files import git, listing, make, search
 from tests.support.provider import KEY
 
 pytestmark = pytest.mark.parametrize("database_url", ["sqlite"], indirect=True)
 
 
-@pytest.fixture(params=["few files", "many files"])
-def size(request, folder):
-    """With many files, git rules most of them out first."""
-    if request.param == "many files":
-        make(folder, {f"filler/{n}": "-" for n in range(prefilter._WORTH_IT)})
+@pytest.fixture(params=["with git", "without git"])
+def any_machine(request, monkeypatch):
+    if request.param == "without git":
+        monkeypatch.setattr("remit.runtime.tools.git.find", lambda workdir: None)
 
 
 async def test_globs(do, folder):
@@ -47,7 +47,7 @@ async def test_globs(do, folder):
 
 
 @pytest.mark.parametrize("kind", ["repository", "subfolder", "plain"])
-async def test_ignored_paths_are_left_out_unless_named(do, folder, size, kind):
+async def test_ignored_paths_are_left_out_unless_named(do, folder, kind):
     make(folder, dict.fromkeys(["src/a.js", "src/a.log", ".next/x/b.js", "node_modules/c.js"], "needle"))
     make(folder, {".next/only.js": "rare", "../.gitignore" if kind == "subfolder" else ".gitignore": ".next\n*.log"})
     if kind != "plain":
@@ -67,7 +67,7 @@ async def test_ignored_paths_are_left_out_unless_named(do, folder, size, kind):
     assert (named, by_glob, by_name) == (".next/x/b.js:1: needle", ".next/x/b.js", "src/a.log")
 
 
-async def test_tracked_files_and_nested_repositories_are_searched(do, folder, size):
+async def test_tracked_files_and_nested_repositories_are_searched(do, folder):
     make(folder, dict.fromkeys(["kept.log", "lost.log", "inner/a.log", "inner/a.tmp"], "needle"))
     make(folder, {".gitignore": "*.log", "inner/.gitignore": "*.tmp"})
     git(folder, "init")
@@ -77,7 +77,7 @@ async def test_tracked_files_and_nested_repositories_are_searched(do, folder, si
     assert await do(search("needle")) == ["inner/a.log:1: needle\nkept.log:1: needle"]
 
 
-async def test_a_search_names_what_it_could_not_search(do, folder, size):
+async def test_a_search_names_what_it_could_not_search(do, folder, any_machine):
     make(folder, {"wide": "café".encode("utf-16"), "legacy": "café".encode("latin-1"), "image": b"\0caf"})
     make(folder, {".gitattributes": "* diff", "huge": b"x" * (disk.MAX_FILE_BYTES + 1)})
 
@@ -90,7 +90,7 @@ async def test_a_search_names_what_it_could_not_search(do, folder, size):
     assert plain == "legacy:1: caf\ufffd\n[Not searched: huge (over 20 MB), wide (UTF-16)]"
 
 
-async def test_regexes_and_context(do, folder, size):
+async def test_regexes_and_context(do, folder, any_machine):
     make(folder, {"a.py": "\ufeffone\r\ndef total():\r\n  pass\r\n\r\n\r\nx = 12\r\n", "b": "Zürich", "k": KEY})
     make(folder, {"c": "y" * 900 + "far" + "y" * 900, "d": "\ufeffQ7", "e": "x\r\nR8\r\n"})
     expected = {
@@ -122,19 +122,19 @@ async def test_regexes_and_context(do, folder, size):
 
 def test_git_never_rules_out_a_file_that_matches(workspace_in, folder):
     chance, letters = random.Random(1), ["a", "B", "é", "語", "7", " ", "-", "\n", "\r\n"]
-    texts = {str(n): "".join(chance.choices(letters, k=5)) for n in range(prefilter._WORTH_IT)}
+    texts = {str(n): "".join(chance.choices(letters, k=5)) for n in range(100)}
     make(folder, texts)
     atoms = ["a", "é", ".", r"\w", r"\W", r"\s", r"\d", "[^a]", r"[^\W7]", "[a-z-]", "(a|B.)", "(?:7|)"]
-    ruled_out = 0
+    workspace, ruled_out = workspace_in(folder), 0
     for _ in range(60):
         body = "".join(chance.choice(atoms) + chance.choice(["", "", "+", "?", "{2}"]) for _ in range(3))
         query = chance.choice(["", "^", r"\b", "(?i)"]) + body + chance.choice(["", "$", r"\b", "(?!a)"])
         matching = {name for name, text in texts.items() if any(re.search(query, line) for line in lines.split(text))}
 
-        kept = prefilter.candidates(workspace_in(folder), folder, list(texts), query, regex=True)
+        found = prefilter.ruled_out(workspace, Selection(workspace, "", ""), query, regex=True)
 
-        assert matching <= set(kept), query
-        ruled_out += len(texts) - len(kept)
+        assert matching.isdisjoint(found), query
+        ruled_out += len(found)
     assert ruled_out > len(texts) * 20
 
 
@@ -189,7 +189,7 @@ def test_the_status_covers_only_the_folder_and_writes_nothing(workspace_in, fold
     assert {path: path.stat().st_mtime_ns for path in (folder / ".git").rglob("*")} == before
 
 
-async def test_no_program_that_the_repository_names_is_run(do, workspace_in, folder, tmp_path, size):
+async def test_no_program_that_the_repository_names_is_run(do, workspace_in, folder, tmp_path):
     commit(folder, {"a": "old", ".gitattributes": "* filter=x diff=x"})
     for key in ("core.fsmonitor", "core.pager", "filter.x.clean", "diff.x.textconv"):
         git(folder, "config", key, f"touch {tmp_path}/ran; cat")

@@ -17,24 +17,30 @@ _SECONDS = 10
 _EXAMPLES = "Globs look like *.py, src/**/*.ts or *.{ts,tsx}."
 
 
-def select(workspace: Workspace, path: str, glob: str) -> tuple[Path, Tree]:
-    """The folder that was walked, and what the glob matches in it."""
-    start = project.existing(workspace, path)
-    if not start.is_dir():
-        return start.parent, Tree([workspace.name(start)])
-    if not (glob := glob.strip()) or glob == "*":
-        return start, project.walk(workspace, start)
-    if protected_files.is_private(glob.rpartition("/")[2].rstrip("*")):
-        raise Forbidden(f"{glob} names private files: agents never reach .git or .env.")
-    start, pattern = _narrowed(workspace, start, glob)
-    tree, matches = project.walk(workspace, start), _matcher(pattern, anywhere="/" not in glob)
-    skip = len(project.prefix_of(workspace.root, start))
-    named = [name for name in tree.ignored if pattern in (name[skip:], name.rpartition("/")[2])]
-    tree.files = sorted([*(name for name in tree.files if matches(name[skip:])), *named])
-    tree.ignored = [name for name in tree.ignored if name.endswith("/") or matches(name[skip:])]
-    if not tree.files:
-        _check_understood(glob)
-    return start, tree
+class Selection:
+    def __init__(self, workspace: Workspace, path: str, glob: str) -> None:
+        self._workspace, self._glob = workspace, "" if glob.strip() == "*" else glob.strip()
+        self.start, self.pattern = project.existing(workspace, path), ""  # the pattern is relative to the start
+        if self._glob and self.start.is_dir():
+            if protected_files.is_private(self._glob.rpartition("/")[2].rstrip("*")):
+                raise Forbidden(f"{glob} names private files: agents never reach .git or .env.")
+            self.start, self.pattern = _narrowed(workspace, self.start, self._glob)
+
+    def walk(self) -> Tree:
+        workspace, pattern = self._workspace, self.pattern
+        if not self.start.is_dir():
+            return Tree([workspace.name(self.start)])
+        tree = project.walk(workspace, self.start)
+        if not pattern:
+            return tree
+        matches = _matcher(pattern, anywhere="/" not in self._glob)
+        skip = len(project.prefix_of(workspace.root, self.start))
+        named = [name for name in tree.ignored if pattern in (name[skip:], name.rpartition("/")[2])]
+        tree.files = sorted([*(name for name in tree.files if matches(name[skip:])), *named])
+        tree.ignored = [name for name in tree.ignored if name.endswith("/") or matches(name[skip:])]
+        if not tree.files:
+            _check_understood(self._glob)
+        return tree
 
 
 def _narrowed(workspace: Workspace, start: Path, glob: str) -> tuple[Path, str]:

@@ -8,16 +8,15 @@ import contextlib
 import os
 import re
 import warnings
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from dataclasses import replace
 from importlib import import_module
-from pathlib import Path
 from typing import Any
 
 from remit.runtime.sandbox.paths import Workspace
 from remit.runtime.tools import disk, project
+from remit.runtime.tools.globs import Selection
 
-_WORTH_IT = 200  # fewer files are read sooner than git starts
 _NOT_ASCII = r"[\x80-\xff]"
 # What the standard library's parser and the search's engine may not read alike.
 _DIALECT = re.compile(r"\{[^\d,]|\[:|\(\?(?![:=!<>P]|i\))")
@@ -30,21 +29,23 @@ _ANCHORS = {
 _CATEGORIES = {"DIGIT": r"\d", "SPACE": r"\s", "WORD": r"\w", "NOT_DIGIT": r"\D", "NOT_SPACE": r"\S", "NOT_WORD": r"\W"}
 
 
-def candidates(workspace: Workspace, start: Path, names: Sequence[str], query: str, *, regex: bool) -> Sequence[str]:
-    if len(names) < _WORTH_IT or not (pattern := _pattern(query, regex=regex)):
-        return names
-    prefix = project.prefix_of(workspace.root, start)
+def ruled_out(workspace: Workspace, among: Selection, query: str, *, regex: bool) -> set[str]:
+    start = among.start
+    if not (start.is_dir() and (pattern := _pattern(query, regex=regex))):
+        return set()
+    prefix, suffix = project.prefix_of(workspace.root, start), re.search(r"\*\.\w+$", among.pattern)
     with project.git_in(workspace, start) as (git, _):
         if git is None:
-            return names
+            return set()
         # Git reads each file whole. With this limit it gives up at a huge one, and is asked again without those.
         git = replace(git, env=git.env | {"GIT_ALLOC_LIMIT": str(disk.MAX_FILE_BYTES + 1)})
-        words = ("grep", "--no-index", "--exclude-standard", "--no-color", "-zIL", *pattern, "--")
-        found = git.ask(start, *words)
-        if found is None and (huge := [name for name in names if _is_huge(f"{workspace.root}/{name}")]):
-            found = git.ask(start, *words, *(f":(exclude,literal){name[len(prefix) :]}" for name in huge[:1000]))
-    cleared = set((found or "").split("\0"))
-    return [name for name in names if name[len(prefix) :] not in cleared]
+        options = ("--no-index", "--exclude-standard", "--no-color", "-zIL")
+        words = ("grep", *options, *pattern, "--", suffix[0] if suffix else ".")
+        if (found := git.ask(start, *words)) is None:
+            huge = [name for name in project.walk(workspace, start).files if _is_huge(f"{workspace.root}/{name}")]
+            without = [f":(exclude,literal){name.removeprefix(prefix)}" for name in huge[:1000]]
+            found = git.ask(start, *words, *without) if huge else None
+    return {prefix + name for name in (found or "").split("\0")}
 
 
 def _is_huge(path: str) -> bool:

@@ -5,6 +5,7 @@ import re
 import time
 import unicodedata
 from collections.abc import Collection, Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from typing import TYPE_CHECKING
 
 from pydantic import Field
@@ -24,7 +25,8 @@ SECONDS = 10.0
 _MAX_LISTED, _MAX_MATCHES, _MAX_CONTEXT, _MAX_NAMED, _LINE_CHARS = 1000, 200, 50, 8, 300
 _MAX_REPEATS = 100_000  # compiling writes each repeat out
 _BINARY = "binary"
-_NEEDS_ONE_LINE = re.compile(r"\\[AZzG]|\(\?<?!|\(\?>|[*+?}]\+|\(\?-")  # these may match a line but not the whole text
+# In a whole text, these may miss a line that they match, or run on over many lines.
+_NEEDS_ONE_LINE = re.compile(r"\\[AZzGKsWDn]|\[\^|\(\?[^:iP]|[*+?}]\+")
 
 
 class Listing(Spec):
@@ -35,7 +37,7 @@ class Listing(Spec):
 @builtin(read_only=True, idempotent=True)
 def list_files(context: RunContext, wanted: Listing) -> str:
     """List the files in a folder and below. Ignored paths are left out unless named."""
-    _, tree = globs.select(Workspace(context), wanted.path, wanted.glob)
+    tree = globs.Selection(Workspace(context), wanted.path, wanted.glob).walk()
     found = [project.shown(name) for name in tree.files[:_MAX_LISTED]] or ["No files.", *_ignored(tree.ignored)]
     if len(tree.files) > _MAX_LISTED:
         found.append(f"[Only the first {_MAX_LISTED:,} of {len(tree.files):,} are shown. Narrow the path or the glob.]")
@@ -54,8 +56,11 @@ class Search(Spec):
 def search_files(context: RunContext, wanted: Search) -> str:
     """Find lines by plain text in any case, or by a regex. Ignored paths are left out unless named."""
     workspace, pattern = Workspace(context), _compiled(wanted)
-    start, tree = globs.select(workspace, wanted.path, wanted.glob)
-    names = prefilter.candidates(workspace, start, tree.files, wanted.query, regex=bool(wanted.regex))
+    selection = globs.Selection(workspace, wanted.path, wanted.glob)
+    with ThreadPoolExecutor(1) as beside:
+        asked = beside.submit(prefilter.ruled_out, workspace, selection, wanted.query, regex=bool(wanted.regex))
+        tree, ruled_out = selection.walk(), asked.result()
+    names = [name for name in tree.files if name not in ruled_out]
     found, notes, skipped = list[str](), list[str](), tree.skipped
     room, deadline = _MAX_MATCHES, time.monotonic() + SECONDS
     for name in names:
@@ -126,12 +131,19 @@ def _hits(pattern: "Pattern[str]", text: str, most: int, deadline: float) -> dic
         return seconds
 
     hits: dict[int, int] = {}
-    if _NEEDS_ONE_LINE.search(pattern.pattern) or pattern.search(text, timeout=left(), concurrent=True):
-        for index, line in enumerate(lines.split(text)):
-            if match := pattern.search(line, timeout=left(), concurrent=True):
-                hits[index] = match.start()
-                if len(hits) == most:
-                    break
+    can_skip_ahead, start, index = not _NEEDS_ONE_LINE.search(pattern.pattern), 0, 0
+    while start < len(text) and len(hits) < most:
+        if can_skip_ahead:
+            if not (ahead := pattern.search(text, start, timeout=left(), concurrent=True)):
+                break
+            index += text.count("\n", start, ahead.start())
+            if (start := text.rfind("\n", 0, ahead.start()) + 1) == len(text):
+                break
+        if (end := text.find("\n", start)) < 0:
+            end = len(text)
+        if match := pattern.search(text[start:end], timeout=left(), concurrent=True):
+            hits[index] = match.start()
+        start, index = end + 1, index + 1
     return hits
 
 
