@@ -8,7 +8,7 @@ from typing import Any
 from remit.domain import clock
 from remit.domain.masking import Masker
 from remit.domain.states import StepType
-from remit.domain.text import clip
+from remit.domain.text import clip, clip_middle
 from remit.providers.types import AssistantMessage, Message, Reply, ToolCall, ToolResult, ToolResults, UserMessage
 from remit.runtime.core.reply_steps import steps_of
 from remit.services.core.steps import Step, new_step, result_of
@@ -85,7 +85,7 @@ class Traffic:
             return ()
         began = candidates[0]["created_at"]
         timing = {"started_at": began, "latency_ms": round((clock.now() - began).total_seconds() * 1000)}
-        output = clip(masker.text(result.output), MAX_CHARS)
+        output = clip_middle(masker.text(result.output), MAX_CHARS)
         return self.add([result_of(candidates[0], output, is_error=result.is_error, **timing)])
 
     def _message(self, text: str, position: int, masker: Masker) -> Sequence[Step]:

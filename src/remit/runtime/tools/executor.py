@@ -11,7 +11,7 @@ from typing import Any
 from remit.domain import allow_rules, clock
 from remit.domain.errors import Invalid, LeaseLost, RemitError
 from remit.domain.grants import needs_approval
-from remit.domain.text import clip
+from remit.domain.text import clip, clip_middle
 from remit.runtime.core.context import RunContext, RunReleased
 from remit.runtime.core.reply_steps import CUT_OFF
 from remit.runtime.core.tool import Output, Tool, current_call, on_thread
@@ -146,7 +146,7 @@ class ToolExecutor:
             output = Output(_told(error), is_error=True)
         output = Output(output) if isinstance(output, str) else output
         # Masked before it is cut, so that the cut can't leave half a secret.
-        text = clip(self._context.masker.text(output.text), MAX_OUTPUT_CHARS)
+        text = clip_middle(self._context.masker.text(output.text), MAX_OUTPUT_CHARS)
         timing = {"started_at": started_at, "latency_ms": round((time.perf_counter() - began) * 1000)}
         return result_of(ready.call, text, is_error=output.is_error, extra=output.extra, **timing)
 
