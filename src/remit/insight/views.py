@@ -99,6 +99,7 @@ class RunConfig(View):
     autonomy_tier: str
     tools: list[str]
     system_prompt: str
+    brief: dict[str, str] | None  # `project` went before the system prompt, and `state` after the prompt
 
 
 class Ancestor(View):

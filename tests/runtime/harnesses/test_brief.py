@@ -136,6 +136,7 @@ async def test_a_resumed_run_keeps_its_brief_though_the_folder_has_changed(remit
 
     first, second = provider.requests
     assert "Use tabs." in first.system and (first.system, first.prompt) == (second.system, second.prompt)
+    assert "Use tabs." in (await remit.why(run.id)).config.brief["project"]
 
 
 @sqlite_only

@@ -1,6 +1,8 @@
 """Rules that approve calls in advance, and the diffs that a person is shown."""
 
 import subprocess
+import sys
+from pathlib import Path
 
 import pytest
 
@@ -8,6 +10,7 @@ from remit import Agent, Remit
 from remit.domain.errors import Invalid
 from remit.domain.specs import GoalSpec, RunSpec
 from remit.services.operations import goals, runs, secrets
+from tests.support import fake_cli
 from tests.support.api import get, ok, post, refused, rpc
 from tests.support.provider import call, say, turns
 from tests.support.shell import sqlite_only
@@ -183,3 +186,14 @@ async def test_moving_deleting_and_replacing_everywhere_are_shown(remit, provide
     for ending, reply in shown.items():
         assert (await asked_about(remit, provider, reply))["diff"].endswith(ending)
     assert "diff" not in await asked_about(remit, provider, call("edit_file", path="a", old="x", new="y"))
+
+
+@sqlite_only
+async def test_a_program_may_make_the_calls_that_a_rule_allows_and_no_others(remit, folder):
+    (folder / "cli.py").write_text(Path(fake_cli.__file__).read_text())
+    code = "print(use('shell', command='echo hi'), use('shell', command='touch a'))"
+    program = Agent("program", harness="command", command=[sys.executable, "cli.py", code], tools=["shell"])
+
+    run = await remit.run(program, "Go", allow=["shell:echo *"])
+
+    assert run.final_answer.startswith("hi No rule allows this call") and not (folder / "a").exists()

@@ -109,6 +109,7 @@ class RunBoard(Board):
     run: Titled
     goal: str | None
     system_prompt: str
+    brief: dict[str, str] | None
     pruned_at: datetime | None
     limit: views.Limit | None
     steps: list[views.Step]
@@ -243,7 +244,7 @@ def run(tx: Tx, actor: Actor, run_id: str, page: int = 1) -> RunBoard:
     page = min(max(page, 1), pages)
     owner: Row | None = tx.find(t.goals, row.goal_id)
     return RunBoard.of(
-        {"system_prompt": row.system_prompt, "pruned_at": row.pruned_at},
+        {"system_prompt": row.system_prompt, "brief": row.brief, "pruned_at": row.pruned_at},
         run=titled(tx, [runs.summary(tx, actor, row.id)])[0],
         role=access.role_in(tx, actor, owner) if owner else "owner",
         cards=inbox.cards(tx, actor, _A.run_id == row.id),

@@ -18,22 +18,22 @@ def _key(lease: Lease, check: Mapping[str, Any]) -> str:
 
 
 def record_check(tx: Tx, lease: Lease, check: Mapping[str, Any], output: str) -> None:
-    values = {"run_id": leased(tx, lease).id, "output": output}
-    if tx.insert_new(t.check_results, id=_key(lease, check), **values) is None:
-        tx.update(t.check_results, _key(lease, check), **values)
+    values = {"run_id": leased(tx, lease).id, "text": output}
+    if tx.insert_new(t.goal_facts, id=_key(lease, check), **values) is None:
+        tx.update(t.goal_facts, _key(lease, check), **values)
 
 
 def latest_check(tx: Tx, lease: Lease, check: Mapping[str, Any]) -> str | None:
     """What the command last printed in this goal, whoever ran it."""
-    found = tx.find(t.check_results, _key(lease, check))
-    return found.output if found else None
+    found = tx.find(t.goal_facts, _key(lease, check))
+    return found.text if found else None
 
 
 def pin_instructions(tx: Tx, lease: Lease, text: str) -> str:
     """The instructions as the goal's first run found them, so that no agent can rewrite its reviewer's orders."""
     key = f"{lease.goal_id}:instructions"
-    tx.insert_new(t.check_results, id=key, run_id=leased(tx, lease).id, output=text)
-    return str(tx.get(t.check_results, key).output)
+    tx.insert_new(t.goal_facts, id=key, run_id=leased(tx, lease).id, text=text)
+    return str(tx.get(t.goal_facts, key).text)
 
 
 def store(tx: Tx, lease: Lease, brief: Mapping[str, str]) -> None:

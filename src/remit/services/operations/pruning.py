@@ -48,7 +48,7 @@ def prune(tx: Tx, actor: Actor, before: datetime, after_run_id: str | None = Non
 def _drop_payloads(tx: Tx, runs: dict[str, list[str]]) -> None:
     emptied = {"pruned_at": tx.now, "system_prompt": "", "tool_schemas": None, "brief": None}
     tx.execute(t.runs.update().where(among(_R.id, "ids")).values(emptied), runs)
-    tx.execute(t.check_results.delete().where(among(t.check_results.c.run_id, "ids")), runs)
+    tx.execute(t.goal_facts.delete().where(among(t.goal_facts.c.run_id, "ids")), runs)
     # Written anew, because SQLite reuses the pages of deleted rows but not the room that shrunken ones leave.
     figures = tx.all(t.steps.delete().where(among(t.steps.c.run_id, "ids")).returning(*_FIGURES), runs)
     tx.insert_many(t.steps, [step._asdict() for step in figures])

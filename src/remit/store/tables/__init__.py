@@ -16,7 +16,7 @@ from remit.store.tables.goals import (
 )
 from remit.store.tables.money import cooldowns, holds, limits
 from remit.store.tables.people import api_keys, goal_shares, idempotency_keys, users
-from remit.store.tables.runs import check_results, followers, runs, steps
+from remit.store.tables.runs import followers, goal_facts, runs, steps
 
 __all__ = [
     "agent_proposals",
@@ -24,12 +24,12 @@ __all__ = [
     "api_keys",
     "approvals",
     "channels",
-    "check_results",
     "cooldowns",
     "eval_trials",
     "evals",
     "followers",
     "goal_agents",
+    "goal_facts",
     "goal_shares",
     "goals",
     "holds",

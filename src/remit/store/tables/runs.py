@@ -148,12 +148,12 @@ followers = uuid_table(
     sparse_index("goal_id"),
 )
 
-# The latest output of each command that checks a goal's work, for the briefs of the runs that start after it.
-check_results = sa.Table(
-    "check_results",
+# What one of a goal's runs found, for the briefs of those after it: the project's instructions, or a check's output.
+goal_facts = sa.Table(
+    "goal_facts",
     metadata,
-    sa.Column("id", Text, primary_key=True),  # the goal's id, and a digest of the command and its folder
+    sa.Column("id", Text, primary_key=True),  # the goal's id, and what it is about
     ref("run_id", "runs"),
-    column("output"),
+    column("text"),
     index("run_id"),
 )

@@ -70,6 +70,7 @@ def why(found: Why, *, full: bool) -> None:
         tools=config.tools,
         config_hash=config.config_hash,
         system_prompt=cut(config.system_prompt),
+        brief=config.brief and cut(f"{config.brief['project']}\n\n{config.brief['state']}".strip()),
         lineage=" ← ".join(each.name for each in found.lineage) if len(found.lineage) > 1 else None,
         proposed_because="\n".join(f"{each.name}: {cut(each.reason)}" for each in found.lineage if each.reason),
     )

@@ -54,6 +54,8 @@ class _Loop:
         self.request = RequestBuilder(
             self.dialect, model, brief.system(run.system_prompt), brief.prompt(run.prompt), schemas
         )
+        # A resumed run makes its pending calls first, and they must know how much of a result the model was shown.
+        self.transcript.page_chars = min(self.transcript.page_chars, self.request.page_chars)
 
     async def run(self) -> None:
         while True:

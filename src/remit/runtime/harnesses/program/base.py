@@ -8,6 +8,7 @@ from typing import Any
 
 import orjson
 
+from remit.domain import allow_rules
 from remit.domain.errors import Invalid
 from remit.domain.grants import needs_approval
 from remit.providers import catalog
@@ -82,7 +83,8 @@ class Plain(Program):
         if tool.operation:
             return tool.name not in ("send_message", "fail_task")
         needs_person = tool.warning is not None and tool.warning(self.context) is not None
-        return needs_person or (self.asks(tool) and not self.context.run.auto_approve)
+        allowed = self.context.run.auto_approve or tool.name in allow_rules.tools_of(self.context.run.allow_json)
+        return needs_person or (self.asks(tool) and not allowed)
 
     def launch(self, origin: str) -> Launch:
         return Launch(self.argv, {"REMIT_SYSTEM_PROMPT_FILE": self.system_prompt_file()})

@@ -22,11 +22,11 @@ def upgrade() -> None:
     op.add_column("goals", sa.Column("continued_from_goal_id", sa.BigInteger(), nullable=True))
     op.add_column("approvals", sa.Column("rule", sa.Text(), nullable=True))
     op.create_table(
-        "check_results",
+        "goal_facts",
         sa.Column("id", sa.Text(), nullable=False),
         sa.Column("run_id", UUID, nullable=False),
-        sa.Column("output", sa.Text(), nullable=False),
-        sa.ForeignKeyConstraint(["run_id"], ["runs.id"], name="fk_check_results_run_id", ondelete="CASCADE"),
-        sa.PrimaryKeyConstraint("id", name="pk_check_results"),
+        sa.Column("text", sa.Text(), nullable=False),
+        sa.ForeignKeyConstraint(["run_id"], ["runs.id"], name="fk_goal_facts_run_id", ondelete="CASCADE"),
+        sa.PrimaryKeyConstraint("id", name="pk_goal_facts"),
     )
-    op.create_index("ix_check_results_run_id", "check_results", ["run_id"])
+    op.create_index("ix_goal_facts_run_id", "goal_facts", ["run_id"])
