@@ -8,7 +8,7 @@ from pydantic import BaseModel
 from remit import Agent
 from remit.providers.dialects import constrained_examples
 from tests.support.provider import MODEL, say
-from tests.support.teams import agent, plan, task
+from tests.support.teams import PASSES, agent, plan, task
 
 pytestmark = pytest.mark.parametrize("database_url", ["sqlite"], indirect=True)
 READER = Agent("reader", system_prompt="Be brief.", tools=["read_file", "calculate"])
@@ -99,7 +99,7 @@ async def test_the_next_page_is_offered_once_there_is_one(remit, provider, folde
 
 
 async def test_a_plan_is_held_to_a_small_schema_and_to_the_grant(remit, provider):
-    agents, only = [{"name": "r", "tools": ["read_file"]}], {"key": "a", "title": "A"}
+    agents, only = [{"name": "r", "tools": ["read_file", "edit_file", "write_file"]}], {"key": "a", "title": "A"}
     answer = written("final_answer", answer="Done.")
     provider.script = in_order(written("propose_plan", agents=agents, tasks=[only]), answer, answer)
 
@@ -107,10 +107,12 @@ async def test_a_plan_is_held_to_a_small_schema_and_to_the_grant(remit, provider
 
     planning, working, closing = provider.requests
     assert goal.status == "completed"
-    assert (offered(planning), offered(working)) == (["propose_plan"], ["read_file"])
+    assert (offered(planning), offered(working)) == (["propose_plan"], ["read_file", "write_file"])
     assert fits(planning, "propose_plan", agents=agents, tasks=[only])
     assert not fits(planning, "propose_plan", agents=agents, tasks=[{**only, "budget": 1}])
-    assert not fits(planning, "propose_plan", agents=[{**agents[0], "tools": ["shell"]}], tasks=[only])
+    for extra, allowed in (("calculate", True), ("shell", False)):
+        more = [{"name": "r", "tools": [*agents[0]["tools"], extra]}]
+        assert fits(planning, "propose_plan", agents=more, tasks=[only]) == allowed
     assert all(fits(planning, "propose_plan", **each) for each in constrained_examples.arguments_for("propose_plan"))
     # As the model wrote it, though it was stored with its keys in another order.
     assert closing.body["messages"][-2]["content"] == written("propose_plan", agents=agents, tasks=[only]).text
@@ -147,6 +149,15 @@ async def test_a_model_must_read_then_edit_a_line_that_is_there_then_check_until
     assert [retry.is_valid(edit(old, "x")) for old in ("n = 1", "n = 0", "n =", "same")] == [1, 0, 0, 0]
     assert [seen.body["temperature"] > 0 for seen in requests[:4]] == [False, False, False, True]
     assert requests[2].body["messages"][-2]["content"] == json.dumps(edit("n = 0", "n = 1"))
+
+
+async def test_a_model_is_not_offered_an_edit_of_the_tests_that_judge_it(remit, provider, folder):
+    (folder / "test_n.py").write_text("assert n == 3\n")
+    provider.script = in_order(written("read_file", path="test_n.py"), written("final_answer", answer="Done."))
+
+    await remit.delegate(plan(task("a", verifier=PASSES), agents=[agent("ann", "read_file", "edit_file")]))
+
+    assert "edit_file" not in offered(provider.requests[1])
 
 
 async def test_a_model_whose_edits_keep_failing_must_stop(remit, provider, folder):

@@ -50,7 +50,7 @@ class Constrained:
         worked = examples.showing({tool.name for tool in listed})
         shown = [item for message in worked for item in self.encode(message)]
         chat = replace(request, system=system, tools=(), items=[*shown, *request.items])
-        so_far = History(request.messages)
+        so_far = History(request.messages, is_judged=any(tool.name == CHECK for tool in listed))
         schema = {"anyOf": [_call_schema(tool, so_far) for tool in _allowed(request, listed, so_far)]}
         response_format = {"type": "json_schema", "json_schema": {"name": "call", "schema": schema}}
         return {
@@ -87,8 +87,9 @@ def _allowed(request: Request, listed: list[ToolSchema], so_far: History) -> lis
     left_out = {CHECK} if so_far.calls and so_far.calls[-1].name == CHECK else set()
     if not so_far.calls or so_far.failed_checks:
         left_out.add(_ANSWER.name)
-    if not so_far.files and any(tool.name == "read_file" for tool in listed):
-        left_out.add("edit_file")
+    if any(tool.name == "read_file" for tool in listed):
+        left_out |= set() if so_far.editable_lines else {"edit_file"}
+        left_out |= {"write_file"} if check and not so_far.calls else set()
     # A result may point to a tool that isn't listed, such as the one that shows its next page.
     pointed_to = [tool for tool in request.tools if tool.incidental and f"{tool.name}(" in so_far.last_result]
     return [tool for tool in (*listed, *pointed_to) if tool.name not in left_out] or [_ANSWER]
@@ -123,7 +124,7 @@ def _ordered(value: Any, samples: list[Any]) -> Any:
 
 def _call_schema(tool: ToolSchema, so_far: History) -> dict[str, Any]:
     shape = _shape(tool)
-    if tool.name == "edit_file" and (choices := so_far.editable_lines()):
+    if tool.name == "edit_file" and (choices := so_far.editable_lines):
         # A small model can't copy a line exactly, but it can choose one.
         fixed = ({"path": {"const": path}, "old": {"enum": lines}} for path, lines in choices.items())
         shape = {"anyOf": [shape | {"properties": shape["properties"] | each} for each in fixed]}
@@ -139,6 +140,13 @@ def _shape(tool: ToolSchema) -> dict[str, Any]:
     return shape
 
 
+def _selections(usual: list[str], names: list[str]) -> list[list[str]]:
+    """Lists of `names` that start with the usual ones. A free choice of tools leaves out some that the task needs."""
+    start = [name for name in usual if name in names]
+    others = [name for name in names if name not in start]
+    return [start, *([*start, name] for name in others), *([[*start, *others]] if len(others) > 1 else [])]
+
+
 def _simplified(schema: Any, samples: list[Any], definitions: dict[str, Any]) -> dict[str, Any]:
     """Only what a grammar is sure to take. Where there are examples, only the keys that they use."""
     if not isinstance(schema, dict):
@@ -149,11 +157,10 @@ def _simplified(schema: Any, samples: list[Any], definitions: dict[str, Any]) ->
     simple = {key: schema[key] for key in ("type", "enum", "const") if key in schema}
     if "anyOf" in schema:
         simple["anyOf"] = [_simplified(option, samples, definitions) for option in schema["anyOf"]]
+    if samples and (names := schema.get("items", {}).get("enum")):
+        return {"enum": _selections(samples[0], names)}
     if "items" in schema:
         simple |= {"items": _simplified(schema["items"], _items(samples), definitions), "maxItems": _MAX_ITEMS}
-        # A first item can differ in kind: it has no earlier one to refer to.
-        first = _simplified(schema["items"], _items(samples)[:1], definitions)
-        simple |= {"prefixItems": [first]} if first != simple["items"] else {}
     if "properties" in schema:
         known, required = schema["properties"], schema.get("required", [])
         keys = [key for key in _keys(known, samples) if not samples or key in required or _under(samples, key)]

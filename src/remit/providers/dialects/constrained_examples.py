@@ -18,13 +18,12 @@ class _Example(NamedTuple):
 
 _PLAN = {
     "agents": [{"name": "maker", "tools": ["read_file", "edit_file", "write_file"]}],
-    "tasks": [{"key": "invite", "title": "Write the invitation to invite.txt"}],
+    "tasks": [{"key": "invite", "title": "Invite the club to the walk"}],
 }
 
 _EXAMPLES = (
     _Example(
-        "You may hand out:\ntools: calculate, delete_file, edit_file, list_files, move_file, read_file, search_files, "
-        "write_file\n\nThe goal:\nInvite the club to the walk, in invite.txt",
+        "The goal:\nInvite the club to the walk",
         [("propose_plan", _PLAN, "All the work is done.\n- invite: I wrote invite.txt.")],
         "The invitation is in invite.txt.",
     ),

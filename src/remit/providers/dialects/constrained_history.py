@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator, Sequence
+from functools import cached_property
 from itertools import pairwise
 
 from remit.domain.grants import WRITE_TOOLS
@@ -10,10 +11,12 @@ from remit.providers.types import AssistantMessage, Message, ToolCall, ToolResul
 CHECK = "run_check"
 _NUMBERED = re.compile(r"^\d+\|(.*)$", re.MULTILINE)  # a line as read_file shows it
 _MAX_LINES = 300
+_TEST = re.compile(r"(^|[/_.])(tests?|spec|conftest)[/_.]")
 
 
 class History:
-    def __init__(self, messages: Sequence[Message]) -> None:
+    def __init__(self, messages: Sequence[Message], *, is_judged: bool) -> None:
+        self._is_judged = is_judged
         self.calls: list[ToolCall] = []  # since its last write
         self.files: dict[str, str] = {}  # as it has seen them, with its own changes
         self.last_result = ""
@@ -47,9 +50,14 @@ class History:
         elif tool == "edit_file" and path in self.files:
             self.files[path] = self.files[path].replace(given["old"], given["new"])
 
+    @cached_property
     def editable_lines(self) -> dict[str, list[str]]:
-        """For each file that it has seen, the lines that an edit can name, since each appears only once."""
-        return {path: lines for path, text in self.files.items() if (lines := list(_unique_lines(text)))}
+        """For each file that it has seen, the lines that an edit can name, since each appears only once.
+
+        Tests are left out where a check will judge it, or it would make them agree with the code.
+        """
+        files = {path: text for path, text in self.files.items() if not (self._is_judged and _TEST.search(path))}
+        return {path: lines for path, text in files.items() if (lines := list(_unique_lines(text)))}
 
 
 def _unique_lines(text: str) -> Iterator[str]:
