@@ -38,6 +38,7 @@ def test_a_pattern_matches_the_words_of_a_simple_command(pattern, command):
         ("rm '*'", "rm *"),
         ("rm '?'", "rm ?"),
         ("rm ?", "rm a"),
+        ("rm -r '~'", "rm -r ~"),
         ("git * --dry-run", "git push # --dry-run"),
         ("CI=1 npm *", "CI=1 PATH=. npm test"),
     ],

@@ -17,12 +17,12 @@ _ESCAPE = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]")
 
 
 class Terminal:
-    def __init__(self, *arguments, columns=100, rows=40):
+    def __init__(self, *arguments, columns=100, rows=40, program=REMIT):
         self._ours, theirs = pty.openpty()
         fcntl.ioctl(theirs, termios.TIOCSWINSZ, struct.pack("4H", rows, columns, 0, 0))
         streams = dict.fromkeys(("stdin", "stdout", "stderr"), theirs)
         env = {**os.environ, "TERM": "xterm-256color", "LC_ALL": "C.UTF-8"}
-        self.process = subprocess.Popen([REMIT, *map(str, arguments)], env=env, start_new_session=True, **streams)
+        self.process = subprocess.Popen([program, *map(str, arguments)], env=env, start_new_session=True, **streams)
         os.close(theirs)
         self.raw, self._seen = b"", 0
         self._reader = threading.Thread(target=self._read, daemon=True)

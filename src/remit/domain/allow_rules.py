@@ -22,8 +22,8 @@ _SIMPLE = re.compile(rf"(?:{_WORD.pattern} *+)++")
 # Quotes don't make these safe: builtins such as `test -v` and `printf -v` expand their arguments again.
 _SUBSTITUTION = re.compile(r"`|\$[({\[]|[<>]\(")
 _RUNS_TEXT = re.compile(r"(.*/)?(eval|trap|watch|(ba|da|z|k|fi)?sh)")
-# Only a bare `*` is a wildcard. Other glob characters stand for themselves, and differ from their quoted forms.
-_QUOTED, _BARE = str.maketrans("*?[", "\1\2\3"), str.maketrans("?[", "\4\5")
+# Only a bare `*` is a wildcard. The others that bash expands stand for themselves, and differ from their quoted forms.
+_QUOTED, _BARE = str.maketrans("*?[~", "\1\2\3\4"), str.maketrans("?[", "\5\6")
 _TEST_RUNNER = re.compile(
     r"((uv|poetry) run )?(pytest|python3? -m (pytest|unittest)|(npm|pnpm|yarn|cargo|go) test)(?= |$)"
 )

@@ -1,4 +1,5 @@
 import json
+import socket
 import subprocess
 
 import pytest
@@ -42,6 +43,12 @@ def test_a_pipe_that_was_only_left_open_does_not_hang(provider):
     with subprocess.Popen([REMIT, "run", "Hello"], text=True, **pipes) as process:
         assert process.wait(PATIENCE) == 0
         assert "Nothing came on standard input" in process.stderr.read()
+
+
+def test_a_socket_that_is_both_input_and_output_does_not_hang():
+    ours, theirs = socket.socketpair()
+    with ours, theirs:
+        subprocess.run([REMIT, "run", "Hello", "--detach"], stdin=theirs, stdout=theirs, timeout=PATIENCE, check=True)
 
 
 def test_a_loop_over_a_file_keeps_its_lines(cli, folder):

@@ -3,8 +3,10 @@
 import json
 import signal
 
+import pytest
+
 from tests.support.provider import call, say, turns
-from tests.support.teams import Held, agent, crew, plan, task
+from tests.support.teams import Held, agent, asked, crew, plan, propose, task
 from tests.support.terminal import Terminal
 from tests.support.waiting import wait_for
 
@@ -54,6 +56,41 @@ def test_work_goes_on_behind_a_question_which_goes_when_it_is_decided_elsewhere(
         assert terminal.exit_code() == 0
 
     assert terminal.text.count(QUESTION) == 2 and (folder / "c").exists()
+
+
+@pytest.mark.parametrize(("producer", "told"), [("echo y", "Added 2 characters"), ("true", "Standard input is empty")])
+def test_the_terminal_answers_after_piped_input(provider, folder, producer, told):
+    provider.script = turns(call("shell", command="touch a"), say("ok"))
+
+    with Terminal("-c", f"{producer} | remit run Go --tool +shell", program="bash") as terminal:
+        assert told in terminal.until(QUESTION) and not (folder / "a").exists()
+        terminal.type("y")
+        assert terminal.exit_code() == 0
+
+    assert (folder / "a").exists()
+
+
+def test_a_check_outside_the_sandbox_shows_its_command_once(cli, provider, monkeypatch):
+    monkeypatch.setenv("REMIT_SANDBOX", "false")
+    provider.script = crew(coordinator=propose(task("one", verifier={"cmd": "echo fine"})), one=call("run_check"))
+
+    progress = cli("delegate", "Go", "--tool", "+shell", "--yes", code=3).stderr
+    (approval,) = cli.json("approvals", "list")["items"]
+
+    assert "ann: running echo fine" in progress
+    assert " ".join(cli("approvals", "show", approval["id"]).stdout.split()).count("echo fine") == 1
+
+
+def test_a_follow_up_runs_the_check_before_it_is_planned(cli, provider, folder):
+    provider.script = crew(coordinator=[propose(task("two"), agents=[]), say("ok")])
+    (folder / "state").write_text("before")
+    cli(*delegating(folder, task("one")), "--verify", "cat state")
+    (folder / "state").write_text("changed since")
+
+    done = cli("goals", "continue", 1, "More", "--yes", "--timeout", "5m", "--json", stdin="a log")
+
+    assert "coordinator: running cat state" in done.stderr and json.loads(done.stdout)["title"] == "More"
+    assert all(words in asked(provider, "coordinator")[0].prompt for words in ("changed since", "a log"))
 
 
 def test_a_secret_is_typed_unseen(provider, folder):

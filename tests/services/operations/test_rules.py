@@ -14,7 +14,7 @@ from tests.support import fake_cli
 from tests.support.api import get, ok, post, refused, rpc
 from tests.support.provider import call, say, turns
 from tests.support.shell import sqlite_only
-from tests.support.teams import agent, crew, events, only_approval, plan, task, verdict
+from tests.support.teams import agent, approve_and_go_on, crew, events, only_approval, plan, task, verdict
 from tests.support.waiting import wait_for
 
 RUNNER = Agent("runner", tools=["shell"])
@@ -186,6 +186,43 @@ async def test_moving_deleting_and_replacing_everywhere_are_shown(remit, provide
     for ending, reply in shown.items():
         assert (await asked_about(remit, provider, reply))["diff"].endswith(ending)
     assert "diff" not in await asked_about(remit, provider, call("edit_file", path="a", old="x", new="y"))
+
+
+@pytest.mark.parametrize(
+    ("reply", "after"),
+    [(call("edit_file", path="a", old="x", new="y", all=True), ["y\ny mine\n"]), (call("delete_file", path="a"), [])],
+)
+async def test_a_call_that_would_change_more_than_was_shown_asks_again(remit, provider, folder, reply, after):
+    (folder / "a").write_text("x\n")
+    provider.script = turns(reply, say("ok"))
+    run = await remit.run(CAREFUL, "Go")
+    (folder / "a").write_text("x\nx mine\n")
+
+    await approve_and_go_on(remit, run)
+
+    again = await only_approval(remit)
+    assert "has changed since" in again.title and "-x mine" in again.payload["diff"]
+    assert (await approve_and_go_on(remit, run)).status == "succeeded"
+    assert [path.read_text() for path in folder.iterdir()] == after
+
+
+@sqlite_only
+async def test_a_change_elsewhere_in_the_file_leaves_an_approval_standing(remit, provider, folder):
+    (folder / "a").write_text("x\n")
+    provider.script = turns(call("edit_file", path="a", old="x", new="y"), say("ok"))
+    run = await remit.run(CAREFUL, "Go")
+    (folder / "a").write_text("mine\nx\n")
+
+    await approve_and_go_on(remit, run)
+
+    assert (folder / "a").read_text() == "mine\ny\n"
+
+
+@sqlite_only
+async def test_a_diff_never_hides_a_change_of_line_endings(remit, provider, folder):
+    (folder / "a").write_text("x\ny\n")
+
+    assert "diff" not in await asked_about(remit, provider, write("a", "x\r\nz\r\n"))
 
 
 @sqlite_only

@@ -20,9 +20,11 @@ def with_input(words: str | None, wanted: bool | None) -> str | None:
     if wanted is False or not (wanted or _is_offered()):
         return words
     text = _decode(_read())
-    if not text.strip():
-        return words
     _return_to_terminal()
+    if not text.strip():
+        if sys.stderr.isatty():  # a script's empty input is no news
+            say("Standard input is empty.")
+        return words
     if not (words and words.strip()):
         return text
     say(f"Added {len(text):,} characters of standard input.")
@@ -49,7 +51,7 @@ def _is_offered() -> bool:
         return False
     if _is_ready(PATIENCE_SECONDS):
         return True
-    if _has_producer(status):
+    if stat.S_ISFIFO(status.st_mode) and _has_producer(status):  # one socket may be this process's input and output
         say("Waiting for the command that is piped in. --no-stdin goes without it.")
         return True
     if _is_ready(0):  # the producer ended while it was looked for

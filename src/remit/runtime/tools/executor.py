@@ -114,11 +114,9 @@ class ToolExecutor:
     async def _shown(self, ready: _Ready) -> dict[str, Any]:
         """What a person needs to see beside the call's arguments."""
         context, name = self._context, ready.tool.name
-        if name in context.runtime.tools or (context.run.auto_approve and not ready.warning):
+        if name not in previews.TOOLS or name in context.runtime.tools or context.run.auto_approve:
             return {}
-        if name in previews.TOOLS:
-            return await on_thread(context, partial(previews.preview, context, name, dict(ready.arguments)))
-        return {"command": context.masker.text(context.run.config["check"]["cmd"])} if name == "run_check" else {}
+        return await on_thread(context, partial(previews.preview, context, name, dict(ready.arguments)))
 
     async def _operate(self, ready: _Ready) -> None:
         assert ready.tool.operation

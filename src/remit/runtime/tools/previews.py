@@ -1,6 +1,7 @@
 """What a call of a file tool would change, as a diff for the person who is asked to approve it."""
 
 import difflib
+import hashlib
 from collections.abc import Mapping
 from itertools import takewhile
 from operator import eq
@@ -11,7 +12,7 @@ from remit.domain.errors import RemitError
 from remit.domain.text import clip
 from remit.runtime.core.context import RunContext
 from remit.runtime.sandbox.paths import Workspace
-from remit.runtime.tools.lines import NUMBER
+from remit.runtime.tools.lines import NUMBER, plain
 
 TOOLS = ("write_file", "edit_file", "move_file", "delete_file")
 MAX_LINES, _MAX_LINE_CHARS = 300, 500
@@ -22,13 +23,22 @@ _ABSENT = "/dev/null"
 
 
 def preview(context: RunContext, tool: str, arguments: Mapping[str, Any]) -> dict[str, Any]:
-    """The `diff`, and whether it was cut short. Empty if the file is out of reach, or the change can't be shown."""
+    """The `diff`, and whether it was cut short. Empty if the file is out of reach, or the change can't be shown.
+
+    `change_sha256` stays the same while the same lines would change, whatever happens elsewhere in the file.
+    """
     try:
         lines = _diff(context, tool, arguments)
     except (RemitError, OSError, UnicodeError):  # the call itself will say what is wrong
         return {}
+    if not lines:
+        return {}
     shown = [clip(line, _MAX_LINE_CHARS) for line in lines[:MAX_LINES]]
-    return {"diff": "\n".join(shown), "diff_is_cut": shown != lines} if lines else {}
+    found = {"diff": "\n".join(shown), "diff_is_cut": shown != lines}
+    if tool != "write_file":  # that one refuses a file that has changed
+        changed = [line for line in lines if not line.startswith((" ", "@"))]
+        found["change_sha256"] = hashlib.sha256(ascii(changed).encode()).hexdigest()
+    return found
 
 
 def _diff(context: RunContext, tool: str, arguments: Mapping[str, Any]) -> list[str]:
@@ -46,7 +56,7 @@ def _diff(context: RunContext, tool: str, arguments: Mapping[str, Any]) -> list[
     if not (is_readable if exists else tool == "write_file"):
         return []
     # Masked first, so that an edit is tried on what the model saw, and no cut leaves half a secret.
-    before = _unix(context.masker.text(path.read_bytes().decode("utf-8-sig"))) if exists else ""
+    before = plain(context.masker.text(path.read_bytes().decode("utf-8-sig"))) if exists else ""
     if (after := _after(tool, arguments, before)) is None:
         return []
     old, new = f"a/{name}" if exists else _ABSENT, _ABSENT if tool == "delete_file" else f"b/{name}"
@@ -58,20 +68,16 @@ def _name(workspace: Workspace, path: Path) -> str:
     return name if name.isprintable() else ascii(name)  # a line break would pass for a line of the diff
 
 
-def _unix(text: object) -> str:
-    return str(text).replace("\r\n", "\n")
-
-
 def _after(tool: str, arguments: Mapping[str, Any], before: str) -> str | None:
     if tool == "delete_file":
         return ""
-    written = _unix(arguments["content" if tool == "write_file" else "new"])
-    if NUMBER.search(written):
-        return None  # the tool may take these for line numbers that were copied, and leave them out
+    written = str(arguments["content" if tool == "write_file" else "new"])
+    if NUMBER.search(written) or "\r" in written + arguments.get("old", ""):
+        return None  # the tool may leave out line numbers that were copied, or change line endings
     if tool == "write_file":
         keeps_last_newline = written and before.endswith("\n") and not written.endswith("\n")
         return f"{written}\n" if keeps_last_newline else written
-    count = before.count(old := _unix(arguments["old"]))
+    count = before.count(old := arguments["old"])
     return before.replace(old, written) if count == 1 or (count and arguments.get("all")) else None
 
 

@@ -41,8 +41,10 @@ def gate(tx: Tx, lease: Lease, call: Step, warning: str | None = None, shown: Ma
     """
     run = leased(tx, lease)
     asked = (_A.run_id == run.id, _A.step_id == call["id"], _A.status == "approved")
-    approval = tx.first(sa.select(t.approvals).where(*asked, *([~_A.standing] if warning else [])))
-    if approval is None:
+    approval = tx.first(
+        sa.select(t.approvals).where(*asked, *([~_A.standing] if warning else [])).order_by(_A.id.desc())
+    )
+    if approval is None or _is_outdated(approval, shown or {}):
         goal = tx.get(t.goals, run.goal_id) if run.goal_id else None
         payload = {
             "tool": call["tool_name"],
@@ -53,6 +55,8 @@ def gate(tx: Tx, lease: Lease, call: Step, warning: str | None = None, shown: Ma
         }
         rule = _covering((goal or run).allow_json, payload)
         title = f"{run.config['agent'] or 'The run'} wants to call {call['tool_name']}"
+        if approval:
+            title += f" on a file that has changed since approval {approval.id}"
         about = {"step_id": call["id"], "needs_person": bool(warning), "rule": rule}
         approval = approval_requests.ask(tx, ApprovalKind.TOOL, title, payload, goal=goal, run=run, **about)
         if warning or not (rule or run.auto_approve):
@@ -62,6 +66,12 @@ def gate(tx: Tx, lease: Lease, call: Step, warning: str | None = None, shown: Ma
     tx.update(t.approvals, approval.id, used_at=approval.used_at or tx.now)
     tx.update(t.runs, run.id, started_step_id=call["id"])
     return True
+
+
+def _is_outdated(approval: Row, shown: Mapping[str, Any]) -> bool:
+    """Whether the call would now change other lines than those that the person saw."""
+    then, now = approval.payload.get("change_sha256"), shown.get("change_sha256")
+    return bool(then and now and then != now)
 
 
 def rules_apply(payload: Mapping[str, Any]) -> bool:

@@ -42,7 +42,7 @@ def create(tx: Tx, actor: Actor, source: Row, wanted: FollowUp) -> Row:
     terms = {
         **{name: getattr(source, name) for name in _KEPT},
         **wanted.model_dump(exclude={"text"}, exclude_none=True),
-        "title": one_line(wanted.text.strip(), 100),
+        "title": one_line(wanted.text.strip().partition("\n\n")[0], 100),
         "description": f"{wanted.text.strip()}\n\n{_background(tx, source)}",
         "acceptance_criteria": root.acceptance_criteria,
         "verifier": {**verifier, "agent": reviewer and reviewer.name} if verifier else None,

@@ -50,7 +50,7 @@ def approval(approval: views.Approval, *, full: bool = False) -> RenderableType:
 
 def _call(approval: views.Approval, full: bool) -> Iterator[RenderableType]:
     call = approval.payload
-    yield fields(tool=call["tool"], command=call.get("command"), folder=call["workdir"], warning=call["warning"])
+    yield fields(tool=call["tool"], folder=call["workdir"], warning=call["warning"])
     hidden = _IN_THE_DIFF if "diff" in call and not full else ()
     if shown := [(name, _argument(value)) for name, value in call["arguments"].items() if name not in hidden]:
         yield from _section("Arguments", labelled(shown))
