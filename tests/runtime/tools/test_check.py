@@ -5,10 +5,14 @@ import socket
 import pytest
 
 from remit import Remit
+from remit.runtime.core.context import RunReleased
+from remit.runtime.tools import check
+from remit.services.execution import leased_runs
 from remit.services.operations import secrets
+from remit.store import tables as t
 from tests.support.provider import call, say
 from tests.support.shell import sqlite_only
-from tests.support.teams import agent, asked, crew, only_approval, plan, propose, task
+from tests.support.teams import agent, asked, crew, only_approval, plan, propose, rows, task
 
 CHECK = call("run_check")
 CHECKS = [CHECK, say("Done.")]
@@ -88,6 +92,24 @@ async def test_the_check_runs_once_before_planning_and_later_agents_see_its_late
 
     prompts = [asked(provider, name)[0].prompt for name in ("coordinator", "a", "b")]
     assert [each[-12:] for each in prompts] == ["run number 1", "run number 1", "run number 2"]
+
+
+@sqlite_only
+async def test_a_check_that_is_cut_off_before_planning_is_run_again(remit, provider, monkeypatch):
+    async def stops_before_its_step_is_saved(context, *arguments, **options):
+        monkeypatch.setattr(check, "execute", execute)
+        await execute(context, *arguments, **options)
+        await context.call(leased_runs.release)
+        raise RunReleased
+
+    execute = check.execute
+    monkeypatch.setattr(check, "execute", stops_before_its_step_is_saved)
+    provider.script = crew(coordinator=say("Nothing to do."))
+
+    await remit.delegate("Fix it", verify="echo fine")
+
+    results = await rows(remit, t.steps, t.steps.c.step_type == "tool_result")
+    assert [each.tool_output for each in results] == ["fine"]
 
 
 @sqlite_only

@@ -46,6 +46,30 @@ async def test_globs(do, folder):
     assert all(result.startswith("!") for result in results[len(expected) :])
 
 
+async def test_a_glob_that_matches_only_folders_says_how_to_get_their_files(do, folder):
+    make(folder, {"app/tests/unit/a.py": "needle"})
+
+    *refused, found = await do(
+        listing(glob="tests"),
+        search("needle", glob="**/tests"),
+        listing(path="app", glob="te*"),
+        search("needle", glob="app/tests/**"),
+    )
+
+    assert all(each.startswith("!") and each.endswith("use app/tests/**") for each in refused)
+    assert found == "app/tests/unit/a.py:1: needle"
+
+
+async def test_folders_that_there_was_no_time_for_are_named(do, folder, monkeypatch):
+    monkeypatch.setattr(project.walk, "__defaults__", (0,))
+    make(folder, {"top": "", "deep/a": "needle"})
+
+    assert await do(listing(), search("needle")) == [
+        "top\n[Not listed: deep/ (out of time)]",
+        "No matches in the files that were searched.\n[Not searched: deep/ (out of time)]",
+    ]
+
+
 @pytest.mark.parametrize("kind", ["repository", "subfolder", "plain"])
 async def test_ignored_paths_are_left_out_unless_named(do, folder, kind):
     make(folder, dict.fromkeys(["src/a.js", "src/a.log", ".next/x/b.js", "node_modules/c.js"], "needle"))
@@ -180,9 +204,9 @@ def test_the_status_covers_only_the_folder_and_writes_nothing(workspace_in, fold
     before = {path: path.stat().st_mtime_ns for path in (folder / ".git").rglob("*")}
 
     assert project.git_status(workspace_in(folder / "app")) == "## main\n M a\nD  gone\n?? new"
-    assert project.files(workspace_in(folder / "app")) == ["a", "new"]
+    assert project.glance(workspace_in(folder / "app")).files == ["a", "new"]
     assert project.git_status(workspace_in(folder.parent / "linked")) == "## linked"
-    assert (project.git_status(workspace_in(folder / "out")), project.files(workspace_in(folder / "out"))) == (
+    assert (project.git_status(workspace_in(folder / "out")), project.glance(workspace_in(folder / "out")).files) == (
         None,
         ["b"],
     )
@@ -219,4 +243,4 @@ def test_another_repositorys_names_are_not_shown(workspace_in, folder, tmp_path,
                 (ours / "objects" / part.name).symlink_to(part)
 
     assert project.git_status(workspace_in(folder)) in (None, "## main")
-    assert project.files(workspace_in(folder)) == []
+    assert project.glance(workspace_in(folder)).files == []

@@ -27,10 +27,11 @@ async def test_a_coordinator_can_search(remit, provider, folder):
 
 
 @sqlite_only
-async def test_a_task_can_be_given_the_owners_check_without_a_shell(remit, provider, folder):
+@pytest.mark.parametrize("where", [{}, {"cwd": "./sub/"}])
+async def test_a_task_can_be_given_the_owners_check_without_a_shell(remit, provider, folder, where):
     (folder / "sub").mkdir()
     owners = {"cmd": "test -f ../made", "cwd": "sub"}
-    planned = propose(task("a", verifier={"cmd": "test -f ../made"}), agents=WRITER)
+    planned = propose(task("a", verifier={"cmd": "test -f ../made", **where}), agents=WRITER)
     provider.script = crew(coordinator=[planned, say("Done.")], a=second_time_right)
 
     goal = await remit.delegate({"title": "Make it", "verifier": owners}, auto_approve=True)

@@ -64,8 +64,8 @@ def _replaceable(context: RunContext, name: str, data: bytes) -> str:
     raise Conflict(f"You haven't seen the whole of {name}. Use edit_file, or first read on from line {line}.")
 
 
-def _without_numbers(context: RunContext, content: str, file: str) -> str:
-    """Models copy the line numbers that they were shown. Text may also really begin that way."""
+def _without_numbers(context: RunContext, content: str, file: str, line: int = 1) -> str:
+    """Models copy the line numbers that they were shown. Text for that `line` may also really begin that way."""
     bare = _PAGE_NOTE.sub("", content)
     if not lines.NUMBER.search(bare):
         return content
@@ -74,7 +74,8 @@ def _without_numbers(context: RunContext, content: str, file: str) -> str:
         rest = lines.NUMBER.sub("", bare)
         ours = all_numbered and not set(lines.split(rest)).isdisjoint(filter(None, lines.split(file)))
         return rest if ours else content
-    if not (seen.quotes_numbered_lines(context.transcript, bare) or (file and all_numbered)):
+    in_step = file and all_numbered and bare.lstrip().startswith(f"{line}|")
+    if not (in_step or seen.quotes_numbered_lines(context.transcript, bare)):
         return content
     if not all_numbered:
         raise Invalid("Some lines start with read_file's line numbers, such as `1|`. Send the text without them.")
@@ -125,7 +126,7 @@ def edit_file(context: RunContext, wanted: Edit) -> Output:
         if old not in shown and _is_numbered(old):
             old, new = lines.NUMBER.sub("", old) or old, lines.NUMBER.sub("", new)
         else:
-            new = _without_numbers(context, new, text)
+            new = _without_numbers(context, new, text, shown.partition(old)[0].count("\n") + 1)
         places = _places(masker, text, shown, old, overlapping=not wanted.all)
         if not places or (len(places) > 1 and not wanted.all):
             raise Invalid(_mismatch(name, shown, old, len(places)))

@@ -11,7 +11,7 @@ import shutil
 import subprocess
 import tempfile
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 SECONDS = 10
@@ -48,12 +48,13 @@ class Repository:
 class Git:
     program: str
     env: dict[str, str]
+    seconds: float = SECONDS  # for each question
 
     def ask(self, cwd: Path, *words: str) -> str | None:
         """What it printed, or None if it failed or took too long."""
         with contextlib.suppress(OSError, subprocess.SubprocessError):
-            argv, nothing = [self.program, *words], subprocess.DEVNULL
-            done = subprocess.run(argv, cwd=cwd, env=self.env, stdin=nothing, capture_output=True, timeout=SECONDS)
+            argv, nothing, limit = [self.program, *words], subprocess.DEVNULL, self.seconds
+            done = subprocess.run(argv, cwd=cwd, env=self.env, stdin=nothing, capture_output=True, timeout=limit)
             return None if done.returncode else os.fsdecode(done.stdout)
         return None
 
@@ -130,4 +131,4 @@ def opened(git: Git, top: Path, repository: Repository | None) -> Iterator[Git]:
         (stand_in / "info/exclude").write_bytes(excluded)
         (stand_in / "config").write_text(config)
         (stand_in / "info/attributes").write_text("* !filter !diff\n")  # outranks the folder's .gitattributes
-        yield Git(git.program, git.env | {"GIT_DIR": name, "GIT_WORK_TREE": str(top)})
+        yield replace(git, env=git.env | {"GIT_DIR": name, "GIT_WORK_TREE": str(top)})

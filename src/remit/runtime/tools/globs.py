@@ -36,11 +36,21 @@ class Selection:
         matches = _matcher(pattern, anywhere="/" not in self._glob)
         skip = len(project.prefix_of(workspace.root, self.start))
         named = [name for name in tree.ignored if pattern in (name[skip:], name.rpartition("/")[2])]
-        tree.files = sorted([*(name for name in tree.files if matches(name[skip:])), *named])
+        every = tree.files
+        tree.files = sorted([*(name for name in every if matches(name[skip:])), *named])
         tree.ignored = [name for name in tree.ignored if name.endswith("/") or matches(name[skip:])]
         if not tree.files:
             _check_understood(self._glob)
+            if not pattern.startswith("!") and (folder := next(filter(matches, _folders(every, skip)), None)):
+                example = project.shown(f"{every[0][:skip]}{folder}/**")
+                raise Invalid(f"The glob {self._glob} matches only folders. For the files in one, use {example}")
         return tree
+
+
+def _folders(files: list[str], skip: int) -> list[str]:
+    """The folders that hold some files, each name without its first `skip` characters."""
+    nearest = {name[skip:].rpartition("/")[0] for name in files}
+    return sorted({name[: end.start()] for name in nearest if name for end in re.finditer("/|$", name)})
 
 
 def _narrowed(workspace: Workspace, start: Path, glob: str) -> tuple[Path, str]:

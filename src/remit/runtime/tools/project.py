@@ -3,14 +3,19 @@
 import contextlib
 import difflib
 import os
+import time
+from collections import deque
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from remit.domain.errors import Invalid
 from remit.domain.text import printable, storable
 from remit.runtime.sandbox.paths import Workspace
 from remit.runtime.tools import git
+
+GLANCE_SECONDS = 1.5  # for what nobody asked for, such as an outline or a hint: the folder may be a whole home
+OUT_OF_TIME = "out of time"
 
 
 @dataclass
@@ -22,15 +27,15 @@ class Tree:
     skipped: dict[str, str] = field(default_factory=dict)  # why each wasn't entered
 
 
-def files(workspace: Workspace) -> list[str]:
-    """The files that are neither ignored nor hidden, sorted."""
-    return walk(workspace, workspace.root).files
+def glance(workspace: Workspace) -> Tree:
+    """As much of the working folder as can be seen quickly."""
+    return walk(workspace, workspace.root, GLANCE_SECONDS)
 
 
 def git_status(workspace: Workspace) -> str | None:
     """The branch, and the short status of the folder. None if it is in no repository, or git can't tell."""
     root = workspace.root
-    with git_in(workspace, root) as (asked, repository):
+    with git_in(workspace, root, 2 * GLANCE_SECONDS) as (asked, repository):
         if not (asked and repository):
             return None
         # Looking into a submodule would run git there, with that repository's configuration.
@@ -55,7 +60,8 @@ def existing(workspace: Workspace, name: str, *, follow: bool = True) -> Path:
     path = workspace.resolve(name, follow=follow)
     if os.path.lexists(path):
         return path
-    close = [each for each in files(workspace) if each.rpartition("/")[2].casefold() == path.name.casefold()][:3]
+    files = glance(workspace).files
+    close = [each for each in files if each.rpartition("/")[2].casefold() == path.name.casefold()][:3]
     with contextlib.suppress(OSError), os.scandir(path.parent) as entries:
         beside = [entry.name for entry in workspace.visible(path.parent, entries)]
         close += [workspace.name(path.parent / each) for each in difflib.get_close_matches(path.name, beside, 2, 0.75)]
@@ -71,11 +77,14 @@ def shown(name: str) -> str:
 
 
 @contextlib.contextmanager
-def git_in(workspace: Workspace, folder: Path) -> Iterator[tuple[git.Git | None, git.Repository | None]]:
+def git_in(
+    workspace: Workspace, folder: Path, seconds: float = git.SECONDS
+) -> Iterator[tuple[git.Git | None, git.Repository | None]]:
     """Git under the ignore rules that hold in a folder. An ignored folder is a project of its own."""
     if (installed := git.find(workspace.root)) is None:
         yield None, None
         return
+    installed = replace(installed, seconds=seconds)
     repository = git.repository_of(installed, folder)
     top = repository.top if repository else workspace.root
     with git.opened(installed, top, repository) as asked:
@@ -86,18 +95,22 @@ def git_in(workspace: Workspace, folder: Path) -> Iterator[tuple[git.Git | None,
         yield asked, None
 
 
-def walk(workspace: Workspace, start: Path) -> Tree:
-    """The files below a folder. Git only says what to leave out, so every name is one that is really there."""
-    tree = _walk(workspace, start, _ignored(workspace, start))
+def walk(workspace: Workspace, start: Path, seconds: float = git.SECONDS) -> Tree:
+    """The files below a folder. Git only says what to leave out, so every name is one that is really there.
+
+    Git has `seconds` to answer, and then so has the walk. It goes level by level, so only the deepest are missed.
+    """
+    tree = _walk(workspace, start, _ignored(workspace, start, seconds), seconds)
     if start != workspace.root and tree.ignored and not tree.files:  # it ignores all that it holds, but was named
-        return _walk(workspace, start, set())
+        return _walk(workspace, start, set(), seconds)
     return tree
 
 
-def _walk(workspace: Workspace, start: Path, ignored: set[str] | None) -> Tree:
-    tree, folders = Tree(), [(prefix_of(workspace.root, start), ignored)]
+def _walk(workspace: Workspace, start: Path, ignored: set[str] | None, seconds: float) -> Tree:
+    tree, folders = Tree(), deque([(prefix_of(workspace.root, start), ignored)])
+    deadline = time.monotonic() + seconds
     while folders:
-        prefix, ignored = folders.pop()
+        prefix, ignored = folders.popleft()
         folder = workspace.root / prefix
         try:
             with os.scandir(folder) as found:
@@ -106,7 +119,7 @@ def _walk(workspace: Workspace, start: Path, ignored: set[str] | None) -> Tree:
             tree.skipped[prefix or "./"] = str(error.strerror).lower()
             continue
         if ".git" in entries and folder != start:  # a nested repository has rules of its own
-            ignored = _ignored(workspace, folder)
+            ignored = _ignored(workspace, folder, seconds)
         for entry in workspace.visible(folder, entries.values()):
             is_folder = entry.is_dir(follow_symlinks=False)
             name = f"{prefix}{entry.name}/" if is_folder else prefix + entry.name
@@ -122,14 +135,17 @@ def _walk(workspace: Workspace, start: Path, ignored: set[str] | None) -> Tree:
                 tree.skipped[f"{name}/"] = "a link to a folder"
             elif not workspace.is_hidden(target):
                 tree.files.append(name)
+        if time.monotonic() >= deadline:
+            break
+    tree.skipped |= {name: OUT_OF_TIME for name, _ in folders}
     tree.files.sort()
     tree.ignored.sort(key=lambda name: (name.count("/", 0, -1), name))
     return tree
 
 
-def _ignored(workspace: Workspace, folder: Path) -> set[str] | None:
+def _ignored(workspace: Workspace, folder: Path, seconds: float) -> set[str] | None:
     """The ignored paths below a folder, or None if git can't tell."""
-    with git_in(workspace, folder) as (asked, _):
+    with git_in(workspace, folder, seconds) as (asked, _):
         options = ("--others", "--ignored", "--exclude-standard", "--directory")
         found = asked.ask(folder, "ls-files", "-z", *options) if asked else None
     prefix = prefix_of(workspace.root, folder)

@@ -1,6 +1,7 @@
 """The rules that a plan must meet, whoever wrote it, and the further ones for a model's."""
 
 from collections.abc import Collection, Iterable, Iterator, Sequence
+from pathlib import PurePath
 
 from remit.domain import plan_checks
 from remit.domain.errors import Invalid
@@ -51,7 +52,8 @@ def as_owners_check(root: Row, verifier: VerifierSpec | None) -> VerifierSpec | 
     owners = task_graph.command_of(root.verifier_config_json)
     if not (owners and verifier and verifier.cmd):
         return None
-    if verifier.cmd.strip() != owners["cmd"].strip() or verifier.cwd not in (None, owners["cwd"] or "."):
+    elsewhere = verifier.cwd and PurePath(verifier.cwd) != PurePath(owners["cwd"] or "")
+    if verifier.cmd.strip() != owners["cmd"].strip() or elsewhere:
         return None
     return verifier.model_copy(update={name: owners[name] for name in ("cmd", "cwd", "timeout_sec")})
 

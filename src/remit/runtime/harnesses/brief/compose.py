@@ -58,10 +58,12 @@ async def brief_for(context: RunContext, window: int | None) -> Brief:
         return Brief()
     share = min(window or _UNKNOWN_WINDOW, _FULL_WINDOW) / _FULL_WINDOW
     workspace = Workspace(context)
-    rules = await _instructions(context, workspace, share) if tools & _READS else ""
+    # An agent that can only write pins them too, before it can change them.
+    rules = await _instructions(context, workspace, share) if tools & (_READS | _WRITES) else ""
     layout, status = await on_thread(context, partial(_look, workspace, share)) if tools & _LOOKS else ("", "")
-    method = f"{_METHOD} {_JUDGED * ('check' in run.config)}".strip() if tools & _WRITES else ""
-    shared = _joined(_environment(workspace), rules, layout, method if run.role != Role.REVIEW else "")
+    writes = tools & _WRITES and run.role != Role.REVIEW
+    method = f"{_METHOD} {_JUDGED * ('check' in run.config)}".strip() if writes else ""
+    shared = _joined(_environment(workspace), rules if tools & _READS else "", layout, method)
     state = _joined(status, await _latest_check(context, share))
     brief = Brief(context.masker.text(shared), context.masker.text(state))
     await context.call(briefs.store, asdict(brief))
@@ -83,11 +85,15 @@ async def _instructions(context: RunContext, workspace: Workspace, share: float)
 
 
 def _look(workspace: Workspace, share: float) -> tuple[str, str]:
-    files = project.files(workspace)
+    tree = project.glance(workspace)
+    unopened = [f"{name}…" for name, why in tree.skipped.items() if why == project.OUT_OF_TIME]
+    files = tree.files + unopened
     layout = f"Files:\n{outline(files, int(_OUTLINE_CHARS * share))}" if files else "There are no files yet."
+    if unopened:
+        layout += "\n[The folder is too large to go through, so deeper files are neither shown nor counted.]"
     others = (path for path in files if path.endswith(".md") and path not in instructions.NAMES)
     if nested := [path for path in others if PurePath(path).name in instructions.NAMES]:
-        named = ", ".join(nested[: max(1, int(_NESTED_SHOWN * share))])
+        named = ", ".join(map(project.shown, nested[: max(1, int(_NESTED_SHOWN * share))]))
         layout += f"\nSome folders have instructions of their own, to read before you work there: {named}"
     status = project.git_status(workspace)
     return layout, f"Git status:\n{clip_middle(status, int(_STATUS_CHARS * share))}" if status else ""
@@ -98,7 +104,8 @@ async def _latest_check(context: RunContext, share: float) -> str:
     if "check" not in run.config:
         return ""
     output = await context.runtime.storage.read(briefs.latest_check, context.lease, run.config["check"])
-    if output is None and run.role == Role.PLAN:
+    # A pending call is a check whose output was recorded just before a crash, and whose step is still open.
+    if run.role == Role.PLAN and (output is None or context.transcript.pending):
         output = await verifier.before_planning(context)
     if output is None:
         return "The check has not been run yet. run_check runs it."

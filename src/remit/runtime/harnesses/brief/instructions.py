@@ -1,5 +1,6 @@
 """A project's own instructions for agents: its AGENTS.md or CLAUDE.md, with the files that it imports."""
 
+import os
 import re
 from collections.abc import Iterator
 from pathlib import Path
@@ -17,6 +18,8 @@ _IMPORT = re.compile(r"(?<![^\s(*_])@((?:\\ |\S){1,500})")
 def read(workspace: Workspace, chars: int) -> str:
     """The first of `NAMES` that has any text. Reading stops soon after `chars`."""
     for name in NAMES:
+        if not os.path.lexists(workspace.root / name):  # or in a home folder, it would be reported as private
+            continue
         text = ""
         for part in _parts(workspace, workspace.root, name, set(), 0):
             if len(text := f"{text}\n\n{part}".strip()) > chars:
@@ -29,7 +32,7 @@ def read(workspace: Workspace, chars: int) -> str:
 def _parts(workspace: Workspace, folder: Path, name: str, seen: set[Path], depth: int) -> Iterator[str]:
     """A file and then its imports. Each is read as `read_file` would, so nothing private or outside gets in."""
     try:
-        path = workspace.resolve(str(folder / name))
+        path = workspace.resolve(str(folder / os.path.expanduser(name)))  # noqa: PTH111  # this one never raises
         if path in seen or not path.is_file():  # such as @mention, or the name of a package
             return
         if depth > _MAX_DEPTH or len(seen) >= _MAX_FILES:
@@ -44,4 +47,5 @@ def _parts(workspace: Workspace, folder: Path, name: str, seen: set[Path], depth
         yield f'<instructions file="{workspace.name(path)}">\n{text}\n</instructions>'
     for written in _IMPORT.findall(_CODE.sub("", text)):
         imported = written.replace("\\ ", " ").partition("#")[0].rstrip(".,;:!?)*_")
-        yield from _parts(workspace, path.parent, imported, seen, depth + 1)
+        if not imported.startswith("/") or Path(imported).suffix:  # @/lib/utils is a project's alias for a module
+            yield from _parts(workspace, path.parent, imported, seen, depth + 1)
