@@ -15,5 +15,5 @@ def shipping(amount):
     return SHIPPING
 
 
-def discounted(amount, percent):
-    return amount + amount * percent / 100
+def cheapest(prices):
+    return max(prices)

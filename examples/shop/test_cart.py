@@ -1,4 +1,4 @@
-from cart import discounted, shipping, subtotal
+from cart import cheapest, shipping, subtotal
 
 
 def test_subtotal():
@@ -9,5 +9,5 @@ def test_shipping():
     assert (shipping(20), shipping(50)) == (5, 0)
 
 
-def test_discount():
-    assert discounted(200, 10) == 180
+def test_cheapest():
+    assert cheapest([10, 20, 5]) == 5

@@ -10,7 +10,7 @@ from tests.support.provider import call, say
 from tests.support.teams import agent, crew, propose, task
 
 EXAMPLE = Path(__file__).parents[2] / "examples" / "shop"
-FIXES = [("total = price", "total += price"), ("amount + amount", "amount - amount")]
+FIXES = [("total = price", "total += price"), ("max(", "min(")]
 
 
 def demo(tmp_path, **env):

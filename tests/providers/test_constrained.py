@@ -147,7 +147,6 @@ async def test_a_model_must_read_then_edit_a_line_that_is_there_then_check_until
     ]
     retry = jsonschema.Draft202012Validator(schema_of(requests[3]))
     assert [retry.is_valid(edit(old, "x")) for old in ("n = 1", "n = 0", "n =", "same")] == [1, 0, 0, 0]
-    assert [seen.body["temperature"] > 0 for seen in requests[:4]] == [False, False, False, True]
     assert requests[2].body["messages"][-2]["content"] == json.dumps(edit("n = 0", "n = 1"))
 
 
@@ -164,6 +163,7 @@ async def test_a_model_whose_edits_keep_failing_must_stop(remit, provider, folde
     requests = await fixing(remit, provider, folder, 4, 5, 6, 7)
 
     assert ["final_answer" in offered(seen) for seen in requests[3:]] == [False] * 6 + [True]
+    assert [seen.body["temperature"] > 0 for seen in requests] == [False] * 5 + [True] * 5
 
 
 async def test_any_tool_can_be_offered_even_a_recursive_one(remit, provider):

@@ -24,7 +24,7 @@ _ANSWER = ToolSchema(
 _RULE = "Reply with one JSON object that calls one of these tools:"
 _MAX_ITEMS = 12  # a small model that starts to repeat itself in a list never stops
 _MAX_FAILED_CHECKS = 4  # after that, a fresh attempt does better than more of this one
-_RETRY_TEMPERATURE = 0.7  # at 0, a model makes the same wrong edit again
+_RETRY_TEMPERATURE = 0.7  # from its third edit on: at 0, a model that is stuck makes the same ones again
 _EXPLAINED = "edit_file"  # it finds the right line far more often if it must first say what is wrong
 _CHAT = ChatCompletions()
 
@@ -54,7 +54,7 @@ class Constrained:
         schema = {"anyOf": [_call_schema(tool, so_far) for tool in _allowed(request, listed, so_far)]}
         response_format = {"type": "json_schema", "json_schema": {"name": "call", "schema": schema}}
         return {
-            "temperature": _RETRY_TEMPERATURE if so_far.failed_checks else 0,
+            "temperature": _RETRY_TEMPERATURE if so_far.failed_checks > 1 else 0,
             **_CHAT.body(chat),
             "response_format": response_format,
         }
