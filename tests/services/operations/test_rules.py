@@ -181,6 +181,7 @@ async def test_moving_deleting_and_replacing_everywhere_are_shown(remit, provide
         "+++ /dev/null\n@@ -1,2 +0,0 @@\n-x\n-x": call("delete_file", path="a"),
         "-x\n-x\n+y\n+y": call("edit_file", path="a", old="x", new="y", all=True),
         "@@\n x\n x\n+z": write("a", "x\nx\nz"),
+        "@@\n x\n-x\n+w": write("a", "1|x\n2|w\n"),
     }
 
     for ending, reply in shown.items():

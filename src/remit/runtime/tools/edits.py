@@ -40,23 +40,28 @@ def write_file(context: RunContext, wanted: Write) -> Output:
     with _writing:
         before, data, note = disk.read(path, name) if os.path.lexists(path) else b"", wanted.content.encode(), ""
         if data != before:
-            text = _replaceable(context, name, before)
-            content = _without_numbers(context, wanted.content, text)
-            note = " The line numbers were left out." if content != wanted.content else ""
-            data = _encoded(before, _in_the_form_of(text, content))
+            _check_replaceable(context, name, before)
+            data, note = written(context, name, before, wanted.content)
         if data != before or not path.exists():
             note += disk.replace(workspace, path, data)
     return Output(f"Wrote {len(data):,} bytes to {name}.{note}", extra=seen.version(name, data))
 
 
-def _replaceable(context: RunContext, name: str, data: bytes) -> str:
-    """The file's text, if the model could write all of it back."""
+def written(context: RunContext, name: str, before: bytes, content: str) -> tuple[bytes, str]:
+    """The bytes that write_file would leave, and what the model must be told of them."""
+    text = disk.decode(before, name)
+    bare = _without_numbers(context, content, text)
+    return _encoded(before, _in_the_form_of(text, bare)), " The line numbers were left out." if bare != content else ""
+
+
+def _check_replaceable(context: RunContext, name: str, data: bytes) -> None:
+    """The model must be able to write all of the file back."""
     text = disk.decode(data, name)
     if context.masker.text(text) != text:
         what = "a NUL character" if "\0" in text else "a secret"
         raise Conflict(f"{name} holds {what} that you can't see, and replacing the file would lose it. Use edit_file.")
     if (line := seen.first_unseen_line(context.transcript, name, data)) is None:
-        return text
+        return
     if seen.has_changed(context.transcript, name, data):
         raise Conflict(f"{name} has changed since you read it. Read it again, or use edit_file.")
     if line == 1:
@@ -119,22 +124,7 @@ def edit_file(context: RunContext, wanted: Edit) -> Output:
     workspace.check_writable(path)
     with _writing:
         before = disk.read(path, name)
-        raw = disk.decode(before, name)
-        exact = "\r" in wanted.old + wanted.new and wanted.old in masker.text(raw)  # it means the endings it wrote
-        text, old, new = (each if exact else lines.plain(each) for each in (raw, wanted.old, wanted.new))
-        shown = masker.text(text)
-        if old not in shown and _is_numbered(old):
-            old, new = lines.NUMBER.sub("", old) or old, lines.NUMBER.sub("", new)
-        else:
-            new = _without_numbers(context, new, text, shown.partition(old)[0].count("\n") + 1)
-        places = _places(masker, text, shown, old, overlapping=not wanted.all)
-        if not places or (len(places) > 1 and not wanted.all):
-            raise Invalid(_mismatch(name, shown, old, len(places)))
-        if old == new:
-            raise Invalid("`old` and `new` are the same, so nothing would change.")
-        kept = zip([0, *(place + len(old) for place in places)], [*places, len(text)], strict=True)
-        after = new.join(text[start:end] for start, end in kept)
-        data = _encoded(before, after if exact else lines.with_endings_of(raw, after))
+        data, shown, after, places = edited(context, name, before, wanted)
         note = disk.replace(workspace, path, data)
     was, now = lines.split(shown), lines.split(masker.text(after))
     head, tail = lines.shared_ends(was, now)
@@ -142,6 +132,28 @@ def edit_file(context: RunContext, wanted: Edit) -> Output:
     count = f" in {len(places)} places" if len(places) > 1 else ""
     extra = seen.version(name, data) | {"before": seen.version(name, before)["sha256"]}
     return Output(f"Edited {name}{count}.{note}\n{around}".removesuffix("\n"), extra=extra)
+
+
+def edited(context: RunContext, name: str, before: bytes, wanted: Edit) -> tuple[bytes, str, str, list[int]]:
+    """The bytes that edit_file would leave, the masked text before it, the text after it, and where it matched."""
+    masker = context.masker
+    raw = disk.decode(before, name)
+    exact = "\r" in wanted.old + wanted.new and wanted.old in masker.text(raw)  # it means the endings it wrote
+    text, old, new = (each if exact else lines.plain(each) for each in (raw, wanted.old, wanted.new))
+    shown = masker.text(text)
+    if old not in shown and _is_numbered(old):
+        old, new = lines.NUMBER.sub("", old) or old, lines.NUMBER.sub("", new)
+    else:
+        new = _without_numbers(context, new, text, shown.partition(old)[0].count("\n") + 1)
+    places = _places(masker, text, shown, old, overlapping=not wanted.all)
+    if not places or (len(places) > 1 and not wanted.all):
+        raise Invalid(_mismatch(name, shown, old, len(places)))
+    if old == new:
+        raise Invalid("`old` and `new` are the same, so nothing would change.")
+    kept = zip([0, *(place + len(old) for place in places)], [*places, len(text)], strict=True)
+    after = new.join(text[start:end] for start, end in kept)
+    data = _encoded(before, after if exact else lines.with_endings_of(raw, after))
+    return data, shown, after, places
 
 
 def _places(masker: Masker, text: str, shown: str, old: str, *, overlapping: bool) -> list[int]:

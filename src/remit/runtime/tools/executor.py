@@ -116,7 +116,7 @@ class ToolExecutor:
         context, name = self._context, ready.tool.name
         if name not in previews.TOOLS or name in context.runtime.tools or context.run.auto_approve:
             return {}
-        return await on_thread(context, partial(previews.preview, context, name, dict(ready.arguments)))
+        return await on_thread(context, partial(previews.preview, context, name, ready.arguments))
 
     async def _operate(self, ready: _Ready) -> None:
         assert ready.tool.operation

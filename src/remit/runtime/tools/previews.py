@@ -2,7 +2,6 @@
 
 import difflib
 import hashlib
-from collections.abc import Mapping
 from itertools import takewhile
 from operator import eq
 from pathlib import Path
@@ -12,23 +11,23 @@ from remit.domain.errors import RemitError
 from remit.domain.text import clip
 from remit.runtime.core.context import RunContext
 from remit.runtime.sandbox.paths import Workspace
-from remit.runtime.tools.lines import NUMBER, plain
+from remit.runtime.tools import disk, edits
+from remit.runtime.tools.lines import plain
 
 TOOLS = ("write_file", "edit_file", "move_file", "delete_file")
 MAX_LINES, _MAX_LINE_CHARS = 300, 500
-_MAX_FILE_BYTES = 20_000_000
 _MAX_COMPARED_LINES = 20_000  # comparing takes quadratic time at worst
 _CONTEXT = 3
 _ABSENT = "/dev/null"
 
 
-def preview(context: RunContext, tool: str, arguments: Mapping[str, Any]) -> dict[str, Any]:
+def preview(context: RunContext, tool: str, call: Any) -> dict[str, Any]:
     """The `diff`, and whether it was cut short. Empty if the file is out of reach, or the change can't be shown.
 
     `change_sha256` stays the same while the same lines would change, whatever happens elsewhere in the file.
     """
     try:
-        lines = _diff(context, tool, arguments)
+        lines = _diff(context, tool, call)
     except (RemitError, OSError, UnicodeError):  # the call itself will say what is wrong
         return {}
     if not lines:
@@ -41,26 +40,26 @@ def preview(context: RunContext, tool: str, arguments: Mapping[str, Any]) -> dic
     return found
 
 
-def _diff(context: RunContext, tool: str, arguments: Mapping[str, Any]) -> list[str]:
-    workspace, given = Workspace(context), str(arguments["path"])
+def _diff(context: RunContext, tool: str, call: Any) -> list[str]:
+    workspace, given = Workspace(context), call.path
     path = workspace.resolve(given, follow=tool in ("write_file", "edit_file"))
     name = _name(workspace, path)
     if path.is_symlink():
         return []  # the text of its target is not what would go
     if tool == "move_file":
-        target = workspace.resolve(str(arguments["to"]))
-        is_plain = path.is_file() and not (target.exists() or str(arguments["to"]).endswith("/"))
+        target = workspace.resolve(call.to)
+        is_plain = path.is_file() and not (target.exists() or call.to.endswith("/"))
         return [f"rename from {name}", f"rename to {_name(workspace, target)}"] if is_plain else []
     exists = path.exists()
-    is_readable = path.is_file() and path.stat().st_size <= _MAX_FILE_BYTES
-    if not (is_readable if exists else tool == "write_file"):
+    if not (exists or tool == "write_file"):
         return []
-    # Masked first, so that an edit is tried on what the model saw, and no cut leaves half a secret.
-    before = plain(context.masker.text(path.read_bytes().decode("utf-8-sig"))) if exists else ""
-    if (after := _after(tool, arguments, before)) is None:
-        return []
+    data = disk.read(path, name) if exists else b""
+    # Masked before it is cut, so that no cut leaves half a secret.
+    before, after = (context.masker.text(disk.decode(each, name)) for each in (data, _after(context, name, data, call)))
+    if before and after and ("\r\n" in before) != ("\r\n" in after):
+        return []  # a diff wouldn't show that the line endings change
     old, new = f"a/{name}" if exists else _ABSENT, _ABSENT if tool == "delete_file" else f"b/{name}"
-    return [f"--- {old}", f"+++ {new}", *_hunks(_lines(before), _lines(context.masker.text(after)))]
+    return [f"--- {old}", f"+++ {new}", *_hunks(_lines(before), _lines(after))]
 
 
 def _name(workspace: Workspace, path: Path) -> str:
@@ -68,21 +67,14 @@ def _name(workspace: Workspace, path: Path) -> str:
     return name if name.isprintable() else ascii(name)  # a line break would pass for a line of the diff
 
 
-def _after(tool: str, arguments: Mapping[str, Any], before: str) -> str | None:
-    if tool == "delete_file":
-        return ""
-    written = str(arguments["content" if tool == "write_file" else "new"])
-    if NUMBER.search(written) or "\r" in written + arguments.get("old", ""):
-        return None  # the tool may leave out line numbers that were copied, or change line endings
-    if tool == "write_file":
-        keeps_last_newline = written and before.endswith("\n") and not written.endswith("\n")
-        return f"{written}\n" if keeps_last_newline else written
-    count = before.count(old := arguments["old"])
-    return before.replace(old, written) if count == 1 or (count and arguments.get("all")) else None
+def _after(context: RunContext, name: str, before: bytes, call: Any) -> bytes:
+    if isinstance(call, edits.Write):
+        return before if call.content.encode() == before else edits.written(context, name, before, call.content)[0]
+    return edits.edited(context, name, before, call)[0] if isinstance(call, edits.Edit) else b""
 
 
 def _lines(text: str) -> list[str]:
-    *whole, rest = text.split("\n")
+    *whole, rest = plain(text).split("\n")
     return [*whole, f"{rest}\n\\ No newline at end of file"] if rest else whole
 
 
