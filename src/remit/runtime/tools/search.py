@@ -54,7 +54,7 @@ class Search(Spec):
 
 @builtin(read_only=True, idempotent=True)
 def search_files(context: RunContext, wanted: Search) -> str:
-    """Find lines by plain text in any case, or by a regex. Ignored paths are left out unless named."""
+    """Find lines by plain text in any case, or by a case-sensitive regex. Ignored paths are left out unless named."""
     workspace, pattern = Workspace(context), _compiled(wanted)
     selection = globs.Selection(workspace, wanted.path, wanted.glob)
     with ThreadPoolExecutor(1) as beside:

@@ -125,7 +125,7 @@ def planning(tx: Tx, goal: Row, root: Row, news: str | None) -> str:
     offer += [f"autonomy_tier: at most {grant.tier}", f"budget: {Caps(goal.budget_micros, goal.budget_tokens)} in all"]
     verifier = root.verifier_config_json
     if check := task_graph.command_of(verifier):
-        offer.append("verifier: the goal's own command, for a task that should make it pass by itself")
+        offer.append("verifier: {cmd: the goal's own command}, for a task that should make it pass by itself")
     rule = "Every task needs a command or peer verifier." if goal.require_verified and not verifier else None
     return _sections(
         ("You may hand out", "\n".join(offer)),

@@ -96,6 +96,8 @@ def _look(workspace: Workspace, share: float) -> tuple[str, str]:
         named = ", ".join(map(project.shown, nested[: max(1, int(_NESTED_SHOWN * share))]))
         layout += f"\nSome folders have instructions of their own, to read before you work there: {named}"
     status = project.git_status(workspace)
+    if status and "\n" not in status:  # only the branch
+        status += " (no changes)"
     return layout, f"Git status:\n{clip_middle(status, int(_STATUS_CHARS * share))}" if status else ""
 
 
@@ -112,4 +114,4 @@ async def _latest_check(context: RunContext, share: float) -> str:
     # After a rejection, the prompt already holds it as the verdict.
     if (printed := output.partition("\n")[2].strip()) and f"rejected it: {printed}" in run.prompt:
         return ""
-    return f"The check's latest result:\n{clip_middle(output, int(_CHECK_CHARS * share))}"
+    return f"The check's result before you began:\n{clip_middle(output, int(_CHECK_CHARS * share))}"
