@@ -1,5 +1,5 @@
 #!/bin/sh
-# Runs suite.yaml on the embedded model and on its 135M sibling, and compares the two.
+# Runs suite.yaml on two sizes of SmolLM2, a small local model, and compares the two.
 set -eu
 
 suite=$(dirname "$0")/suite.yaml

@@ -43,7 +43,7 @@ async def test_a_model_that_gets_everything_right_scores_full_marks(remit, provi
 
 @pytest.mark.real
 @pytest.mark.timeout(900)
-def test_compare_tells_the_embedded_model_from_its_small_sibling():
+def test_compare_tells_a_local_model_from_its_smaller_sibling():
     found = json.loads(subprocess.run([EXAMPLE / "compare.sh", "--json"], stdout=subprocess.PIPE, check=True).stdout)
 
     assert "1.7B" in found["before"]["model"]
