@@ -71,7 +71,7 @@ def test_a_goal_whose_verifier_never_passes_is_not_reported_done(cli, provider, 
 
     assert (goal["status"], goal["verified"]) == ("stuck", False)
     assert (goal["tasks"][0]["status"], goal["tasks"][0]["attempts"]) == ("failed", 3)
-    assert ["no file" in seen.prompt for seen in provider.requests] == [False, True, True]
+    assert ["rejected it: no file" in seen.prompt for seen in provider.requests] == [False, True, True]
 
 
 @pytest.mark.parametrize(

@@ -42,7 +42,8 @@ def test_figures_verdicts_and_waiting_work_outlive_a_prune(db, cli, provider):
     ended = rows(db, t.runs, t.runs.c.finished_at.is_not(None))
     assert pruned == {"runs": len(ended), "steps": sum(run.step_count for run in ended)}
     assert not any(has_payloads(db, run.id) for run in ended)
-    assert {name for name, found in contents(db).items() if found != before[name]} == {"runs", "steps"}
+    assert {name for name, found in contents(db).items() if found != before[name]} == {"runs", "steps", "goal_facts"}
+    assert not any(run.brief for run in ended) and rows(db, t.goal_facts) == []
     assert [(run.prompt, run.final_answer) for run in rows(db, t.runs)] == words
     assert (db.read(stats.stats, first_user(db)), findings(db)) == (figures, [])
     assert list(map(without_payloads, rows(db, t.steps))) == list(map(without_payloads, before["steps"]))

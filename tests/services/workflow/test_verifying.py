@@ -54,7 +54,8 @@ async def test_a_claim_of_success_without_the_work_is_rejected_and_earns_no_cred
 
 
 async def test_a_retry_is_told_the_verdict_and_the_last_one_counts(remit, provider):
-    provider.script = crew(a=lambda seen: crew(a=WRITES)(seen) if "out is missing" in seen.prompt else say("lazy"))
+    told = "rejected it: out is missing"
+    provider.script = crew(a=lambda seen: crew(a=WRITES)(seen) if told in seen.prompt else say("lazy"))
     check = {"kind": "command", "cmd": "test -s out || { echo out is missing; exit 1; }"}
 
     goal = await remit.delegate(plan(task("a", verifier=check), agents=PAIR))
@@ -83,7 +84,7 @@ async def test_a_peer_reads_the_work_but_cannot_change_it(remit, provider, folde
     goal = await remit.delegate(plan(task("a", verifier={"kind": "peer"}), agents=PAIR))
 
     last = asked(provider, "review")[-1]
-    assert (goal.verified, last.system, last.results[1]) == (True, "You are bob.", "1|the work")
+    assert (goal.verified, last.system.rpartition("\n\n")[2], last.results[1]) == (True, "You are bob.", "1|the work")
     assert not (folder / "other").exists()
 
 
