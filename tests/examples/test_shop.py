@@ -40,4 +40,5 @@ def test_on_the_embedded_model_the_demo_edits_the_code_and_says_truly_whether_th
 
     (folder,) = (path for path in tmp_path.glob("shop.*") if path.is_dir())
     assert "+++ b/cart.py" in done.stdout, done.stderr  # a model that never ran would fail too
-    assert done.returncode == subprocess.run(["pytest", "-q"], cwd=folder, capture_output=True).returncode
+    checked = subprocess.run(["pytest", "-q"], cwd=folder, env={"PATH": os.environ["PATH"]}, capture_output=True)
+    assert done.returncode == checked.returncode
