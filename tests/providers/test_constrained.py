@@ -150,13 +150,15 @@ async def test_a_model_must_read_then_edit_a_line_that_is_there_then_check_until
     assert requests[2].body["messages"][-2]["content"] == json.dumps(edit("n = 0", "n = 1"))
 
 
-async def test_a_model_is_not_offered_an_edit_of_the_tests_that_judge_it(remit, provider, folder):
+async def test_a_model_that_has_read_only_tests_can_neither_edit_nor_reread_them(remit, provider, folder):
     (folder / "test_n.py").write_text("assert n == 3\n")
     provider.script = in_order(written("read_file", path="test_n.py"), written("final_answer", answer="Done."))
 
     await remit.delegate(plan(task("a", verifier=PASSES), agents=[agent("ann", "read_file", "edit_file")]))
 
     assert "edit_file" not in offered(provider.requests[1])
+    assert [fits(seen, "read_file", path="test_n.py") for seen in provider.requests] == [True, False]
+    assert fits(provider.requests[1], "read_file", path="pin.txt")
 
 
 async def test_a_model_whose_edits_keep_failing_must_stop(remit, provider, folder):

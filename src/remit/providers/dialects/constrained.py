@@ -50,7 +50,7 @@ class Constrained:
         worked = examples.showing({tool.name for tool in listed})
         shown = [item for message in worked for item in self.encode(message)]
         chat = replace(request, system=system, tools=(), items=[*shown, *request.items])
-        so_far = History(request.messages, is_judged=any(tool.name == CHECK for tool in listed))
+        so_far = History(request.system, request.messages, is_judged=any(tool.name == CHECK for tool in listed))
         schema = {"anyOf": [_call_schema(tool, so_far) for tool in _allowed(request, listed, so_far)]}
         response_format = {"type": "json_schema", "json_schema": {"name": "call", "schema": schema}}
         return {
@@ -128,6 +128,8 @@ def _call_schema(tool: ToolSchema, so_far: History) -> dict[str, Any]:
         # A small model can't copy a line exactly, but it can choose one.
         fixed = ({"path": {"const": path}, "old": {"enum": lines}} for path, lines in choices.items())
         shape = {"anyOf": [shape | {"properties": shape["properties"] | each} for each in fixed]}
+    if tool.name == "read_file" and so_far.files_to_read:
+        shape["properties"]["path"] = {"enum": so_far.files_to_read}
     reason = {"why": {"type": "string"}} if tool.name == _EXPLAINED else {}
     properties = {"name": {"const": tool.name}, **reason, "arguments": shape}
     return {"type": "object", "properties": properties, "required": list(properties), "additionalProperties": False}

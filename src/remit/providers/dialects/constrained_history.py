@@ -10,13 +10,14 @@ from remit.providers.types import AssistantMessage, Message, ToolCall, ToolResul
 
 CHECK = "run_check"
 _NUMBERED = re.compile(r"^\d+\|(.*)$", re.MULTILINE)  # a line as read_file shows it
+_OUTLINE = re.compile(r"^Files:\n((?:.+\n?)+)", re.MULTILINE)  # as a brief has it
 _MAX_LINES = 300
 _TEST = re.compile(r"(^|[/_.])(tests?|spec|conftest)[/_.]")
 
 
 class History:
-    def __init__(self, messages: Sequence[Message], *, is_judged: bool) -> None:
-        self._is_judged = is_judged
+    def __init__(self, system: str, messages: Sequence[Message], *, is_judged: bool) -> None:
+        self._system, self._is_judged = system, is_judged
         self.calls: list[ToolCall] = []  # since its last write
         self.files: dict[str, str] = {}  # as it has seen them, with its own changes
         self.last_result = ""
@@ -58,6 +59,17 @@ class History:
         """
         files = {path: text for path, text in self.files.items() if not (self._is_judged and _TEST.search(path))}
         return {path: lines for path, text in files.items() if (lines := list(_unique_lines(text)))}
+
+    @cached_property
+    def files_to_read(self) -> list[str]:
+        """The other files, once it has read only tests. Otherwise it tends to read those again, and then give up."""
+        outline = _OUTLINE.search(self._system)
+        if not (outline and self._is_judged and self.files and all(map(_TEST.search, self.files))):
+            return []
+        paths = outline[1].splitlines()
+        if any(path.endswith(" files)") or path.startswith("[") for path in paths):  # it doesn't name them all
+            return []
+        return [path for path in paths if not _TEST.search(path)]
 
 
 def _unique_lines(text: str) -> Iterator[str]:
