@@ -9,7 +9,7 @@ from typing import Concatenate, ParamSpec, TypeVar
 
 from remit.domain.errors import Unavailable
 from remit.store.database import Database
-from remit.store.transaction import Tx
+from remit.store.transaction import NeededOutside, Prepared, Tx
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -29,8 +29,13 @@ class Storage:
         return await asyncio.get_running_loop().run_in_executor(self._readers, work)
 
     async def write(self, operation: Callable[Concatenate[Tx, P], R], /, *args: P.args, **kwargs: P.kwargs) -> R:
-        work = partial(self.db.write, operation, *args, **kwargs)
-        return await asyncio.get_running_loop().run_in_executor(self._writers, work)
+        prepared: Prepared = {}
+        work = partial(self.db.try_write, lambda tx: operation(tx, *args, **kwargs), prepared)
+        while True:
+            try:
+                return await asyncio.get_running_loop().run_in_executor(self._writers, work)
+            except NeededOutside as needed:
+                await asyncio.to_thread(needed.do, prepared)  # other writes go on meanwhile
 
     def close(self) -> None:
         self._readers.shutdown(wait=False, cancel_futures=True)

@@ -12,7 +12,7 @@ from remit.settings import Settings
 from remit.store import schema
 from remit.store.changes import CHANNEL, Changes
 from remit.store.engines import make_engine
-from remit.store.transaction import Tx
+from remit.store.transaction import NeededOutside, Prepared, Tx
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -38,21 +38,29 @@ class Database:
                 schema.ensure_current(self.engine)
 
     def write(self, operation: Callable[Concatenate[Tx, P], R], /, *args: P.args, **kwargs: P.kwargs) -> R:
-        """Run `operation` and commit. It runs again after a deadlock, so it must touch only the database."""
-        for _ in range(_DEADLOCK_TRIES - 1):
-            with contextlib.suppress(_Deadlock), self.writing() as tx:
-                return operation(tx, *args, **kwargs)
-        with self.writing() as tx:
-            return operation(tx, *args, **kwargs)
+        """Run `operation` and commit. It may be run more than once, so it must touch only the database."""
+        return _preparing(lambda prepared: self.try_write(lambda tx: operation(tx, *args, **kwargs), prepared))
 
     def read(self, operation: Callable[Concatenate[Tx, P], R], /, *args: P.args, **kwargs: P.kwargs) -> R:
-        with self.reading() as tx:
-            return operation(tx, *args, **kwargs)
+        def attempt(prepared: Prepared) -> R:
+            with self.reading(prepared) as tx:
+                return operation(tx, *args, **kwargs)
+
+        return _preparing(attempt)
+
+    def try_write(self, operation: Callable[[Tx], R], prepared: Prepared) -> R:
+        """Like `write`, but leaves `NeededOutside` to the caller."""
+        for _ in range(_DEADLOCK_TRIES - 1):
+            with contextlib.suppress(_Deadlock), self.writing(prepared) as tx:
+                return operation(tx)
+        with self.writing(prepared) as tx:
+            return operation(tx)
 
     @contextlib.contextmanager
-    def writing(self) -> Iterator[Tx]:
-        with self._one_writer, self._transaction("BEGIN IMMEDIATE") as tx:
+    def writing(self, prepared: Prepared | None = None) -> Iterator[Tx]:
+        with self._one_writer, self._transaction("BEGIN IMMEDIATE", prepared) as tx:
             yield tx
+            tx.settle()
             if tx.announced and self.postgres:
                 tx.send(f"NOTIFY {CHANNEL}")
             tx.connection.commit()
@@ -60,17 +68,17 @@ class Database:
             self.changes.signal()
 
     @contextlib.contextmanager
-    def reading(self) -> Iterator[Tx]:
-        with self._transaction("BEGIN") as tx:
+    def reading(self, prepared: Prepared | None = None) -> Iterator[Tx]:
+        with self._transaction("BEGIN", prepared) as tx:
             yield tx
             # Not a rollback: that would make psycopg forget its prepared statements.
             tx.connection.commit()
 
     @contextlib.contextmanager
-    def _transaction(self, sqlite_begin: str) -> Iterator[Tx]:
+    def _transaction(self, sqlite_begin: str, prepared: Prepared | None) -> Iterator[Tx]:
         with self.translating_errors(), self.engine.connect() as connection:
             connection.begin()  # or SQLAlchemy would not commit what went straight to the driver
-            tx = Tx(connection, self.settings)
+            tx = Tx(connection, self.settings, prepared)
             if not self.postgres:
                 tx.send(sqlite_begin)
             yield tx
@@ -107,3 +115,12 @@ class Database:
 
     def __exit__(self, *_: object) -> None:
         self.close()
+
+
+def _preparing(attempt: Callable[[Prepared], R]) -> R:
+    prepared: Prepared = {}
+    while True:
+        try:
+            return attempt(prepared)
+        except NeededOutside as needed:
+            needed.do(prepared)

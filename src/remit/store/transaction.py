@@ -1,15 +1,16 @@
 """One transaction, and the few statement shapes that every operation uses."""
 
 from collections import defaultdict
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Hashable, Iterable, Iterator, Mapping, Sequence
 from functools import cache
 from operator import attrgetter
-from typing import Any, Concatenate, ParamSpec, TypeAlias, TypeVar
+from typing import Any, Concatenate, ParamSpec, TypeAlias, TypeVar, cast
 
 import sqlalchemy as sa
 from sqlalchemy.dialects import postgresql, sqlite
 
 from remit.domain import clock
+from remit.domain.errors import RemitError
 from remit.settings import Settings
 from remit.store import bulk
 from remit.store.types import db_now, dump_json
@@ -18,19 +19,35 @@ P = ParamSpec("P")
 R = TypeVar("R")
 Row: TypeAlias = sa.Row[*tuple[Any, ...]]
 Values: TypeAlias = Mapping[str, Any]
+Prepared: TypeAlias = dict[object, Any]  # what was worked out for an operation outside its transaction
 _ID = attrgetter("id")
+
+
+class NeededOutside(Exception):
+    """An operation needs slow work done first. `Database` rolls back, does it, and runs the operation again."""
+
+    def __init__(self, work: Callable[..., object], args: tuple[Hashable, ...]) -> None:
+        self.work, self.arguments = work, args
+
+    def do(self, prepared: Prepared) -> None:
+        try:
+            prepared[self.work, self.arguments] = self.work(*self.arguments)
+        except RemitError as error:  # raised where it was asked for, which may handle it
+            prepared[self.work, self.arguments] = error
 
 
 class Tx:
     """On PostgreSQL, lock goals, then tasks, runs and limits, each in id order. SQLite has one writer."""
 
-    def __init__(self, connection: sa.Connection, settings: Settings) -> None:
+    def __init__(self, connection: sa.Connection, settings: Settings, prepared: Prepared | None = None) -> None:
         self.connection = connection
         self.settings = settings
         self.now = clock.now()
         self.postgres = connection.dialect.name == "postgresql"
         self.announced = False
         self._known: dict[object, Any] = {}
+        self._prepared = prepared or {}
+        self._deferred: dict[tuple[Callable[[Tx, int], None], int], None] = {}
         self._locked: defaultdict[sa.Table, set[object]] = defaultdict(set)
 
     def announce(self) -> None:
@@ -43,6 +60,25 @@ class Tx:
             self._known[key] = read(self, *args, **kwargs)
         found: R = self._known[key]
         return found
+
+    def outside(self, work: Callable[..., R], /, *args: Hashable) -> R:
+        """`work(*args)`, such as hashing a file, done while no transaction is open. It may be a moment old."""
+        if (work, args) not in self._prepared:
+            raise NeededOutside(work, args)
+        if isinstance(found := self._prepared[work, args], RemitError):
+            raise found
+        return cast(R, found)
+
+    def defer(self, action: "Callable[[Tx, int], None]", key: int) -> None:
+        """Call `action(tx, key)` before the commit, once however often it is asked for."""
+        self._deferred[action, key] = None
+
+    def settle(self) -> None:
+        """Do what was deferred. An operation calls this before it reads back what it has changed."""
+        while self._deferred:
+            action, key = first = next(iter(self._deferred))
+            del self._deferred[first]
+            action(self, key)
 
     def db_time(self) -> float:
         return float(self.scalar(_DB_TIME))

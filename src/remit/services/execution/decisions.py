@@ -13,10 +13,10 @@ from remit.services.core.actors import Actor, Lease
 from remit.services.core.leases import leased, lock_run
 from remit.services.core.steps import Step
 from remit.services.planning import proposals
-from remit.services.queue.transitions import close_proposals
+from remit.services.queue.transitions import close_proposals, mark
 from remit.services.queue.waiting import answer_call, park, wake
 from remit.services.team import secrets
-from remit.services.workflow import dispatch, verification
+from remit.services.workflow import verification
 from remit.store import tables as t
 from remit.store.transaction import Row, Tx
 
@@ -157,7 +157,7 @@ def decide(
     elif run := _asker(tx, approval):
         wake(tx, run)  # it makes the call itself
     if goal:
-        dispatch.advance(tx, goal.id)
+        mark(tx, goal.id)
 
 
 def _asker(tx: Tx, approval: Row) -> Row | None:

@@ -33,7 +33,7 @@ from remit.services.queue import heartbeats
 from remit.services.queue.mail import mail_task
 from remit.services.queue.waiting import park
 from remit.services.team import authority, secrets
-from remit.services.workflow import dispatch, run_end
+from remit.services.workflow import run_end
 from remit.store import tables as t
 from remit.store.transaction import Row, Tx
 
@@ -85,7 +85,6 @@ def create_subtasks(tx: Tx, run: Row, call: Step, subtasks: Subtasks) -> None:
     ids = task_rows.insert_proposed(tx, goal, parent, plan, created_by_agent_id=agent.id)
     task_rows.approve_tasks(tx, goal, parent, plan, ids, helpers, model_written=True)
     park(tx, run, Wait.TASKS, "It waits for its subtasks.", on=call["id"])
-    dispatch.advance(tx, goal.id)
 
 
 def request_resource(tx: Tx, run: Row, call: Step, resource: Resource) -> str | None:

@@ -13,6 +13,7 @@ from remit.domain.states import GoalStatus, Wait
 from remit.services.core import access, paging, views
 from remit.services.core.actors import Actor
 from remit.services.money import limits
+from remit.services.queue.transitions import mark
 from remit.services.queue.waiting import wake_all
 from remit.services.team import authority, reputation, roster
 from remit.services.workflow import dispatch
@@ -91,7 +92,7 @@ def _reconsider(tx: Tx, agent: Row, **values: object) -> views.AgentDetail:
     for goal in goals:
         if goal.status == GoalStatus.STUCK and dispatch.has_plan(tx, goal) and not roster.unavailable(agent):
             dispatch.reopen(tx, goal)
-        dispatch.advance(tx, goal.id)
+        mark(tx, goal.id)
     return _detail(tx, agent)
 
 

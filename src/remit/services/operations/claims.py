@@ -309,7 +309,6 @@ def verify(tx: Tx, actor: Actor, ref: int | str, judgement: Judgement) -> views.
     reason = vault.masker(tx, goal.owner_user_id).text(judgement.reason) or "No reason was given."
     if agent is None:
         verification.decide(tx, goal, task, "person", judgement.passed, reason, user_id=actor.user_id)
-        dispatch.advance(tx, goal.id)
     else:
         run = _book(tx, _start_review(tx, goal, task, agent), judgement.usage)
         run_end.give_verdict(tx, run, judgement.passed, reason)

@@ -14,6 +14,7 @@ from remit.services.money import limits
 from remit.services.operations import approvals, task_views
 from remit.services.planning import follow_up, new_goal, proposals
 from remit.services.queue.mail import mail_task
+from remit.services.queue.transitions import mark
 from remit.services.queue.waiting import wake_all
 from remit.services.workflow import coordinator, dispatch, goal_control, task_graph
 from remit.store import tables as t
@@ -43,6 +44,7 @@ def get(tx: Tx, actor: Actor, ref: int | str) -> views.Goal:
 
 def view(tx: Tx, goal_id: int) -> views.Goal:
     """For a caller that has already checked access."""
+    tx.settle()
     goal = tx.execute(_SELECT.where(t.goals.c.id == goal_id)).one()
     among = t.tasks.c.goal_id == goal_id
     tasks = tx.all(task_views.select().where(among, *task_views.PLANNED).order_by(t.tasks.c.id))
@@ -113,7 +115,7 @@ def resume(tx: Tx, actor: Actor, ref: int | str, budget: Budgeted | None = None)
         and (goal.status == GoalStatus.DRAFT or task_graph.unhandled_failures(tx, goal.id))
     ):
         coordinator.wake(tx, goal, "The owner asks you to try again.")
-    dispatch.advance(tx, goal.id)
+    mark(tx, goal.id)
     return view(tx, goal.id)
 
 

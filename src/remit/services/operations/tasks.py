@@ -27,6 +27,7 @@ def get(tx: Tx, actor: Actor, ref: int | str) -> views.TaskDetail:
 
 def view(tx: Tx, task_id: int) -> views.TaskDetail:
     """For a caller that has already checked access."""
+    tx.settle()
     row = tx.execute(task_views.select().where(_T.id == task_id)).one()
     return views.TaskDetail.of(
         row,
@@ -67,7 +68,6 @@ def cancel(tx: Tx, actor: Actor, ref: int | str) -> views.TaskDetail:
         task_end.drop(tx, goal, task)  # it stays as it ended, and the goal goes on without it
     else:
         task_end.cancel(tx, goal, task, "Cancelled by its owner.")
-    dispatch.advance(tx, goal.id)
     return view(tx, task.id)
 
 
@@ -103,5 +103,4 @@ def retry(tx: Tx, actor: Actor, ref: int | str) -> views.TaskDetail:
     task_end.repeat_steering(tx, task.id, successor.id)
     if goal.status == GoalStatus.STUCK:
         dispatch.reopen(tx, goal)
-    dispatch.advance(tx, goal.id)
     return view(tx, successor.id)

@@ -21,7 +21,7 @@ from remit.services.money import limits
 from remit.services.planning import rules, task_rows
 from remit.services.queue.transitions import move_goal, move_task
 from remit.services.team import authority, roster
-from remit.services.workflow import coordinator, dispatch, prompts
+from remit.services.workflow import coordinator, prompts
 from remit.store import tables as t
 from remit.store.transaction import Row, Tx
 
@@ -59,7 +59,7 @@ def create(tx: Tx, actor: Actor, spec: GoalSpec, python_tools: Collection[str] =
         task_rows.approve_tasks(tx, goal, root, spec, tasks, ids, model_written=False)
         move_task(tx, goal, root, TaskStatus.APPROVED, approved_at=tx.now)
         move_goal(tx, goal, GoalStatus.ACTIVE)
-        dispatch.advance(tx, goal.id)
+        tx.settle()
     elif coordinate:
         coordinator.start(tx, goal)
     return tx.get(t.goals, goal.id)

@@ -13,6 +13,7 @@ from remit.domain.states import ENDED_BADLY, LIVE_TASK, TaskStatus
 from remit.services.core import messages, protected_files, vault
 from remit.services.money import limits
 from remit.services.planning import rules
+from remit.services.queue.transitions import mark
 from remit.services.workflow import task_graph
 from remit.store import tables as t
 from remit.store.transaction import Row, Tx
@@ -106,6 +107,7 @@ def approve_tasks(
     edges += [(ids[key], known[after]) for key, waits in prerequisites(plan).items() for after in waits]
     tx.update_many(t.tasks, rows)
     task_graph.connect(tx, edges, done={task.id for task in earlier.values() if task.status == TaskStatus.DONE})
+    mark(tx, goal.id)
     limits.earmark(tx, goal.owner_user_id, budgets)
     if not protect.issubset(goal.protected_json):
         tx.update(t.goals, goal.id, protected_json=sorted(protect.union(goal.protected_json)))

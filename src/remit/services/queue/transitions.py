@@ -1,6 +1,6 @@
 """Guarded changes of state. The caller has locked the row; each change posts its event."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from typing import Any, NamedTuple
 
 import sqlalchemy as sa
@@ -20,6 +20,19 @@ _WITHDRAW_CALLS = _WITHDRAW.where(among(_A.run_id, "runs"), _A.step_id.is_not(No
 _WITHDRAW_VERDICTS = _WITHDRAW.where(among(_A.task_id, "tasks"), _A.kind == states.ApprovalKind.VERDICT.value)
 _VOIDED = ("worker", "lease_expires_at", "token_hash", "waiting_for", "waiting_on", "wake_at", "reason")
 _STOPPED = "its run stopped"
+_STARTING = (TaskStatus.CLAIMED, TaskStatus.IN_PROGRESS)  # these free nothing, so they need no dispatch
+_on_change: list[Callable[[Tx, int], None]] = []
+
+
+def on_goal_change(action: Callable[[Tx, int], None]) -> None:
+    """How `workflow.dispatch`, a layer above, hears of marked goals."""
+    _on_change.append(action)
+
+
+def mark(tx: Tx, goal_id: int) -> None:
+    """Have a locked goal dispatched once before the commit. Every move that can free work does this."""
+    for action in _on_change:
+        tx.defer(action, goal_id)
 
 
 class Move(NamedTuple):
@@ -47,6 +60,8 @@ def move_runs(tx: Tx, status: RunStatus, moves: Sequence[Move], why: str = _STOP
         shared.update(finished_at=tx.now, deadline_at=None)
         # A request that a call is waiting on dies with the run. One made from outside a call stands.
         _withdraw(tx, _WITHDRAW_CALLS, runs=[run.id for run in runs])
+        for goal_id in {run.goal_id for run in runs if run.goal_id}:
+            mark(tx, goal_id)
     tx.announce()
     return tx.update_all(t.runs, [{"_id": run.id, "fence": run.fence + 1, **shared, **more} for run, more, _ in moves])
 
@@ -60,6 +75,8 @@ def move_tasks(tx: Tx, goal: Row, status: TaskStatus, moves: Sequence[Move]) -> 
         return []
     for task, *_ in moves:
         states.check_move(states.TASK, f"Task {task.id}", task.status, status)
+    if status not in _STARTING:
+        mark(tx, goal.id)
     posted = messages.events(tx, goal, f"task.{status}", [(move.row.id, _news(move, status)) for move in moves])
     if judged := [
         row.id for row, *_ in moves if row.status == TaskStatus.AWAITING_VERIFICATION and row.verifier_config_json
@@ -98,6 +115,8 @@ def move_goal(tx: Tx, goal: Row, status: GoalStatus, reason: str | None = None, 
     states.check_move(states.GOAL, f"Goal {goal.id}", goal.status, status)
     body = f"Goal {goal.slug} is {status}{f': {reason}' if reason else '.'}"
     messages.event(tx, goal, f"goal.{status}", body)
+    if status == GoalStatus.ACTIVE:
+        mark(tx, goal.id)
     if status in _GOAL_ALERTS:
         messages.notify(tx, goal.owner_user_id, f"goal.{status}", body, goal_id=goal.id)
     if status not in states.LIVE_GOAL:

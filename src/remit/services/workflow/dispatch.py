@@ -12,9 +12,9 @@ from remit.domain.text import clip, one_line
 from remit.services.core import messages
 from remit.services.queue import heartbeats
 from remit.services.queue.runs import add_runs, new_run, task_columns
-from remit.services.queue.transitions import Move, move_goal, move_tasks
+from remit.services.queue.transitions import Move, move_goal, move_tasks, on_goal_change
 from remit.services.team import authority, reputation, roster
-from remit.services.workflow import coordinator, prompts, task_graph, verification
+from remit.services.workflow import completion, coordinator, prompts, task_graph, verification
 from remit.store import tables as t
 from remit.store.transaction import Row, Tx, Values
 
@@ -46,10 +46,13 @@ _UNDER_WAY = sa.select(sa.func.count(), sa.func.count().filter(_R.role != Role.P
 
 
 def advance(tx: Tx, goal_id: int, last_word: str | None = None) -> None:
-    """Call this at the end of any operation that changed a goal's tasks. `last_word` is the coordinator's."""
+    """Runs before the commit for each goal that a transition has marked. `last_word` is the coordinator's."""
     goal = tx.get(t.goals, goal_id, lock=True)
     if goal.status == GoalStatus.ACTIVE and not _dispatch(tx, goal):
         _complete_or_mark_stuck(tx, goal, last_word)
+
+
+on_goal_change(advance)
 
 
 def reopen(tx: Tx, goal: Row) -> Row:
@@ -150,10 +153,9 @@ def _complete_or_mark_stuck(tx: Tx, goal: Row, last_word: str | None) -> None:
         return
     root = tx.get(t.tasks, goal.root_task_id)
     if root.status == TaskStatus.DONE:
-        complete(tx, goal, last_word)
+        completion.complete(tx, goal, last_word)
     elif not root.blockers and not root.failure_reason and tx.exists(_T.parent_task_id == root.id, _T.status == "done"):
         _submit_groups(tx, goal, [root])
-        advance(tx, goal.id)
     else:
         reason = _why_stuck(tx, goal, root, team)
         planner = coordinator.live_run(tx, goal)
@@ -181,24 +183,3 @@ def _why_stuck(tx: Tx, goal: Row, root: Row, team: Sequence[Row]) -> str:
         why = filter(None, map(roster.unavailable, eligible(tx, goal, task, team)))
         reasons.append(f"No agent can take task {task.key} ({task.id}): {next(why, 'none is eligible')}.")
     return "\n".join(reasons) or root.failure_reason or "No task can run: none is left, or they wait for each other."
-
-
-def complete(tx: Tx, goal: Row, summary: str | None) -> None:
-    """For a goal whose root task is done."""
-    query = sa.select(_T.id, _T.key, _T.parent_task_id, _T.is_group, _T.verified, _T.superseded).where(
-        _T.goal_id == goal.id, _T.status == "done"
-    )
-    covered: dict[int | None, bool] = {}
-    tasks = tx.all(query.order_by(_T.depth))
-    for task in tasks:
-        covered[task.id] = task.verified or covered.get(task.parent_task_id, False)
-    groups = {task.id for task in tasks if task.is_group}
-    tasks = [task for task in tasks if not task.superseded]  # one that was done again no longer counts
-    # An agent's own subtasks are part of its attempt, so its task's verifier answers for them.
-    verified = all(covered[task.id] for task in tasks if not task.is_group and task.parent_task_id in groups)
-    # The checks on other tasks say nothing about one that failed and was left out.
-    redone = {task.key for task in tasks}
-    failed = tx.all(sa.select(_T.key, _T.ancestry_json).where(_T.goal_id == goal.id, _T.status == "failed"))
-    verified &= all(key in redone or any(covered.get(node["id"]) for node in above) for key, above in failed)
-    summary = summary or tx.get(t.tasks, goal.root_task_id).result
-    move_goal(tx, goal, GoalStatus.COMPLETED, summary=summary, verified=verified)

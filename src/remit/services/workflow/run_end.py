@@ -8,7 +8,7 @@ from remit.domain.text import clip
 from remit.services.core import messages
 from remit.services.core.steps import append_steps, new_step
 from remit.services.queue.transitions import Move, begin_tasks, move_goal, move_run, move_runs
-from remit.services.workflow import dispatch, task_end, verification
+from remit.services.workflow import completion, dispatch, task_end, verification
 from remit.store import tables as t
 from remit.store.transaction import Row, Tx
 
@@ -28,7 +28,6 @@ def succeed(tx: Tx, answers: Sequence[tuple[Row, str]]) -> None:
         goal, runs = tx.get(t.goals, goal_id), move_runs(tx, RunStatus.SUCCEEDED, moves)
         tasks = begin_tasks(tx, goal, [run.task_id for run in runs])
         verification.submit(tx, goal, [Move(tasks[run.task_id], {"result": run.final_answer}) for run in runs])
-        dispatch.advance(tx, goal_id)
 
 
 def fail(tx: Tx, run: Row, error: str, *, for_good: bool = False, counts: bool = True) -> None:
@@ -41,7 +40,6 @@ def fail(tx: Tx, run: Row, error: str, *, for_good: bool = False, counts: bool =
             task_end.fail(tx, goal, task, error)
         else:
             task_end.attempt_failed(tx, goal, task, error, counts=counts)
-        dispatch.advance(tx, goal.id)
     elif run.goal_id:
         _helper_ended(tx, run, None, error)
 
@@ -50,7 +48,6 @@ def cancel(tx: Tx, run: Row, reason: str) -> None:
     move_run(tx, run, RunStatus.CANCELLED, "it was cancelled", reason=reason)
     if run.role == Role.WORK:
         task_end.cancel(tx, *_goal_and_task(tx, run), reason)
-        dispatch.advance(tx, run.goal_id)
     elif run.goal_id:
         _helper_ended(tx, run, None, reason)
 
@@ -60,7 +57,6 @@ def give_verdict(tx: Tx, run: Row, passed: bool, reason: str) -> None:
     move_run(tx, run, RunStatus.SUCCEEDED, final_answer=f"{'Passed' if passed else 'Rejected'}: {reason}")
     goal, task = _goal_and_task(tx, run)
     verification.decide(tx, goal, task, _kind(run), passed, reason, run_id=run.id, agent_id=run.agent_id)
-    dispatch.advance(tx, goal.id)
 
 
 def _kind(run: Row) -> str:
@@ -76,11 +72,10 @@ def _helper_ended(tx: Tx, run: Row, answer: str | None, problem: str) -> None:
     goal, task = _goal_and_task(tx, run)
     if run.role != Role.PLAN:
         verification.escalate(tx, goal, task, _kind(run), problem, run_id=run.id, agent_id=run.agent_id)
-        dispatch.advance(tx, goal.id)
         return
     messages.event(tx, goal, "coordinator", answer or f"The coordinator stopped: {problem}", run_id=run.id)
     if task.status == TaskStatus.DONE:
-        dispatch.complete(tx, goal, answer)
+        completion.complete(tx, goal, answer)
     elif task.status == TaskStatus.PROPOSED:
         reason = f"It said: {clip(answer, 2000)}" if answer else problem
         move_goal(tx, dispatch.reopen(tx, goal), GoalStatus.STUCK, f"The coordinator made no plan. {reason}")

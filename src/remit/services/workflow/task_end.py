@@ -1,4 +1,4 @@
-"""How a task ends: done, tried again, failed or cancelled. The caller has locked the goal, and advances it after."""
+"""How a task ends: done, tried again, failed or cancelled. The caller has locked the goal."""
 
 from collections.abc import Sequence
 
@@ -8,7 +8,7 @@ from remit.domain.states import LIVE_TASK, RunStatus, TaskStatus, Wait
 from remit.domain.text import clip
 from remit.services.money import limits
 from remit.services.queue.runs import live_runs
-from remit.services.queue.transitions import Move, move_runs, move_task, move_tasks, withdraw_approvals
+from remit.services.queue.transitions import Move, mark, move_runs, move_task, move_tasks, withdraw_approvals
 from remit.services.queue.waiting import answer_call, wake_all
 from remit.services.team import reputation
 from remit.services.workflow import coordinator, prompts, task_graph
@@ -121,6 +121,7 @@ def cancel_runs(tx: Tx, reason: str, *where: sa.ColumnElement[bool]) -> None:
 
 def drop(tx: Tx, goal: Row, task: Row) -> None:
     """Give up on a failed or cancelled task, and on whatever can't run without it."""
+    mark(tx, goal.id)
     dropping = [task]
     while dropping:
         task = dropping.pop()

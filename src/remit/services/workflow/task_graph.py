@@ -8,6 +8,7 @@ import sqlalchemy as sa
 
 from remit.domain.states import TaskStatus
 from remit.services.core import views
+from remit.services.queue.transitions import mark
 from remit.store import tables as t
 from remit.store.bulk import among
 from remit.store.transaction import Row, Tx
@@ -117,6 +118,7 @@ def repoint(tx: Tx, old: Row, new_id: int) -> None:
     already = set(tx.column(_DEPENDANTS, {"done": new_id}))
     connect(tx, [(task.id, new_id) for task in waiting if task.id not in already])
     tx.update(t.tasks, old.id, superseded=True)
+    mark(tx, old.goal_id)
 
 
 def latest_rejection(tx: Tx, goal_id: int) -> Row | None:

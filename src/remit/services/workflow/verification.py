@@ -1,4 +1,4 @@
-"""From a submitted result to a verdict. The caller has locked the goal, and advances it after."""
+"""From a submitted result to a verdict. The caller has locked the goal."""
 
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
