@@ -178,6 +178,8 @@ class VerifierSpec(PlanPart):
     cwd: Label | None = None
     timeout_sec: Annotated[int, Field(ge=1, le=86400)] = 300
     protect: Labels = []
+    editable: Labels = []
+    recheck: bool = True
     agent: Name | None = None
 
     @model_validator(mode="after")
@@ -255,6 +257,9 @@ class GoalSpec(PlanSpec, Budgeted):
     max_steps: Steps | None = None
     max_parallel: Annotated[int, Field(ge=1, le=100_000)] | None = None
     require_verified: bool = False
+    workspace: Literal["copy", "in_place"] | None = None
+    apply: bool = True
+    keep: Labels = []
     workdir: Label | None = None
     timeout: Duration | None = None
     auto_approve: bool = False

@@ -52,6 +52,8 @@ class Role(StrEnum):
     PLAN = "plan"  # a goal's coordinator
     REVIEW = "review"  # a peer verifier
     CHECK = "check"  # a command verifier
+    MERGE = "merge"  # joins a result that passed to the work of others
+    APPLY = "apply"  # writes a change into the user's folder, or takes it out again
 
 
 class Wait(StrEnum):
@@ -62,6 +64,22 @@ class Wait(StrEnum):
     RESUME = "resume"  # its goal is paused
     TASKS = "tasks"  # a coordinator's plan, or an agent's subtasks
     HEARTBEAT = "heartbeat"  # the next tick, or a message
+    TURN = "turn"  # in place, attempts and checks take turns with the folder
+
+
+class WorkspaceMode(StrEnum):
+    COPY = "copy"
+    IN_PLACE = "in_place"
+
+
+class ChangeState(StrEnum):
+    """How a change stands in the user's folder."""
+
+    UNAPPLIED = "unapplied"
+    APPLYING = "applying"
+    APPLIED = "applied"
+    UNDOING = "undoing"
+    UNDONE = "undone"
 
 
 class ApprovalKind(StrEnum):

@@ -17,6 +17,7 @@ from remit.store.tables.goals import (
 from remit.store.tables.money import cooldowns, holds, limits
 from remit.store.tables.people import api_keys, goal_shares, idempotency_keys, users
 from remit.store.tables.runs import followers, goal_facts, runs, steps
+from remit.store.tables.workspaces import workspaces
 
 __all__ = [
     "agent_proposals",
@@ -47,4 +48,5 @@ __all__ = [
     "tasks",
     "users",
     "verdicts",
+    "workspaces",
 ]

@@ -52,6 +52,7 @@ goals = serial_table(
     moment("completed_at"),
     column("allow_json", Json, null=True),  # its owner's rules for calls that need no question
     column("continued_from_goal_id", sa.BigInteger, null=True),
+    column("workspace", null=True),  # the mode of its row in `workspaces`; null if nothing in it can change files
     one_of("status", GoalStatus),
     sa.UniqueConstraint("owner_user_id", "slug"),
     index("owner_user_id", "id"),
@@ -112,6 +113,14 @@ tasks = serial_table(
     moment("claimed_at"),
     moment("started_at"),
     moment("completed_at"),
+    # Its latest attempt's files, before and after. Once it is merged: those of what it joined, before and after.
+    column("base_tree", null=True),
+    column("head_tree", null=True),
+    column("changes_json", Json, null=True),
+    column("checked_tree", null=True),  # what its command passed on, without the help of scratch
+    count("conflicts"),  # attempts that passed but could not be merged
+    flag("waits_for_siblings"),  # they share its check, and are judged together
+    column("dropped_by", null=True),  # person or agent: who chose to go on without it
     one_of("status", TaskStatus),
     sa.CheckConstraint("(created_by_agent_id IS NULL) <> (created_by_user_id IS NULL)", name="one_creator"),
     index("goal_id", "status", "blockers", "id"),

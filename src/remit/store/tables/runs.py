@@ -72,6 +72,11 @@ runs = uuid_table(
     column("allow_json", Json, null=True),  # its owner's rules; in a goal, a copy of the goal's at its start
     column("continued_from_run_id", Uuid, null=True),
     column("follow_up", null=True),  # what a run that continues another was asked; `prompt` began the conversation
+    column("workspace", null=True),  # copy or in_place; null if neither it nor its goal can change files
+    column("folder_turn", null=True),  # in place: write or check, while it has that turn
+    column("base_tree", null=True),  # its files as it found them
+    column("head_tree", null=True),  # and as it last left them
+    column("changes_json", Json, null=True),
     one_of("status", RunStatus),
     one_of("role", Role),
     index("user_id", "id"),

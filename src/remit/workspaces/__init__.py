@@ -1,0 +1,1 @@
+"""Snapshots, private copies and merges of a folder's files. Nothing here touches the database."""
