@@ -6,9 +6,9 @@ import os
 import pytest
 
 from remit import Agent, Remit
-from remit.runtime.sandbox import bubblewrap
 from remit.runtime.sandbox.commands import MAX_OUTPUT_BYTES
 from remit.store import tables as t
+from remit.workspaces import host
 from tests.support.processes import Sleeper
 from tests.support.provider import call, say, turns
 from tests.support.shell import results, running, shell, sqlite_only
@@ -198,12 +198,12 @@ def test_the_probe_says_why_bubblewrap_does_not_work(database_url, tmp_path, mon
     broken = tmp_path / "bwrap"
     broken.write_text("#!/bin/sh\necho 'No permissions to create a namespace' >&2; exit 1")
     broken.chmod(0o755)
-    probe = bubblewrap.probe.__wrapped__
+    probe = host._probe.__wrapped__
     assert probe() is None
 
-    monkeypatch.setattr(bubblewrap, "_program", lambda: str(broken))
+    monkeypatch.setattr(host, "bubblewrap", lambda: str(broken))
     assert "No permissions to create a namespace" in probe()
-    monkeypatch.setattr(bubblewrap, "_program", lambda: None)
+    monkeypatch.setattr(host, "bubblewrap", lambda: None)
     assert "not installed" in probe()
 
 

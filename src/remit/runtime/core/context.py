@@ -81,6 +81,7 @@ class RunContext:
         self.lease: Lease = lease_of(snapshot.run)
         self.transcript = Transcript()
         self.transcript.files.update(snapshot.earlier_files)
+        self.copy: Any = None  # the private copy that it works on, which stands at the working folder's path
         self._unsaved: list[Step] = []
         self._take(snapshot)
 

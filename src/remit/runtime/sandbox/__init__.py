@@ -10,11 +10,11 @@ from remit.runtime.sandbox.commands import (
     granted_secrets,
     has_network,
     hint,
-    problem,
     run_shell,
     started,
     warning,
 )
+from remit.workspaces.host import sandbox_problem as problem
 
 __all__ = [
     "CANNOT_RUN",

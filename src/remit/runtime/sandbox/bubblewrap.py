@@ -1,32 +1,17 @@
-"""Bubblewrap's command line, and whether it works on this machine."""
+"""Bubblewrap's command line."""
 
 import contextlib
-import logging
 import os
-import shutil
-import subprocess
-import sys
 import tempfile
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from functools import cache
 from pathlib import Path
 
 from remit.domain.errors import Conflict
-from remit.runtime.sandbox import toolchains
 from remit.runtime.sandbox.mounts import Mount
+from remit.workspaces import host
 
-log = logging.getLogger("remit.sandbox")
-# No --new-session: the process already has a session without a terminal, and must stay in the group that is killed.
-_ISOLATION = ("--unshare-all", "--die-with-parent", "--cap-drop", "ALL", "--clearenv")
-_KERNEL = ("--proc", "/proc", "--remount-ro", "/proc", "--dev", "/dev")
 # For nameless files that hold secrets. Some builds of Python, such as conda's, have no memfd_create.
 _MEMORY = "/dev/shm" if os.access("/dev/shm", os.W_OK) else None
-
-
-@cache
-def _program() -> str | None:
-    # The system's comes first, since PATH may lead into a folder that agents write to.
-    return shutil.which("bwrap", path="/usr/bin:/usr/local/bin:/bin") or shutil.which("bwrap")
 
 
 class Jail(contextlib.ExitStack):
@@ -40,13 +25,13 @@ class Jail(contextlib.ExitStack):
         self, command: Sequence[str], mounts: Iterable[Mount], cwd: Path, env: Mapping[str, str], *, network: bool
     ) -> list[str]:
         self._status = self._file(b"")
-        options = [*_ISOLATION, *(["--share-net"] if network else []), "--json-status-fd", str(self._status)]
+        options = [*host.ISOLATION, *(["--share-net"] if network else []), "--json-status-fd", str(self._status)]
         options += [word for mount in mounts for word in self._mount(mount)]
-        options += [*_KERNEL, "--chdir", str(cwd)]
+        options += [*host.KERNEL, "--chdir", str(cwd)]
         options += [word for name, value in env.items() for word in ("--setenv", name, value)]
         # Through a descriptor, since anyone on the machine can read a command line.
         packed = self._file(b"".join(os.fsencode(option) + b"\0" for option in options))
-        return [str(_program()), "--args", str(packed), "--", "/bin/sh", "-c", 'exec "$@"', "sh", *command]
+        return [str(host.bubblewrap()), "--args", str(packed), "--", "/bin/sh", "-c", 'exec "$@"', "sh", *command]
 
     @property
     def command_ended(self) -> bool:
@@ -86,30 +71,3 @@ class Jail(contextlib.ExitStack):
         self.callback(os.close, fd)
         self.fds.append(fd)
         return fd
-
-
-@cache
-def probe() -> str | None:
-    """Why bubblewrap doesn't work here, or None. It is tried once, with each kind of option that Remit uses."""
-    if problem := _try():
-        log.warning("Commands are not sandboxed: %s.", problem)
-    return problem
-
-
-def _try() -> str | None:
-    if sys.platform != "linux":
-        return "the sandbox needs Linux"
-    if _program() is None:
-        return "bubblewrap is not installed (install the bubblewrap package)"
-    mounts = [Mount(path, "read") for path in toolchains.system()]
-    mounts += [Mount(Path("/bin/sh").resolve(), "pin"), Mount(Path("/tmp"), "empty"), Mount(Path("/tmp/a"), "replace")]
-    try:
-        with Jail() as jail:
-            argv = jail.argv(["/bin/sh", "-c", ":"], mounts, Path("/"), {}, network=False)
-            done = subprocess.run(
-                argv, env={}, pass_fds=jail.fds, stdin=subprocess.DEVNULL, capture_output=True, timeout=60
-            )
-    except (OSError, subprocess.TimeoutExpired) as error:
-        return f"bubblewrap can't be started ({error})"
-    said = done.stderr.decode(errors="replace").strip()[:300]
-    return f"bubblewrap fails ({said}); it needs user namespaces and --ro-bind-fd" if done.returncode else None

@@ -15,6 +15,7 @@ from remit.runtime.sandbox import bubblewrap, mounts, paths, processes
 from remit.runtime.sandbox.processes import Capture, Child, Sink
 from remit.services.team import secrets
 from remit.settings import Settings
+from remit.workspaces.host import sandbox_problem
 
 NETWORK = "network"  # granted like a tool
 MAX_OUTPUT_BYTES = 512 * 1024
@@ -61,14 +62,9 @@ class Finished:
     output: str  # masked
 
 
-def problem(settings: Settings) -> str | None:
-    """Why commands aren't sandboxed here, or None if they are."""
-    return bubblewrap.probe() if settings.sandbox else "the sandbox setting is off"
-
-
 def warning(context: RunContext) -> str | None:
     """Why a command that a model wrote needs a person's own approval."""
-    if context.owner_is_admin and (why := problem(context.settings)):
+    if context.owner_is_admin and (why := sandbox_problem(context.settings)):
         return f"It would run unsandboxed, with all of your access to files and the network: {why}."
     return None
 
@@ -76,7 +72,7 @@ def warning(context: RunContext) -> str | None:
 def hint(context: RunContext) -> str:
     """To add to the error of a program that couldn't be started."""
     where = " The sandbox shows only the working folder, the programs on PATH and the sandbox_paths setting."
-    return "" if problem(context.settings) else where
+    return "" if sandbox_problem(context.settings) else where
 
 
 def has_network(context: RunContext) -> bool:
@@ -93,7 +89,7 @@ async def granted_secrets(context: RunContext) -> dict[str, str]:
 @contextlib.asynccontextmanager
 async def started(site: Site, command: Command, stdout: Sink, stderr: Sink | None = None) -> AsyncIterator[Child]:
     """The process, and all that it started, end with the block. The caller has dealt with `warning`."""
-    folder, why_not = site.folder, problem(site.settings)
+    folder, why_not = site.folder, sandbox_problem(site.settings)
     if why_not and not site.owner_is_admin:
         raise Forbidden(f"Only an admin's commands run without a sandbox, and {why_not}. Ask the operator to fix that.")
     cwd = (folder / command.cwd).resolve()

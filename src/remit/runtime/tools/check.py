@@ -22,7 +22,7 @@ def warning(context: RunContext, check: Check) -> str | None:
     return sandbox.warning(context) if check["model_written"] else None
 
 
-async def execute(context: RunContext, check: Check, *, network: bool) -> sandbox.Finished:
+async def execute(context: RunContext, check: Check, *, network: bool, copy: Any = None) -> sandbox.Finished:
     """It gets no secrets. A model's command gets no network either, since that might be more than its author has."""
     done = await sandbox.run_shell(
         sandbox.Site.of(context),
@@ -34,6 +34,25 @@ async def execute(context: RunContext, check: Check, *, network: bool) -> sandbo
     )
     await context.call(briefs.record_check, check, clip_middle(report(context, check, done), _KEPT_CHARS))
     return done
+
+
+def broken(context: RunContext, check: Check, done: sandbox.Finished) -> str | None:
+    """Why this result is no verdict on the work."""
+    if done.exit_code is None:
+        return f"The verifier ran past its {check['timeout_sec']} s (timeout_sec)."
+    if done.exit_code in sandbox.CANNOT_RUN:
+        return f"The verifier could not be run (exit {done.exit_code}).{sandbox.hint(context)}"
+    return "The verifier was killed." if done.exit_code == sandbox.KILLED else None
+
+
+def suspicion(context: RunContext, done: sandbox.Finished) -> str:
+    """A sentence to add to a rejection that the sandbox may have caused."""
+    return ""
+
+
+async def missing_program(context: RunContext, check: Check, copy: Any = None) -> str | None:
+    """The command's leading program, if it isn't installed."""
+    return None
 
 
 def report(context: RunContext, check: Check, done: sandbox.Finished) -> str:
