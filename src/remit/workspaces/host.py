@@ -34,21 +34,22 @@ def has_overlays(storage: Path | None = None) -> bool:
     if _probe():
         return False
     with tempfile.TemporaryDirectory(dir=storage, prefix=".overlay-") as folder:
-        lower, upper, work = (os.path.join(folder, name) for name in ("lower", "upper", "work"))
+        lower, upper, work = (f"{folder}/{name}" for name in ("lower", "upper", "work"))
         for each in (lower, upper, work):
-            os.mkdir(each)
+            Path(each).mkdir()
         return _failure("--overlay-src", lower, "--overlay", upper, work, lower) is None
 
 
 @cache
 def _probe() -> str | None:
     """It is tried once, with each kind of option that Remit can't do without."""
+    problem: str | None
     if sys.platform != "linux":
-        problem: str | None = "the sandbox needs Linux"
+        problem = "the sandbox needs Linux"
     elif bubblewrap() is None:
         problem = "bubblewrap is not installed (install the bubblewrap package)"
     else:
-        with open(os.path.realpath("/bin/sh"), "rb") as pinned, open(os.devnull, "rb") as empty:
+        with Path("/bin/sh").open("rb") as pinned, Path(os.devnull).open("rb") as empty:
             pin, data = pinned.fileno(), empty.fileno()
             mounts = ("--tmpfs", "/tmp", "--ro-bind-fd", str(pin), "/tmp/a", "--ro-bind-data", str(data), "/tmp/b")
             problem = _failure(*mounts, fds=(pin, data))
