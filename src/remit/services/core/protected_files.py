@@ -2,12 +2,11 @@
 
 import hashlib
 import os
-import re
-from collections.abc import Collection, Iterable, Iterator, Sequence
-from fnmatch import fnmatchcase
+from collections.abc import Collection, Iterable, Iterator
 from itertools import islice
 from pathlib import Path, PurePath
 
+from remit.domain import path_patterns
 from remit.domain.errors import TooLarge
 from remit.domain.specs import VerifierSpec
 
@@ -40,31 +39,18 @@ def path_problems(place: str, verifier: VerifierSpec | None) -> Iterator[str]:
 def matches(workdir: str, patterns: Iterable[str]) -> Iterator[Path]:
     """The files and folders that the patterns name. A plain name counts even if nothing has it yet."""
     root = Path(workdir)
-    for pattern in map(_plain, patterns):
+    for pattern in map(path_patterns.plain, patterns):
         if "*" not in pattern:
             yield root / pattern
         if not set(pattern).isdisjoint("*?["):
             yield from sorted(root.glob(pattern))
 
 
-def _plain(pattern: str) -> str:
-    return re.sub(r"(^|/)\*\*/?$", r"\1.", pattern)  # a folder already stands for all below it
-
-
 def covers(root: Path, patterns: Collection[str], path: Path) -> bool:
     """Whether writing a resolved path would change a protected file, or add one."""
-    parts = path.relative_to(root).parts
-    return any(_begins(parts, PurePath(_plain(pattern)).parts) for pattern in patterns) or any(
+    return path_patterns.covers(patterns, path.relative_to(root)) or any(
         path.is_relative_to(match.resolve()) for match in matches(str(root), patterns)
     )
-
-
-def _begins(parts: Sequence[str], pattern: Sequence[str]) -> bool:
-    if not (pattern and parts):
-        return not pattern
-    if pattern[0] == "**":
-        return any(_begins(parts[skipped:], pattern[1:]) for skipped in range(len(parts)))
-    return fnmatchcase(parts[0], pattern[0]) and _begins(parts[1:], pattern[1:])
 
 
 def of_skills(workdir: str, skills: Iterable[str]) -> list[str]:

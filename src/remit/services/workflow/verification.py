@@ -31,10 +31,10 @@ def submit(tx: Tx, goal: Row, results: Sequence[Move]) -> None:
     for task in tasks:
         # Rejecting one task can cancel another.
         if task.verifier_config_json and tx.get(t.tasks, task.id).status == TaskStatus.AWAITING_VERIFICATION:
-            _start_verifier(tx, goal, task)
+            start(tx, goal, task)
 
 
-def _start_verifier(tx: Tx, goal: Row, task: Row) -> None:
+def start(tx: Tx, goal: Row, task: Row) -> None:
     verifier = task.verifier_config_json
     if reason := protected_files.tampering(goal.workdir, verifier):
         decide(tx, goal, task, verifier["kind"], False, reason)

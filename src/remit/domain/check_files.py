@@ -1,0 +1,91 @@
+"""A check's own files: its tests, their configuration, and the scripts that its command runs."""
+
+import posixpath
+import re
+from collections.abc import Callable, Iterable, Sequence
+from fnmatch import translate
+
+from remit.domain import path_patterns
+from remit.domain.check_commands import Reach
+
+
+def _any_of(patterns: str) -> re.Pattern[str]:
+    return re.compile("|".join(map(translate, patterns.split())))
+
+
+_TEST_FOLDERS = _any_of("""
+    [Tt]est [Tt]ests spec e2e cypress __tests__ __mocks__ __snapshots__ __fixtures__ fixtures testdata test[_-]data
+    *[_.-][Tt]ests *.Test *UnitTests *IntegrationTests androidTest integrationTest testthat step_definitions
+""")
+_TEST_NAMES = _any_of("""
+    test[_-]* tests.* test.* *[_.-]test.* *[_.-]tests.* *_unittest.* *.spec.[cmjt]* *_spec.rb *_spec.lua *.cy.[jt]s*
+    *[a-z0-9]Test.* *[a-z0-9]Tests.* Test[A-Z]* *[a-z]IT.java *Spec.scala *Spec.groovy *Spec.kt *Spec.hs
+    *.feature *.bats *.t *.phpt *.snap *.ambr *.golden *.approved.* *.verified.*
+""")
+_CONFIGURATION = _any_of("""
+    conftest.py pytest.ini .pytest.ini pytest.toml .pytest.toml tox.ini tox.toml noxfile.py setup.cfg pyproject.toml
+    sitecustomize.py usercustomize.py *.pth .coveragerc mypy.ini .mypy.ini ruff.toml .ruff.toml .flake8 .pylintrc
+    package.json .npmrc .yarnrc .yarnrc.yml pnpm-workspace.yaml bunfig.toml deno.json deno.jsonc tsconfig*.json
+    jest.config.* jest.setup.* setupTests.* vitest.config.* vitest.workspace.* vitest.setup.* vite.config.* .mocharc*
+    ava.config.* karma.conf.* playwright.config.* cypress.config.* jasmine.json .taprc .nycrc* .c8rc* babel.config.*
+    .babelrc* eslint.config.* .eslintrc* .eslintignore
+    Cargo.toml nextest.toml clippy.toml go.work .golangci.* .rspec .rspec-local Rakefile spec_helper.rb
+    pom.xml build.gradle build.gradle.kts settings.gradle settings.gradle.kts gradle.properties build.sbt testng.xml
+    junit-platform.properties *.sln *.slnx *.runsettings Directory.Build.* xunit.runner.json
+    phpunit.xml phpunit.xml.dist phpunit.dist.xml composer.json mix.exs test_helper.* CTestCustom.cmake
+    dart_test.yaml .bazelrc
+""")
+# Configuration that is known by its place: plugins, mocks that apply unasked, and environments that hold the runner.
+_CONFIGURING_PATHS = _any_of("""
+    */.cargo/config */.cargo/config.toml */.mvn/* */__mocks__/* *-info/entry_points.txt */test/__init__.py
+    */tests/__init__.py */node_modules/* */.venv/* */venv/*
+""")
+# Python looks in the current folder first, so a new module of one of these names replaces the runner.
+_RUNNER_MODULES = _any_of("pytest _pytest pluggy iniconfig unittest doctest nose2 tox nox coverage mypy ruff flake8")
+
+
+def is_test(path: str) -> bool:
+    """Whether this is a test, or a test's fixture or snapshot, by the conventions of the common ecosystems."""
+    *folders, name = path.split("/")
+    return bool(_TEST_NAMES.match(name)) or any(map(_TEST_FOLDERS.match, folders))
+
+
+def restorations(
+    cmd: str,
+    cwd: str,
+    editable: Sequence[str],
+    changed: Iterable[str],
+    in_base: Callable[[str], bool],
+    has_tests: Callable[[], bool],
+    read: Callable[[str], str] = lambda path: "",
+) -> list[str]:
+    """The changed paths that the check's second run must see as the base had them, or not at all if they are new.
+
+    All paths are relative to the working folder, and `changed` has both names of a renamed file. `in_base` is true of
+    files only. `read` gives the text of a file in the base, so that scripts which a script or a recipe runs count too.
+    """
+    reach = Reach(in_base, read)
+    reach.follow(cmd, posixpath.normpath(cwd or "."))
+
+    def is_own(path: str) -> bool:
+        if path in reach.scripts or (is_test(path) and in_base(path)):
+            return True
+        return bool(reach.folders) and (_configures(path, in_base) or _shadows_runner(path, reach))
+
+    own = sorted(path for path in set(changed) if is_own(path) and not path_patterns.covers(editable, path))
+    return own if own and (reach.scripts or has_tests()) else []
+
+
+def _configures(path: str, in_base: Callable[[str], bool]) -> bool:
+    name = posixpath.basename(path)
+    if name == "go.mod":
+        return not in_base(path)  # a new one takes its folder out of `go test ./...`
+    return bool(_CONFIGURATION.match(name) or _CONFIGURING_PATHS.match(f"/{path}"))
+
+
+def _shadows_runner(path: str, reach: Reach) -> bool:
+    for folder in reach.folders:
+        top = path.removeprefix(f"{folder}/").removeprefix("src/").partition("/")[0]
+        if _RUNNER_MODULES.match(top.removesuffix(".py")):
+            return not reach.in_base(path)
+    return False
