@@ -6,7 +6,7 @@ from urllib.parse import quote
 import pytest
 
 from remit.domain.errors import Invalid
-from remit.domain.masking import Masker, secret_name
+from remit.domain.masking import Masker, _encodings, secret_name
 
 VALUE = 'marker/Ünï+"Code"&0123456789-abcdefghijklmnopqrstuvwxyz-ABCDEFGHIJKLMNOP'
 MASKER = Masker([("TOKEN", VALUE)])
@@ -66,3 +66,27 @@ def test_a_value_that_was_cut_short_is_masked_unless_only_its_ordinary_half_is_l
     for part in (value[:-1], value[:30], value[20:]):
         assert masker.text(f"a {part}… {part} z") == "a [secret:HOOK]… [secret:HOOK] z"
     assert masker.text("See https://example.com/help.") == "See https://example.com/help."
+
+
+def in_pieces(masker, pieces):
+    """What is let through, piece by piece, and then the end that had to wait."""
+    shown, held = "", ""
+    for piece in pieces:
+        safe, held = masker.split(held + piece)
+        shown += safe
+    return shown + masker.text(held)
+
+
+@pytest.mark.parametrize(
+    "form", [*_encodings(VALUE), textwrap.fill(RAW.hex(), 7), VALUE, VALUE[:50], VALUE[-50:], VALUE + VALUE, "abcab"]
+)
+def test_text_in_pieces_is_masked_as_it_is_whole_wherever_it_is_split(form):
+    masker, text = MASKER.also("SHORT", "abca").also("NEXT", "OP and more"), f"ma {form} and m"
+
+    assert in_pieces(masker, text) == masker.text(text) != text
+    assert {in_pieces(masker, [text[:at], text[at:]]) for at in range(len(text))} == {masker.text(text)}
+
+
+def test_only_what_could_begin_a_secret_waits():
+    assert MASKER.split("It is long. ") == ("It is long. ", "")
+    assert MASKER.split("It is marker/\nÜ") == ("It is ", "marker/\nÜ")

@@ -4,7 +4,9 @@ import base64
 import html
 import json
 import re
+from bisect import bisect_left
 from collections.abc import Iterable, Iterator
+from functools import cached_property
 from itertools import takewhile
 from typing import Any
 from urllib.parse import quote, quote_plus
@@ -86,6 +88,28 @@ class Masker:
             if value[-_MIN_PART_LENGTH:] in text:
                 text = _without_starts(text[::-1], value[::-1], label[::-1])[::-1]
         return storable(text)
+
+    def split(self, text: str) -> tuple[str, str]:
+        """For text that goes on: its start, masked, and the end that must wait because a secret may begin in it."""
+        bare = _unwrapped(text)
+        waiting = next((n for n in range(min(len(bare), self.longest), 0, -1) if self._may_begin(bare[-n:])), 0)
+        cut = len(text)
+        while waiting:
+            cut -= 1
+            waiting -= text[cut] not in "\r\n"
+        start, end = self.text(text[:cut]), text[cut:]
+        # One secret's last characters may look like the first of another.
+        return (start, end) if not end or start + self.text(end) == self.text(text) else ("", text)
+
+    def _may_begin(self, end: str) -> bool:
+        at = bisect_left(self._sorted_forms, end)
+        if any(form.startswith(end) for form in self._sorted_forms[at : at + 1]):
+            return True
+        return any(end in _unwrapped(value) for value, _ in self._long)  # whose last part is masked on its own
+
+    @cached_property
+    def _sorted_forms(self) -> list[str]:
+        return sorted(bare for _, bare, _ in self._forms)
 
     def value(self, value: Any) -> Any:
         return map_strings(value, self.text)

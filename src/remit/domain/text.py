@@ -53,6 +53,23 @@ def split_thought(text: str) -> tuple[str, str]:
     return "\n\n".join(filter(None, thoughts)), text[start:]
 
 
+class ThoughtFilter:
+    """`split_thought` for a reply that comes in pieces: it lets through only what the model says."""
+
+    def __init__(self) -> None:
+        self._held, self._speaking = "", False
+
+    def feed(self, piece: str) -> str:
+        if self._speaking:
+            return piece
+        self._held += piece
+        said = split_thought(self._held)[1]
+        self._speaking = not "<think>".startswith(said.lstrip())
+        if not said and self._held.rfind("<think>") > self._held.rfind("</think>"):
+            self._held = "<think>" + self._held[-len("</think") :]  # a long thought isn't read again for each piece
+        return said if self._speaking else ""
+
+
 def one_line(text: str, limit: int = 80) -> str:
     return clip(" ".join(text[: limit * 8].split()), limit)
 

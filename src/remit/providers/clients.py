@@ -8,7 +8,7 @@ import os
 import re
 import ssl
 import urllib.request
-from collections.abc import AsyncIterator, Mapping
+from collections.abc import AsyncIterator, Callable, Mapping
 from dataclasses import dataclass
 from functools import cache
 from typing import TYPE_CHECKING, Any
@@ -20,6 +20,7 @@ from remit.domain import clock
 from remit.domain.errors import Invalid
 from remit.domain.text import one_line
 from remit.providers.catalog import Model
+from remit.providers.dialects.streams import Stream
 from remit.providers.types import ProviderError
 from remit.settings import Settings
 
@@ -31,6 +32,7 @@ _OVERFLOW = re.compile(r"context.(length|window|size|limit)|prompt is too long|t
 _NO_MONEY = re.compile(r"insufficient_quota|spend_limit")  # a 429 that waiting doesn't cure
 _TIMED_OUT_UPSTREAM = (504, 524)  # a proxy gave up, and the model behind it may have carried on
 _MAX_RETRY_AFTER = 86400
+_DRAIN_SECONDS = 0.5
 _OPENAI_ACCOUNT = {"openai-organization": "OPENAI_ORG_ID", "openai-project": "OPENAI_PROJECT_ID"}
 
 
@@ -71,6 +73,24 @@ class Clients:
         """Raises `ProviderError`."""
         async with self.open(model, path, body) as response:
             return Response(await response.read())
+
+    async def stream(
+        self, model: Model, path: str, body: bytes, stream: Stream, on_text: Callable[[str], object]
+    ) -> Response | None:
+        """Read a whole reply into `stream`. A server that answers plainly instead has its answer returned."""
+        async with self.open(model, path, body) as response:
+            if response.content_type != "text/event-stream":
+                return Response(await response.read())
+            while not stream.ended and (chunk := await response.content.readany()):
+                stream.feed(chunk)
+                on_text(stream.new_text())
+            stream.flush()
+            if stream.error is not None:
+                raise gave_up(model, stream)
+            if stream.garbled or not stream.complete:
+                raise broke_off(model)
+            await drain(response)
+            return None
 
     @contextlib.asynccontextmanager
     async def open(
@@ -177,6 +197,32 @@ def refusal(model: Model, status: int, body: bytes, headers: Mapping[str, str]) 
     elif status == 404 or status < 400:
         message += " Check the model's name and the base URL."
     return ProviderError(kind, message, retry_after=_retry_after(headers), status=status, body=body)
+
+
+def gave_up(model: Model, stream: Stream) -> ProviderError:
+    """An error inside a stream. Before the model has begun, it is what a plain call would have got as a status."""
+    text = f"{stream.error_code} {stream.error}"
+    kind: Any = "retry"
+    if stream.started:
+        kind = "lost"
+    elif _NO_MONEY.search(text):
+        kind = "refused"
+    elif "rate_limit" in stream.error_code:
+        kind = "rate_limit"
+    elif _OVERFLOW.search(text):
+        kind = "overflow"
+    return ProviderError(kind, f"{model.spec} gave up: {stream.error}", status=429 if kind == "rate_limit" else None)
+
+
+def broke_off(model: Model) -> ProviderError:
+    return ProviderError("lost", f"The reply from {model.spec} broke off.")
+
+
+async def drain(response: "aiohttp.ClientResponse") -> None:
+    """Read past a stream's last event, only so that the connection can be used again."""
+    with contextlib.suppress(Exception):
+        async with asyncio.timeout(_DRAIN_SECONDS):
+            await response.read()
 
 
 def _reason(text: str) -> str:

@@ -117,3 +117,4 @@ class ProviderError(Exception):
         super().__init__(message)
         self.kind, self.message, self.retry_after = kind, message, retry_after
         self.status, self.body = status, body
+        self.usage: Usage | None = None  # if the provider said what the failed call used

@@ -186,3 +186,16 @@ def test_work_approved_at_the_terminal_stays_there_beside_a_server(cli, provider
         assert terminal.exit_code() == 0
 
     assert "goal_id" not in server.log.read_text()
+
+
+def test_text_is_shown_as_it_arrives_and_a_pipe_gets_only_the_answer(provider, gate, folder):
+    answer = f"{ODD} arrives first. {'and then ' * 8}the rest."
+    provider.script = turns(say(answer, after="first", halfway=lambda: asyncio.to_thread(gate.wait)))
+    with Terminal("-c", "remit run Speak > answer.txt", program="sh") as terminal:
+        terminal.until(SPELT)
+        assert "the rest" not in terminal.text
+        gate.set()
+
+        assert terminal.exit_code() == 0
+    assert b"\x1b]0;" not in terminal.raw
+    assert (folder / "answer.txt").read_text() == answer.replace(ODD, SPELT) + "\n"

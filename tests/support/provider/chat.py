@@ -59,7 +59,11 @@ def events(seen, body):
     chunks = []
     for choice in body["choices"]:
         message, deltas = choice["message"], [{"role": "assistant", "content": ""}]
-        deltas += [{name: part} for name in ("reasoning", "content") for part in halves(message.get(name) or "")]
+        for detail in message.get("reasoning_details", ()):
+            pieces = [{**detail, "text": part, "signature": ""} for part in halves(detail["text"])]
+            deltas += [{"reasoning": piece["text"], "reasoning_details": [piece]} for piece in pieces]
+            deltas.append({"reasoning_details": [{**detail, "text": ""}]})
+        deltas += [{"content": part} for part in halves(message["content"] or "")]
         for index, each in enumerate(message.get("tool_calls", ())):
             pieces = [{**each, "function": {**each["function"], "arguments": ""}}]
             pieces += [{"function": {"arguments": part}} for part in halves(each["function"]["arguments"])]

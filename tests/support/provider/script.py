@@ -15,6 +15,7 @@ class Reply:
     reasoning: str = ""  # signed, so it is refused unless it comes back as it was
     pause: bool = False  # the turn isn't over: Anthropic's pause_turn, or OpenAI's commentary
     halfway: object = None  # awaited in the middle of a stream. If it returns `Drop` or `Refuse`, the stream breaks.
+    after: str = ""  # the middle is right after the first event that holds these words
 
 
 @dataclass

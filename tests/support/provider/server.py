@@ -86,7 +86,7 @@ class Provider:
             return web.Response()
         body = dialect.write(seen, reply, written)
         if seen.body.get("stream"):
-            return await _stream(request, dialect.events(seen, body), reply.halfway)
+            return await _stream(request, dialect.events(seen, body), reply.halfway, reply.after)
         return web.json_response(body)
 
     async def _embed(self, request):
@@ -121,12 +121,13 @@ async def _models(request):
     return web.json_response({"object": "list", "data": [model], "has_more": False})
 
 
-async def _stream(request, events, halfway):
+async def _stream(request, events, halfway, after):
+    middle = next(n for n, event in enumerate(events, 1) if after in event) if after else len(events) // 2
     response = web.StreamResponse(headers={"content-type": "text/event-stream"})
     with contextlib.suppress(ConnectionError):
         await response.prepare(request)
         for index, event in enumerate(events):
-            trouble = await halfway() if halfway and index == len(events) // 2 else None
+            trouble = await halfway() if halfway and index == middle else None
             if isinstance(trouble, Refuse):
                 await response.write(named([_problem(trouble)])[0].encode())
                 break

@@ -29,7 +29,6 @@ from remit.services.core.leases import Scope
 from remit.services.operations import agents, approvals, goals, runs
 from remit.services.operations.foreground import resume_goal, resume_run, scope_of
 from remit.services.queue import reservations
-from remit.store.async_database import Storage
 from remit.store.database import Database
 
 INTERRUPTED = 130
@@ -78,11 +77,11 @@ def work(
 
 
 def _execute(
-    db: Database, actor: Actor, tools: Mapping[str, Tool], scope: Scope, watch: Callable[[Storage], Watcher]
+    db: Database, actor: Actor, tools: Mapping[str, Tool], scope: Scope, watch: Callable[[Runtime], Watcher]
 ) -> bool:
     async def job(worker: Worker) -> None:
         storage = worker.runtime.storage
-        async with Display(watch(storage)) as display, asyncio.TaskGroup() as group:
+        async with Display(watch(worker.runtime)) as display, asyncio.TaskGroup() as group:
             questions = Questions(storage, actor, scope, display)
             asking = group.create_task(questions.keep_asking())
             # While a question is open the work stays here, or an idle server would take it, with its own keys.
@@ -152,8 +151,8 @@ def finish_run(
 ) -> NoReturn:
     scope = scope_of(db.read(runs.summary, actor, run_id))
 
-    def watch(storage: Storage) -> Watcher:
-        return RunWatcher(storage, actor, run_id, db.read(runs.summary, actor, run_id).step_count)
+    def watch(runtime: Runtime) -> Watcher:
+        return RunWatcher(runtime, actor, run_id, db.read(runs.summary, actor, run_id).step_count)
 
     finished = _execute(db, actor, tools or {}, scope, watch)
     run = db.read(runs.get, actor, run_id)
@@ -196,9 +195,9 @@ def _what_next(goal: views.Goal) -> None:
 def finish_goal(
     db: Database, actor: Actor, goal_id: int, as_json: bool, tools: Mapping[str, Tool] | None = None
 ) -> NoReturn:
-    def watch(storage: Storage) -> Watcher:
+    def watch(runtime: Runtime) -> Watcher:
         latest = db.read(goals.channel, actor, goal_id, limit=1, oldest_first=False).items[0]
-        return GoalWatcher(storage, actor, goal_id, str(latest.id))
+        return GoalWatcher(runtime.storage, actor, goal_id, str(latest.id))
 
     scope = Scope(goal_ids={goal_id})
     finished = _execute(db, actor, tools or {}, scope, watch)

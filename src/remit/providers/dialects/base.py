@@ -24,6 +24,7 @@ class Request:
     messages: Sequence[Message]  # the same history, for a dialect that must look at it
     max_output: int
     last_turn: bool
+    stream: bool = False
 
 
 class Dialect(Protocol):
@@ -38,6 +39,11 @@ class Dialect(Protocol):
 
     def parse(self, body: Any) -> Reply:
         """May raise `MALFORMED` errors for a body that isn't a reply."""
+
+    def stream(self, body: Json) -> Stream:
+        """A reader for a streamed reply. The loop passes no body."""
+
+    def usage(self, body: Any) -> Usage | None: ...
 
 
 @dataclass(slots=True)

@@ -80,7 +80,7 @@ class ChatCompletions:
                 }
                 for tool in request.tools
             ]
-        body = {**model.options, **typed}
+        body = {**model.options, **typed, **({"stream": True} if request.stream else {})}
         if model.provider.id == "openrouter" and model.name.startswith("anthropic/"):  # the others cache unasked
             body["cache_control"] = {"type": "ephemeral"}
         self.cap(body, model, request.max_output)
@@ -101,7 +101,7 @@ class ChatCompletions:
         message, finish = choice["message"], word(choice, "finish_reason")
         if finish == "error":
             raise ValueError("The provider gave up halfway.")
-        thought, said = split_thought("".join(word(part, "text") or "" for part in parts(message.get("content"))))
+        thought, said = split_thought(_said(message))
         reasoning = word(message, "reasoning_content") or word(message, "reasoning")
         return Reply(
             AssistantMessage(said or word(message, "refusal") or "", _calls(message), _opaque(message)),
@@ -150,7 +150,7 @@ class ChatCompletions:
         return None
 
     def stream(self, body: Json) -> Stream:
-        return _ChatStream(wants_usage=bool((body.get("stream_options") or {}).get("include_usage")))
+        return ChatStream(wants_usage=bool((body.get("stream_options") or {}).get("include_usage")))
 
 
 class Gemini(ChatCompletions):
@@ -175,6 +175,25 @@ def _calls(message: Json) -> tuple[ToolCall, ...]:
     return tuple(map(decode, message.get("tool_calls") or ()))
 
 
+def _said(message: Json) -> str:
+    return "".join(word(part, "text") or "" for part in parts(message.get("content")))
+
+
+def _signature(part: Json) -> Json:
+    return {"extra_content": part["extra_content"]} if part.get("extra_content") else {}
+
+
+def _add_detail(details: list[Json], piece: Json) -> None:
+    """OpenRouter streams readable reasoning in pieces, and then its signature. Encrypted reasoning comes whole."""
+    last = details[-1] if details else {}
+    key = {"reasoning.text": "text", "reasoning.summary": "summary"}.get(piece["type"])
+    if not key or any(last.get(name) != piece.get(name) for name in ("type", "index")):
+        details.append(dict(piece))
+        return
+    append(last, key, piece.get(key))
+    last.update({name: value for name, value in piece.items() if value and name != key})
+
+
 def _opaque(message: Json) -> Json | None:
     """What must go back as it came: Gemini's signatures, OpenRouter's details, and the reasoning behind a call."""
     calls = message.get("tool_calls") or ()
@@ -182,7 +201,7 @@ def _opaque(message: Json) -> Json | None:
     if calls and not message.get("reasoning_details"):
         names += ["reasoning_content", "reasoning"]
     kept = {name: message[name] for name in names if message.get(name)}
-    signed = [{"extra_content": call["extra_content"]} if call.get("extra_content") else {} for call in calls]
+    signed = [_signature(call) for call in calls]
     return {"message": kept, "calls": signed} if kept or any(signed) else None
 
 
@@ -228,7 +247,7 @@ def note_part(terms: Terms, part: Json) -> None:
         terms.unbounded = True
 
 
-class _ChatStream(Stream):
+class ChatStream(Stream):
     """Of several choices, the trace keeps the first."""
 
     def __init__(self, *, wants_usage: bool) -> None:
@@ -253,14 +272,21 @@ class _ChatStream(Stream):
         return bool(self._wants_usage or event.get("choices") or not event.get("usage"))
 
     def _add(self, delta: Json) -> None:
-        for name in ("content", "refusal", "reasoning_content", "reasoning"):
+        said = _said(delta)
+        self.say(said)
+        append(self._message, "content", said)
+        for name in ("refusal", "reasoning_content", "reasoning"):
             append(self._message, name, delta.get(name))
+        for detail in delta.get("reasoning_details") or ():
+            _add_detail(self._message.setdefault("reasoning_details", []), detail)
+        self._message.update(_signature(delta))
         for piece in delta.get("tool_calls") or ():
             call = self._open.get(piece.get("index"))
             # Gemini gives every call the same index, or none.
             if call is None or (piece.get("id") or call["id"]) != call["id"]:
                 call = self._open[piece.get("index")] = {"id": piece.get("id"), "function": {}}
                 self._calls.append(call)
+            call.update(_signature(piece))
             for kind in ("function", "custom"):
                 for name, more in (piece.get(kind) or {}).items():
                     if name != "name" or not call.setdefault(kind, {}).get(name):

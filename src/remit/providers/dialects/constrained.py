@@ -5,14 +5,15 @@ and the answer is one more tool.
 """
 
 import json
+import re
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
-from remit.domain.text import one_line
+from remit.domain.text import ThoughtFilter, one_line
 from remit.providers.dialects import constrained_examples as examples
-from remit.providers.dialects.base import Request
-from remit.providers.dialects.chat import ChatCompletions
+from remit.providers.dialects.base import Json, Request
+from remit.providers.dialects.chat import ChatCompletions, ChatStream
 from remit.providers.dialects.constrained_history import CHECK, History
 from remit.providers.types import AssistantMessage, Message, Reply, ToolCall, ToolResults, ToolSchema, UserMessage
 
@@ -27,10 +28,15 @@ _MAX_FAILED_CHECKS = 4  # after that, a fresh attempt does better than more of t
 _RETRY_TEMPERATURE = 0.7  # from its third edit on: at 0, a model that is stuck makes the same ones again
 _EXPLAINED = "edit_file"  # it finds the right line far more often if it must first say what is wrong
 _CHAT = ChatCompletions()
+_OPENING = f'{{"name":"{_ANSWER.name}","arguments":{{"answer":"'
+_ANSWER_BEGINS = re.compile(r"\s*" + r"\s*".join(map(re.escape, re.findall(r'"\w+"|.', _OPENING))))
+# Whole characters of a JSON string. An escaped surrogate counts only with its other half.
+_CHARACTERS = re.compile(r'(?:[^"\\]+|\\["\\/bfnrt]|\\u(?i:(?!d[89a-f])[0-9a-f]{4}|d[0-9a-f]{3}(?-i:\\u)[0-9a-f]{4}))*')
 
 
 class Constrained:
     path = _CHAT.path
+    usage = _CHAT.usage
 
     def encode(self, message: Message) -> Sequence[Mapping[str, Any]]:
         if isinstance(message, UserMessage):
@@ -75,6 +81,27 @@ class Constrained:
         call = ToolCall("", str(name or ""), arguments) if valid else ToolCall("", str(name or ""), None, text)
         why = written.get("why")
         return replace(reply, message=AssistantMessage(why if isinstance(why, str) else "", (call,)))
+
+    def stream(self, body: Json) -> ChatStream:
+        return _AnswerStream()
+
+
+class _AnswerStream(ChatStream):
+    """Its text is the answer inside the JSON. A call of any other tool says nothing."""
+
+    def __init__(self) -> None:
+        super().__init__(wants_usage=True)
+        self._thoughts, self._unread = ThoughtFilter(), ""
+        self._answering = False
+
+    def new_text(self) -> str:
+        self._unread += self._thoughts.feed(super().new_text())
+        if not self._answering and (opening := _ANSWER_BEGINS.match(self._unread)):
+            self._unread, self._answering = self._unread[opening.end() :], True
+        if not (self._answering and (whole := _CHARACTERS.match(self._unread))):
+            return ""
+        self._unread = self._unread[whole.end() :]
+        return str(json.loads(f'"{whole[0]}"', strict=False))
 
 
 def _allowed(request: Request, listed: list[ToolSchema], so_far: History) -> list[ToolSchema]:

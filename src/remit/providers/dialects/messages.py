@@ -85,7 +85,7 @@ class Messages:
                 {"name": tool.name, "description": tool.description, "input_schema": tool.parameters}
                 for tool in request.tools
             ]
-        body = {**request.model.options, **typed}
+        body = {**request.model.options, **typed, **({"stream": True} if request.stream else {})}
         _fit_thinking(body)
         return body
 
@@ -207,7 +207,9 @@ class _MessagesStream(Stream):
                 self._message["usage"] = dict(event["message"]["usage"])
             case "content_block_start":
                 self._blocks[event["index"]] = dict(event["content_block"])
+                self.say(event["content_block"].get("text"))
             case "content_block_delta":
+                self.say(event["delta"].get("text"))
                 for name in ("text", "thinking", "signature", "partial_json"):
                     append(self._blocks[event["index"]], name, event["delta"].get(name))
             case "message_delta":

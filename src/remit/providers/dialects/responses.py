@@ -85,7 +85,7 @@ class Responses:
                 }
                 for t in request.tools
             ]
-        return {**model.options, **body}
+        return {**model.options, **body, **({"stream": True} if request.stream else {})}
 
     def cap(self, body: Json, model: Model, max_output: int) -> None:
         body["max_output_tokens"] = max_output
@@ -199,12 +199,15 @@ class _ResponsesStream(Stream):
         self._response: Json = {}
         self._items: list[Json] = []
         self._unfinished_text: Json = {}
+        self._gap = ""  # what parts one message from the next
 
     def take(self, event: Json) -> None:
         kind = event["type"]
         self.started |= kind.startswith("response.output_")
         if kind == "response.output_text.delta":
+            self.say(event["delta"] if self._unfinished_text else self._gap + event["delta"])
             append(self._unfinished_text, "text", event["delta"])
+            self._gap = "\n\n"
         elif kind == "response.output_item.done":
             self._items.append(event["item"])
             self._unfinished_text = {}

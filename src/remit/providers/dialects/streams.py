@@ -19,6 +19,9 @@ class Stream(ABC):
         self.complete = False  # the reply is whole
         self.ended = False  # nothing more will come
         self.error: str | None = None  # what the provider said, if it gave up
+        self.error_code = ""
+        self.garbled = False  # an event was not valid JSON, so part of the reply is missing
+        self._said: list[str] = []
         self._unfinished = bytearray()
 
     def feed(self, chunk: bytes) -> bytes:
@@ -37,6 +40,20 @@ class Stream(ABC):
         """A last event that lacks its blank line."""
         return self.feed(b"\n\n") if self._unfinished.rstrip().endswith((b"}", b"[DONE]")) else b""
 
+    @property
+    def has_final_usage(self) -> bool:
+        """Whether the usage in `body`, if there is any, covers the whole call."""
+        return self.complete or self.body().get("status") == "failed"
+
+    def new_text(self) -> str:
+        """What the model has said since this was last asked."""
+        said, self._said = self._said, []
+        return "".join(said)
+
+    def say(self, text: object) -> None:
+        if isinstance(text, str):
+            self._said.append(text)
+
     def _read(self, event: bytes) -> bool:
         data = b"\n".join(line[5:] for line in event.splitlines() if line.startswith(b"data:")).strip()
         if data == b"[DONE]":
@@ -44,8 +61,12 @@ class Stream(ABC):
             self.ended = True
             return True
         # An event that can't be read is the client's to judge. At worst the call ends up without usage.
-        with contextlib.suppress(ValueError, LookupError, TypeError, AttributeError):
+        try:
             value = orjson.loads(data)
+        except orjson.JSONDecodeError:
+            self.garbled |= data.startswith(b"{")
+            return True
+        with contextlib.suppress(ValueError, LookupError, TypeError, AttributeError):
             if value.get("error") or value.get("type") == "error":
                 self.fail(value.get("error") or value)
             return self.take(value) is not False
@@ -53,6 +74,7 @@ class Stream(ABC):
 
     def fail(self, error: Any) -> None:
         self.error, self.ended = str(error.get("message") if isinstance(error, dict) else error), True
+        self.error_code = f"{error.get('type')} {error.get('code')}" if isinstance(error, dict) else ""
 
     @abstractmethod
     def take(self, event: dict[str, Any]) -> bool | None:

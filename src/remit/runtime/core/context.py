@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, Concatenate, NoReturn, ParamSpec, TypeVar
 
 from remit.domain.errors import LeaseLost
 from remit.providers.clients import Clients
+from remit.runtime.core.listener import Listener
 from remit.runtime.core.meter import Meter
 from remit.runtime.core.transcript import Transcript
 from remit.runtime.core.turn_writer import Writer
@@ -42,7 +43,8 @@ class Runtime:
         self.db, self.settings = db, db.settings
         self.tools = dict(tools or {})  # the Python tools that this process has
         self.storage = Storage(db)
-        self.writer = Writer(self.storage)
+        self.listeners: dict[str, Listener] = {}  # by run
+        self.writer = Writer(self.storage, self.listeners)
         self.check_ins = Batches[Lease, RunSnapshot | None](
             lambda batch: self.storage.write(leased_runs.check_in_all, batch)
         )

@@ -1,6 +1,5 @@
 """A program's model call, metered as the loop's is: hold, forward, settle."""
 
-import asyncio
 import contextlib
 from dataclasses import replace
 from typing import TYPE_CHECKING, NoReturn
@@ -12,6 +11,7 @@ from remit.domain.ledger import Ask
 from remit.domain.states import StepType
 from remit.domain.text import one_line
 from remit.providers.catalog import Model
+from remit.providers.clients import broke_off, drain, gave_up
 from remit.providers.dialects.base import MALFORMED, Json, Wire, cannot_price, tokens
 from remit.providers.dialects.streams import Stream
 from remit.providers.types import ProviderError, Reply, Usage
@@ -27,8 +27,6 @@ from remit.store.async_database import through_outages
 
 if TYPE_CHECKING:
     from aiohttp import ClientResponse
-
-_DRAIN_SECONDS = 0.5
 
 
 class Exhausted(RemitError):
@@ -159,14 +157,12 @@ class MeteredCall:
             if events := stream.feed(chunk):
                 await exchange.write(events)
         if not (last := stream.flush()) and not (stream.ended or stream.complete):
-            raise ProviderError("lost", f"The reply from {self.model.spec} broke off.")
+            raise broke_off(self.model)
         await exchange.write(last, last=True)
         if stream.error is not None:
-            raise ProviderError("lost" if stream.started else "retry", f"{self.model.spec} gave up: {stream.error}")
+            raise gave_up(self.model, stream)
         await self._record(call, None)
-        with contextlib.suppress(Exception):  # only so that the connection can be used again
-            async with asyncio.timeout(_DRAIN_SECONDS):
-                await response.read()
+        await drain(response)
 
     async def _record(self, call: Call, content: bytes | None) -> None:
         """The program already has the reply. This is queued before its next call can be, with no wait between."""
@@ -199,8 +195,7 @@ class MeteredCall:
         step = call.failure(error, masker.text(error.message)[:2000])
         step["extra"] = {"status": error.status}
         if usage := self._usage(body):
-            final = self.stream.complete or body.get("status") == "failed"
-            step |= call.bill(usage) if final else {"usage": usage.raw}
+            step |= call.bill(usage) if self.stream.has_final_usage else {"usage": usage.raw}
         with contextlib.suppress(*MALFORMED):
             if said := self.wire.parse(body).message.text:
                 step["content"] += f" It had said: {masker.text(said)}"

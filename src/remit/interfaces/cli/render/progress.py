@@ -18,6 +18,8 @@ from remit.domain.text import one_line
 from remit.insight import activity
 from remit.interfaces.cli.render import work as render
 from remit.interfaces.cli.render.terminal import err, say, spend, text
+from remit.runtime.core.context import Runtime
+from remit.runtime.worker.feed import Feed
 from remit.services.core.actors import Actor
 from remit.services.operations import goals, runs
 from remit.store.async_database import Storage
@@ -31,23 +33,27 @@ class Watcher(Protocol):
 
 
 class RunWatcher:
-    def __init__(self, storage: Storage, actor: Actor, run_id: str, known_steps: int) -> None:
-        self._storage, self._actor, self._run_id = storage, actor, run_id
-        self._cursor = str(known_steps - 1) if known_steps else None
+    def __init__(self, runtime: Runtime, actor: Actor, run_id: str, known_steps: int) -> None:
+        self._storage, self._actor, self._run_id = runtime.storage, actor, run_id
+        self._feed = Feed(runtime)
+        self._feed.follow(run_id, known_steps, with_text=err.is_terminal)
+        self._saying = ""  # the end of the reply that is arriving
         self._spinner = Spinner("dots")
 
     async def update(self, live: Live | None) -> None:
-        for step in (await self._storage.read(runs.steps, self._actor, self._run_id, self._cursor)).items:
-            self._cursor = str(step.step_index)
-            if step.step_type != "final_answer":
-                say(render.step_label(step), one_line(render.step_text(step), 200))
+        for event in await self._feed.read():
+            self._saying = (self._saying + event.text)[-err.width * err.height :] if event.type == "text" else ""
+            if event.type == "step" and event.step.step_type != "final_answer":
+                say(render.step_label(event.step), one_line(render.step_text(event.step), 200))
         if live:
             run = await self._storage.read(runs.summary, self._actor, self._run_id)
             spent = spend(run.cost_micros, run.input_tokens + run.output_tokens)
             if run.status == "running":
                 spent += f" · {(await self._storage.read(activity.of_run, self._actor, run.id)).doing}"
             self._spinner.update(text=text(run.reason or spent, "dim"))
-            live.update(self._spinner)
+            # Only what fits on the screen can be erased, to make way for the answer on standard output.
+            lines = text(self._saying).wrap(err, err.width)[-max(1, err.height - 4) :] if self._saying else []
+            live.update(Group(*lines, self._spinner))
 
 
 class GoalWatcher:

@@ -3,19 +3,20 @@
 import asyncio
 import random
 import time
+from functools import partial
 
 import orjson
 
 from remit.providers import catalog
 from remit.providers.catalog import Model
 from remit.providers.dialects import dialect_for
-from remit.providers.dialects.base import MALFORMED
 from remit.providers.types import ProviderError, Reply, ToolSchema
 from remit.runtime.core.context import RunContext, RunReleased
 from remit.runtime.core.meter import Call, worst_case
 from remit.runtime.core.reply_steps import steps_of
 from remit.runtime.core.tool import Tool
 from remit.runtime.harnesses.brief import Brief, brief_for
+from remit.runtime.harnesses.builtin.caller import Caller
 from remit.runtime.harnesses.builtin.request import RequestBuilder
 from remit.runtime.tools.executor import ToolExecutor
 from remit.runtime.tools.for_run import tools_for_run
@@ -41,6 +42,7 @@ class _Loop:
     def __init__(self, context: RunContext, model: Model, tools: dict[str, Tool], brief: Brief) -> None:
         self.context, self.model, self.transcript = context, model, context.transcript
         self.meter, self.dialect = context.runtime.meter, dialect_for(model)
+        self.caller = Caller(context, model, self.dialect)
         run = context.run
         is_new = run.tool_schemas is None
         offered = [tool.schema for tool in tools.values()] if is_new else run.tool_schemas
@@ -110,14 +112,7 @@ class _Loop:
 
     async def _send(self, call: Call) -> Reply:
         last_turn = self.transcript.turns + 1 >= self.context.run.max_steps
-        body = self.request.body(call.hold.output_tokens, last_turn=last_turn)
-        response = await self.context.runtime.clients.post(self.model, self.dialect.path, body)
-        try:
-            return self.dialect.parse(orjson.loads(response.content))
-        except MALFORMED:
-            raise ProviderError(
-                "lost", f"{self.model.spec} sent something that is not a reply: {response.text}"
-            ) from None
+        return await self.caller.send(partial(self.request.body, call.hold.output_tokens, last_turn=last_turn))
 
     async def _record(self, call: Call, reply: Reply) -> None:
         context, transcript = self.context, self.transcript

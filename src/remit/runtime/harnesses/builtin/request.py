@@ -104,8 +104,10 @@ class RequestBuilder:
         output = transcript.excerpt(step["tool_output"] or "(no output)", step["step_index"], self.page_chars)
         return ToolResult(call.id, call.name, output, step["is_error"])
 
-    def body(self, max_output: int, *, last_turn: bool) -> bytes:
-        request = Request(self._model, self._system, self._tools, self._items, self._messages, max_output, last_turn)
+    def body(self, max_output: int, *, last_turn: bool, stream: bool = False) -> bytes:
+        request = Request(
+            self._model, self._system, self._tools, self._items, self._messages, max_output, last_turn, stream
+        )
         return orjson.dumps(self._dialect.body(request))
 
     def input_bound(self) -> int:

@@ -1,0 +1,53 @@
+"""Sending one request of a run, and reading its reply, plain or streamed."""
+
+from collections.abc import Callable
+
+import orjson
+
+from remit.providers.catalog import Model
+from remit.providers.clients import Response
+from remit.providers.dialects.base import MALFORMED, Dialect
+from remit.providers.types import ProviderError, Reply
+from remit.runtime.core.context import RunContext
+
+
+class Caller:
+    def __init__(self, context: RunContext, model: Model, dialect: Dialect) -> None:
+        self._context, self._model, self._dialect = context, model, dialect
+        self._clients = context.runtime.clients
+        self._can_stream = True
+
+    async def send(self, body: Callable[..., bytes]) -> Reply:
+        """`body(stream=...)` makes the request. Raises `ProviderError`."""
+        context = self._context
+        listener = context.runtime.listeners.get(context.lease.run_id)
+        if self._can_stream and listener:
+            hear = listener.for_call(len(context.transcript.steps), context.masker) if listener else _ignore
+            try:
+                return await self._streamed(body(stream=True), hear)
+            except ProviderError as error:
+                # Some servers and accounts refuse to stream. That costs nothing, so the same hold serves again.
+                if not (error.status in (400, 422) and b"stream" in error.body.replace(b"upstream", b"")):
+                    raise
+                self._can_stream = False
+        return self._parsed(await self._clients.post(self._model, self._dialect.path, body(stream=False)))
+
+    async def _streamed(self, body: bytes, hear: Callable[[str], object]) -> Reply:
+        stream = self._dialect.stream({})
+        try:
+            plain = await self._clients.stream(self._model, self._dialect.path, body, stream, hear)
+        except ProviderError as error:
+            error.usage = self._dialect.usage(stream.body()) if stream.has_final_usage else None
+            raise
+        return self._parsed(plain or Response(orjson.dumps(stream.body())))
+
+    def _parsed(self, response: Response) -> Reply:
+        try:
+            return self._dialect.parse(orjson.loads(response.content))
+        except MALFORMED:
+            message = f"{self._model.spec} sent something that is not a reply: {response.text}"
+            raise ProviderError("lost", message) from None
+
+
+def _ignore(text: str) -> None:
+    """Nobody is listening."""
