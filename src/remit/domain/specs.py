@@ -3,7 +3,16 @@
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, WithJsonSchema, model_validator
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    WithJsonSchema,
+    field_validator,
+    model_validator,
+)
 
 from remit.domain import allow_rules, clock, money
 from remit.domain.errors import Invalid
@@ -190,8 +199,8 @@ class VerifierSpec(PlanPart):
             raise ValueError("kind: command and cmd go together. Give both or neither.")
         if self.agent is not None and self.kind != "peer":
             raise ValueError("Only kind: peer takes an agent.")
-        if self.protect and self.kind == "auto":
-            raise ValueError("protect needs kind: command or kind: peer.")
+        if self.editable and self.kind != "command":
+            raise ValueError("editable needs kind: command.")
         return self
 
 
@@ -221,6 +230,13 @@ class TaskSpec(PlanPart, Budgeted):
     max_attempts: Annotated[int, Field(ge=1, le=100)] = 3
     heartbeat: HeartbeatSpec | None = None
     tasks: list["TaskSpec"] = []
+
+    @field_validator("verifier")
+    @classmethod
+    def _protects_for_a_check(cls, verifier: VerifierSpec | None) -> VerifierSpec | None:
+        if verifier and verifier.protect and verifier.kind == "auto":
+            raise ValueError("protect needs kind: command or kind: peer.")
+        return verifier
 
 
 class PlanSpec(PlanPart):

@@ -164,7 +164,7 @@ def test_a_person_gives_the_verdict_that_no_verifier_could(page, server):
     for shown in ("It rhymes.", "Done.", "counts as verified"):
         expect(card).to_contain_text(shown)
     expect(card.get_by_role("link", name="lone", exact=True)).to_have_attribute("href", "/tasks/2")
-    press(card, "Approve result")
+    press(card, "Pass this work")
     expect(status(page)).to_have_text("Completed")
 
 

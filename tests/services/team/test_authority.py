@@ -45,7 +45,7 @@ class World:
         db.write(self.approve)
 
     def propose_plan(self, tx, spec):
-        return proposals.propose_plan(tx, tx.get(t.goals, self.goal_id), spec)
+        return proposals.propose_plan(tx, tx.get(t.goals, self.goal_id), spec, standing=False)
 
     def replan(self, tx):
         hired = AgentSpec(name="hire", **self.config(self.first_founder))

@@ -1,40 +1,27 @@
 """A goal, a task or a run with everything that its page shows, read at one moment."""
 
-from collections import Counter
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 from datetime import datetime
 from typing import Any
 
 import sqlalchemy as sa
 
-from remit.domain.states import LIVE_GOAL, LIVE_RUN, GoalStatus, TaskStatus
+from remit.domain.states import ENDED_BADLY, LIVE_GOAL, LIVE_RUN, GoalStatus, TaskStatus
 from remit.insight import activity
 from remit.insight.pages import inbox, task_tree
 from remit.services.core import access, views
 from remit.services.core.actors import Actor
 from remit.services.money import limits
 from remit.services.operations import goals, runs, sharing, task_views, tasks
+from remit.services.workflow import task_counts, task_graph
 from remit.store import tables as t
 from remit.store.transaction import Row, Tx
 
 MESSAGES = 40
 STEPS = 150
-_GOALS = 25  # on a page, which counts the tasks of each
 _LISTED = 6
+STAGES = tuple(task_counts.STAGES)
 _T, _R, _A = t.tasks.c, t.runs.c, t.approvals.c
-# The statuses of tasks, as a person watching a goal groups them.
-STAGES = {
-    "done": (TaskStatus.DONE,),
-    "working": (TaskStatus.CLAIMED, TaskStatus.IN_PROGRESS, TaskStatus.AWAITING_VERIFICATION),
-    "failed": (TaskStatus.FAILED,),
-    "cancelled": (TaskStatus.CANCELLED,),
-    "queued": (TaskStatus.PROPOSED, TaskStatus.APPROVED),
-}
-_STAGE_OF = {status: stage for stage, statuses in STAGES.items() for status in statuses}
-
-
-class Progress(views.GoalSummary):
-    stages: dict[str, int]
 
 
 class Titled(views.RunSummary):
@@ -49,9 +36,9 @@ class Named(views.View):
 
 class Overview(views.View):
     needs: inbox.Needs
-    live_goals: list[Progress]
+    live_goals: list[views.GoalSummary]
     live_runs: list[Titled]
-    past_goals: list[Progress]
+    past_goals: list[views.GoalSummary]
     past_runs: list[Titled]
 
 
@@ -83,6 +70,7 @@ class GoalBoard(Board):
     limit: views.Limit
     unpriced: bool
     stages: dict[str, int]
+    counts: views.Counts
     by_billing_code: dict[str | None, tuple[int, int]]  # micros and tokens
     root: views.Task  # planning, and the check of the whole goal
     root_runs: list[task_tree.Attempt]
@@ -117,21 +105,6 @@ class RunBoard(Board):
     pages: int
 
 
-def with_progress(tx: Tx, found: Sequence[views.GoalSummary]) -> list[Progress]:
-    stages: dict[int, Counter[str]] = {goal.id: Counter() for goal in found}
-    query = sa.select(_T.goal_id, _T.status, sa.func.count()).where(_T.goal_id.in_(stages), task_tree.COUNTED)
-    for goal_id, status, count in tx.all(query.group_by(_T.goal_id, _T.status)):
-        stages[goal_id][_STAGE_OF[status]] += count
-    return [Progress.of(dict(goal), stages=stages[goal.id]) for goal in found]
-
-
-def goal_list(
-    tx: Tx, actor: Actor, status: GoalStatus | None = None, cursor: str | None = None
-) -> views.Page[Progress]:
-    found = goals.page(tx, actor, status, cursor, _GOALS)
-    return views.Page(items=with_progress(tx, found.items), next=found.next)
-
-
 def titled(tx: Tx, found: Sequence[views.RunSummary]) -> list[Titled]:
     query = sa.select(_T.id, _T.title).where(_T.id.in_({run.task_id for run in found if run.task_id}))
     titles = {row.id: row.title for row in tx.all(query)}
@@ -154,26 +127,17 @@ def overview(tx: Tx, actor: Actor) -> Overview:
     live_runs = tx.column(alone.order_by(_R.status.desc(), _R.id.desc()).limit(_LISTED))
     return Overview(
         needs=inbox.needs(tx, actor),
-        live_goals=with_progress(tx, sorted(live_goals, key=lambda goal: -goal.id)),
+        live_goals=sorted(live_goals, key=lambda goal: -goal.id),
         live_runs=titled(tx, [runs.summary(tx, actor, key) for key in live_runs]),
-        past_goals=with_progress(tx, [each for each in latest if each.status not in LIVE_GOAL][:_LISTED]),
+        past_goals=[each for each in latest if each.status not in LIVE_GOAL][:_LISTED],
         past_runs=[run for run in run_list(tx, actor, limit=_LISTED).items if run.status not in LIVE_RUN],
     )
 
 
-def _totals(tx: Tx, goal_id: int) -> tuple[Counter[str], dict[str | None, tuple[int, int]]]:
-    """Tasks by stage and spend by billing code, from one pass over the goal."""
-    counted = sa.func.sum(sa.case((task_tree.COUNTED, 1), else_=0))
-    query = sa.select(_T.status, _T.billing_code, counted, sa.func.sum(_T.spent_micros), sa.func.sum(_T.spent_tokens))
-    stages: Counter[str] = Counter()
-    codes: dict[str | None, tuple[int, int]] = {}
-    for status, code, count, micros, tokens in tx.all(
-        query.where(_T.goal_id == goal_id).group_by(_T.status, _T.billing_code)
-    ):
-        stages[_STAGE_OF[status]] += count
-        before = codes.get(code, (0, 0))
-        codes[code] = (before[0] + int(micros), before[1] + int(tokens))
-    return +stages, dict(sorted(codes.items(), key=lambda item: item[1], reverse=True))
+def _by_billing_code(tx: Tx, goal_id: int) -> dict[str | None, tuple[int, int]]:
+    query = task_graph.totals().add_columns(_T.billing_code).where(_T.goal_id == goal_id).group_by(_T.billing_code)
+    codes = {row.billing_code: (int(row.spent_micros), int(row.spent_tokens)) for row in tx.all(query)}
+    return dict(sorted(codes.items(), key=lambda item: item[1], reverse=True))
 
 
 def goal(
@@ -190,9 +154,9 @@ def goal(
     """`cursor` pages the tasks, and `before` the channel."""
     tx.snapshot()
     row = access.goal(tx, actor, ref)
-    role, (stages, codes) = access.role_in(tx, actor, row), _totals(tx, row.id)
+    role = access.role_in(tx, actor, row)
     stuck = row.status == GoalStatus.STUCK
-    ended_badly: Collection[TaskStatus] = (TaskStatus.FAILED, TaskStatus.CANCELLED)
+    unhandled = _T.status.in_(ENDED_BADLY) & ~_T.superseded
     return GoalBoard.of(
         row,
         role=role,
@@ -201,17 +165,17 @@ def goal(
         holdups=inbox.holdups(tx, _R.goal_id == row.id),
         limit=limits.view(tx, f"goal:{row.id}"),
         unpriced=tx.exists(_R.goal_id == row.id, _R.cost_micros.is_(None)),
-        stages=stages,
-        by_billing_code=codes,
+        **views.progress(task_counts.stages(tx, [row.id])[row.id]),
+        by_billing_code=_by_billing_code(tx, row.id),
         root=task_views.build(tx, tx.all(task_views.select().where(_T.id == row.root_task_id)))[0],
         root_runs=task_tree.attempts(tx, [row.root_task_id])[row.root_task_id],
         verdicts=task_views.verdicts(tx, row.root_task_id),
         tree=dict(
-            task_tree.with_status(tx, row.id, STAGES[stage], cursor)
-            if stage in STAGES
+            task_tree.matching(tx, row.id, task_counts.STAGES[stage], cursor)
+            if stage in task_counts.STAGES
             else task_tree.below(tx, row.root_task_id, cursor, lines)
         ),
-        setbacks=task_tree.with_status(tx, row.id, ended_badly, None).items if stuck else [],
+        setbacks=task_tree.matching(tx, row.id, unhandled, None).items if stuck else [],
         messages=dict(goals.channel(tx, actor, row.id, before, messages, oldest_first=False)),
         shares=sharing.page(tx, actor, row.id).items if role == "owner" else [],
     )

@@ -6,9 +6,10 @@ from datetime import datetime
 
 import sqlalchemy as sa
 
-from remit.domain.states import Role, RunStatus, TaskStatus
+from remit.domain.states import Role, RunStatus
 from remit.services.core import paging, views
 from remit.services.operations import task_views
+from remit.services.workflow import task_counts
 from remit.store import tables as t
 from remit.store.transaction import Row, Tx
 
@@ -16,8 +17,6 @@ LINES = 100
 LEVELS = 6
 _T, _R = t.tasks.c, t.runs.c
 _NEEDS_SHOWN = 4
-# A task that was retried or planned around stays in the tree, but no longer counts toward its goal.
-COUNTED = sa.and_(*task_views.PLANNED, ~_T.superseded)
 
 
 class Attempt(views.View):
@@ -65,9 +64,9 @@ def below(tx: Tx, task_id: int, cursor: str | None = None, limit: int = LINES) -
     return views.Page(items=_lines(tx, list(walk(top, 0)), shown.keys()), next=after)
 
 
-def with_status(tx: Tx, goal_id: int, statuses: Collection[TaskStatus], cursor: str | None) -> views.Page[Line]:
+def matching(tx: Tx, goal_id: int, among: sa.ColumnElement[bool], cursor: str | None) -> views.Page[Line]:
     """A flat list, from any depth."""
-    query = task_views.select().where(_T.goal_id == goal_id, _T.status.in_(statuses), COUNTED)
+    query = task_views.select().where(_T.goal_id == goal_id, among, task_counts.COUNTED)
     rows, after = paging.fetch(tx, query, _T.id, cursor, LINES, oldest_first=True)
     return views.Page(items=_lines(tx, [(row, 0) for row in rows], ()), next=after)
 
@@ -81,7 +80,7 @@ def attempts(tx: Tx, task_ids: Collection[int]) -> dict[int, list[Attempt]]:
 
 
 def _children(parent_ids: Collection[int]) -> sa.Select[*tuple[object, ...]]:
-    return task_views.select().where(_T.parent_task_id.in_(parent_ids), *task_views.PLANNED)
+    return task_views.select().where(_T.parent_task_id.in_(parent_ids), *task_counts.PLANNED)
 
 
 def _child_counts(tx: Tx, parents: Sequence[Row]) -> dict[int, int]:

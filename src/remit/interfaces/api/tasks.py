@@ -83,6 +83,12 @@ async def retry_task(who: Who, task_id: str) -> views.TaskDetail:
     return await who.write(tasks.retry, task_id)
 
 
+@router.post("/{task_id}/recheck")
+async def recheck_task(who: Who, task_id: str) -> views.TaskDetail:
+    """Run a check again that gave no verdict. For a goal's own check, use its `root_task_id`."""
+    return await who.write(tasks.recheck, task_id)
+
+
 @router.post("/{task_id}/cancel")
 async def cancel_task(who: Who, task_id: str) -> views.TaskDetail:
     return await who.write(tasks.cancel, task_id)

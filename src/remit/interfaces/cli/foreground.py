@@ -123,6 +123,8 @@ def _how_to_go_on(db: Database, actor: Actor, scope: Scope, resume: str, waiting
     for approval in pending:
         err.print("", render_approvals.approval(approval))
         say(f"\nDecide with:  remit approvals approve {approval.id}  (or reject {approval.id} --reason TEXT)")
+        if render_approvals.is_broken_check(approval):
+            say(f"Or run the check again with:  remit tasks recheck {approval.task_id}")
         if approval.offered_rule:
             say(f"Add --always to make the rule:  {approval.offered_rule}")
     for reason in list(dict.fromkeys(run.reason for run in waiting_runs if run.waiting_for == "resume"))[:5]:
@@ -205,7 +207,7 @@ def finish_goal(
     show(goal, as_json, render.goal)
     if goal.status not in LIVE_GOAL or goal.status == "stuck":
         _what_next(goal)
-        raise typer.Exit(DONE if goal.status == "completed" else FAILED)
+        raise typer.Exit(DONE if goal.status == "completed" and not goal.unchecked_drops else FAILED)
     waiting = db.read(runs.page, actor, goal=goal_id, status=RunStatus.WAITING, limit=1000).items
     if finished and db.read(runs.page, actor, goal=goal_id, status=RunStatus.PENDING, limit=1).items:
         say("It needs Python tools that this process lacks: add --app MODULE.")

@@ -14,7 +14,7 @@ from remit.interfaces.cli.render.terminal import err, say, text
 from remit.services.core import views
 from remit.services.core.actors import Actor
 from remit.services.core.leases import Scope
-from remit.services.operations import approvals
+from remit.services.operations import approvals, tasks
 from remit.store.async_database import Storage
 from remit.store.transaction import Tx
 
@@ -73,18 +73,18 @@ class Questions:
 
     async def _ask(self, approval: views.Approval) -> None:
         err.print("", render.approval(approval), "")
-        words, question = ["yes", "no", "later"], "Approve? [y]es, [n]o, [l]ater"
         if approval.offered_rule:
             say(f"Always makes the rule:  {approval.offered_rule}")
-            words, question = [*words, "always"], f"{question}, [a]lways for this {render.holder(approval)}"
-        choices = {spelling: word for word in words for spelling in (word, word[0])}
+        question, choices = _verdict_question(approval) if approval.kind == "verdict" else _question(approval)
         termios.tcflush(_STDIN, termios.TCIFLUSH)  # what was typed before the question appeared doesn't answer it
         while not (choice := choices.get((await self._line(approval, question)).strip().lower())):
             pass
         write, asked = self._storage.write, (self._actor, approval.id)
         if choice == "later":
             self._put_off |= {approval.id}
-        elif choice == "no":
+        elif choice == "recheck":
+            await write(tasks.recheck, self._actor, str(approval.task_id))
+        elif choice in ("no", "reject"):
             await write(approvals.reject, *asked, await self._line(approval, "Why? The agent is told") or None)
         elif approval.kind == "resource":
             with _unechoed():
@@ -118,6 +118,21 @@ class Questions:
                 with contextlib.suppress(termios.error):  # half an answer, or half a secret, mustn't reach the shell
                     termios.tcflush(_STDIN, termios.TCIFLUSH)
         return line.decode(sys.stdin.encoding, "replace").rstrip("\r\n")
+
+
+def _question(approval: views.Approval) -> tuple[str, dict[str, str]]:
+    """The question, and the choice that each answer stands for."""
+    words, question = ["yes", "no", "later"], "Approve? [y]es, [n]o, [l]ater"
+    if approval.offered_rule:
+        words, question = [*words, "always"], f"{question}, [a]lways for this {render.holder(approval)}"
+    return question, {spelling: word for word in words for spelling in (word, word[0])}
+
+
+def _verdict_question(approval: views.Approval) -> tuple[str, dict[str, str]]:
+    """It takes whole words of its own, so that a `y` typed out of habit passes nothing."""
+    words = ["pass", "reject", *(["recheck"] if render.is_broken_check(approval) else [])]
+    question = f"Your verdict? Work that you pass counts as verified. Type {', '.join(words)} or later"
+    return question, {word: word for word in (*words, "later")}
 
 
 def _read() -> bytes:

@@ -16,6 +16,7 @@ from starlette.types import Receive, Scope, Send
 from remit import __version__
 from remit.domain.errors import Invalid, RemitError
 from remit.domain.parsing import parse, suggest
+from remit.domain.person_only import SchemaForModels
 from remit.domain.text import storable
 from remit.interfaces.mcp.tools import TOOLS, Call
 from remit.runtime.core.context import Runtime
@@ -37,7 +38,7 @@ def _listing() -> list[types.Tool]:
         types.Tool(
             name=name,
             description=inspect.getdoc(tool.run),
-            input_schema=tool.arguments.model_json_schema(),
+            input_schema=tool.arguments.model_json_schema(schema_generator=SchemaForModels),
             annotations=types.ToolAnnotations(read_only_hint=tool.read_only),
         )
         for name, tool in TOOLS.items()

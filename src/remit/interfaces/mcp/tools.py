@@ -7,7 +7,9 @@ from typing import Any, Literal, TypeVar, get_type_hints
 from pydantic import Field
 from pydantic.json_schema import SkipJsonSchema
 
+from remit.domain import person_only
 from remit.domain.errors import Invalid
+from remit.domain.parsing import refuse
 from remit.domain.specs import GoalSpec, Label, NewAgent, Note, PlanSpec, Resource, Rules, Spec
 from remit.domain.states import TaskStatus
 from remit.services.core import paging, views
@@ -115,6 +117,8 @@ def create_goal(call: Call, given: NewGoal) -> views.Goal:
     if given.auto_approve or given.allow:
         key = "allow" if given.allow else "auto_approve"
         raise Invalid(f"{key}: an assistant can't approve in advance. Leave it out, and a person will decide.")
+    if problems := list(person_only.problems(given)):
+        raise refuse(problems)
     return goals.create(call.tx, call.actor, given, call.python_tools, given.coordinate)
 
 

@@ -6,6 +6,7 @@ from typing import Any
 
 from remit.domain.money import Amount
 from remit.domain.parsing import parse
+from remit.domain.person_only import with_paths
 from remit.domain.specs import Budgeted, FollowUp, GoalSpec, RunSpec
 from remit.domain.states import LIVE_RUN
 from remit.insight.activity import Activity, of_goal
@@ -14,7 +15,7 @@ from remit.interfaces.sdk.insight import Insight
 from remit.interfaces.sdk.local import Open, blocking
 from remit.services.core import views
 from remit.services.core.leases import Scope
-from remit.services.operations import approvals, foreground, forks, goals, runs
+from remit.services.operations import approvals, foreground, forks, goals, runs, tasks
 from remit.services.operations.foreground import goal_from, resume_goal, resume_run, scope_of, start_goal
 
 Folder = str | PathLike[str]
@@ -64,6 +65,8 @@ class Remit(Insight):
         agents: Sequence[Agent] = (),
         verify: str | None = None,
         criteria: str | None = None,
+        protect: Sequence[str] = (),
+        editable: Sequence[str] = (),
         workdir: Folder = ".",
         auto_approve: bool = False,
         detach: bool = False,
@@ -73,10 +76,12 @@ class Remit(Insight):
 
         `options` are the keys of a plan: `budget`, `budget_tokens`, `model`, `tools`, `allow`, `tasks` and the rest.
         `auto_approve` is your standing approval of whatever stays within the goal's grant.
+        `protect` and `editable` add paths to the goal's verifiers.
         """
         plan = goal_from(goal, verify=verify, criteria=criteria, **options)
         plan["agents"] = [*plan.get("agents", ()), *(agent.spec() for agent in agents)]
         spec = parse(GoalSpec, {**plan, "workdir": fspath(workdir), "auto_approve": auto_approve})
+        spec = with_paths(spec, protect, editable)
         async with self._opened() as opened:
             opened.worker.add_tools(tools := tools_of(agents))
             opened.defined.clear()  # the plan may edit them
@@ -168,6 +173,10 @@ class Remit(Insight):
     async def reject(self, approval_id: int, reason: str | None = None) -> views.Approval:
         return await self.write(approvals.reject, approval_id, reason)
 
+    async def recheck(self, task_id: int) -> views.TaskDetail:
+        """Run a check again that gave no verdict. Then `resume` the goal, unless a worker is running."""
+        return await self.write(tasks.recheck, task_id)
+
     async def cancel(self, work: views.Run | views.Goal | str | int) -> None:
         ref = work if isinstance(work, str | int) else work.id
         await (self.write(runs.cancel, ref) if isinstance(ref, str) else self.write(goals.cancel, ref))
@@ -179,6 +188,7 @@ class Remit(Insight):
     continue_goal_sync = blocking(continue_goal)
     approve_sync = blocking(approve)
     reject_sync = blocking(reject)
+    recheck_sync = blocking(recheck)
     approvals_sync = blocking(approvals)
 
 

@@ -13,6 +13,7 @@ from pydantic import BaseModel
 from remit.domain.errors import Invalid
 from remit.domain.grants import Grant
 from remit.domain.parsing import parse
+from remit.domain.person_only import SchemaForModels
 from remit.providers.types import ToolSchema
 from remit.services.execution.leased_runs import Operation
 
@@ -97,7 +98,7 @@ async def on_thread(context: "RunContext", work: Callable[[], R]) -> R:
 
 def schema_of(model: type[BaseModel]) -> dict[str, Any]:
     """Without what only costs tokens: titles, empty defaults and nullable wrappers."""
-    schema: dict[str, Any] = _trim(model.model_json_schema())
+    schema: dict[str, Any] = _trim(model.model_json_schema(schema_generator=SchemaForModels))
     schema.pop("description", None)
     return schema
 

@@ -27,13 +27,18 @@ def is_private(name: str) -> bool:
 
 
 def path_problems(place: str, verifier: VerifierSpec | None) -> Iterator[str]:
-    for path in filter(None, [verifier.cwd, *verifier.protect] if verifier else []):
+    paths = [verifier.cwd, *verifier.protect, *verifier.editable] if verifier else []
+    return pattern_problems(f"{place}: the verifier's", filter(None, paths))
+
+
+def pattern_problems(whose: str, paths: Iterable[str]) -> Iterator[str]:
+    for path in paths:
         if PurePath(path).is_absolute() or ".." in PurePath(path).parts:
-            yield f"{place}: the verifier's path {path} must be inside the working folder, and relative to it."
+            yield f"{whose} path {path} must be inside the working folder, and relative to it."
         elif any("**" in part and part != "**" for part in PurePath(path).parts):
-            yield f"{place}: in the verifier's pattern {path}, ** must stand alone between slashes, as in **/*.py."
+            yield f"{whose} pattern {path} is wrong: ** must stand alone between slashes, as in **/*.py."
         elif path.count("**") > _MAX_DESCENTS:
-            yield f"{place}: the verifier's pattern {path[:60]} has ** more than {_MAX_DESCENTS} times. Simplify it."
+            yield f"{whose} pattern {path[:60]} has ** more than {_MAX_DESCENTS} times. Simplify it."
 
 
 def matches(workdir: str, patterns: Iterable[str]) -> Iterator[Path]:

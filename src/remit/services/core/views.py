@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from datetime import datetime
 from typing import Any, Generic, Self, TypeVar
 
-from pydantic import BaseModel, ConfigDict
+from pydantic import BaseModel, ConfigDict, Field
 
 from remit.domain.states import ApprovalKind, GoalStatus, Role, RunStatus, StepType, TaskStatus, Wait
 from remit.store.transaction import Row
@@ -130,6 +130,7 @@ class Task(View):
     reason: str | None
     is_group: bool
     superseded: bool
+    dropped_by: str | None
     retry_of_task_id: int | None
     billing_code: str | None
     budget_micros: int | None
@@ -156,6 +157,20 @@ class TaskDetail(Task):
     runs: list[RunSummary]
 
 
+class Counts(View):
+    """The plan's tasks. One that was tried again counts once, and one that failed and was left out is `dropped`."""
+
+    done: int = 0
+    failed: int = 0
+    dropped: int = 0
+    cancelled: int = 0
+    total: int = 0
+
+
+def progress(stages: Mapping[str, int]) -> dict[str, Any]:
+    return {"stages": stages, "counts": Counts.of(stages, total=sum(stages.values()))}
+
+
 class GoalSummary(View):
     id: int
     slug: str
@@ -164,6 +179,8 @@ class GoalSummary(View):
     reason: str | None
     summary: str | None
     verified: bool
+    counts: Counts
+    stages: dict[str, int] = Field({}, exclude=True)  # for progress bars, which also show what is under way
     spent_tokens: int
     spent_micros: int
     held_tokens: int
@@ -184,6 +201,7 @@ class Goal(GoalSummary):
     workdir: str
     allow: list[str]
     tasks: list[Task]
+    unchecked_drops: list[str]  # keys of tasks that no person chose to drop, and that no check of the goal covers
     verdicts: list[Verdict]
     by_billing_code: dict[str, Rollup]
     unpriced: bool  # a call had no price, so `spent_micros` is short

@@ -146,7 +146,7 @@ def decide(
         close_proposals(tx, [approval.id], "rejected", reason)
         _reply(tx, approval, f"The owner rejected this{f': {reason}' if reason else '.'}", is_error=True)
     elif goal and approval.kind == ApprovalKind.PLAN:
-        proposals.accept_plan(tx, goal, approval)
+        proposals.accept_plan(tx, goal, approval, standing=standing)
         _await_plan(tx, approval)
     elif goal and approval.kind == ApprovalKind.AGENT:
         _reply(

@@ -45,7 +45,8 @@ _M, _T = t.messages.c, t.tasks.c
 
 def propose_plan(tx: Tx, run: Row, call: Step, plan: PlanSpec) -> None:
     """Propose tasks, and any new agents that they need, for the owner to approve. Returns when there is news."""
-    decisions.wait_for(tx, run, proposals.propose_plan(tx, tx.get(t.goals, run.goal_id), plan, run, call["id"]))
+    goal = tx.get(t.goals, run.goal_id)
+    decisions.wait_for(tx, run, proposals.propose_plan(tx, goal, plan, run, call["id"], standing=run.auto_approve))
 
 
 def propose_agent(tx: Tx, run: Row, call: Step, agent: NewAgent) -> None:

@@ -16,7 +16,7 @@ from remit.services.planning import follow_up, new_goal, proposals
 from remit.services.queue.mail import mail_task
 from remit.services.queue.transitions import mark
 from remit.services.queue.waiting import wake_all
-from remit.services.workflow import coordinator, dispatch, goal_control, task_graph
+from remit.services.workflow import coordinator, dispatch, goal_control, task_counts, task_graph
 from remit.store import tables as t
 from remit.store.transaction import Row, Tx
 
@@ -47,11 +47,15 @@ def view(tx: Tx, goal_id: int) -> views.Goal:
     tx.settle()
     goal = tx.execute(_SELECT.where(t.goals.c.id == goal_id)).one()
     among = t.tasks.c.goal_id == goal_id
-    tasks = tx.all(task_views.select().where(among, *task_views.PLANNED).order_by(t.tasks.c.id))
+    tasks = tx.all(task_views.select().where(among, *task_counts.PLANNED).order_by(t.tasks.c.id))
     code = t.tasks.c.billing_code
     codes = tx.all(task_graph.totals().add_columns(code).where(among).group_by(code))
+    stages = task_counts.stages(tx, [goal_id])[goal_id]
+    lacks_work = not goal.verified and (stages["dropped"] or stages["cancelled"])
     return views.Goal.of(
         goal,
+        **views.progress(stages),
+        unchecked_drops=task_counts.dropped_by_agents(tx, goal_id) if lacks_work else [],
         allow=goal.allow_json or [],
         tasks=task_views.build(tx, tasks, among),
         verdicts=task_views.verdicts(tx, goal.root_task_id),
@@ -67,7 +71,8 @@ def page(
     rows, after = paging.fetch(
         tx, _SELECT.where(mine, *paging.matching(t.goals, status=status)), t.goals.c.id, cursor, limit
     )
-    return views.Page(items=[views.GoalSummary.of(row) for row in rows], next=after)
+    stages = task_counts.stages(tx, [row.id for row in rows])
+    return views.Page(items=[views.GoalSummary.of(row, **views.progress(stages[row.id])) for row in rows], next=after)
 
 
 def channel(
@@ -153,7 +158,8 @@ def propose_plan(tx: Tx, actor: Actor, ref: int | str, plan: PlanSpec) -> views.
             f"Goal {goal.id} is planned by {planner}. To plan a goal, create it without tasks and with coordinate off.",
             code="wrong_state",
         )
-    approval = proposals.propose_plan(tx, goal, plan)
     # A standing approval covers what stays within the proposer's grant, and an agent's is less than the goal's.
-    decisions.apply_standing(tx, approval, goal.auto_approve and actor.is_person)
+    standing = goal.auto_approve and actor.is_person
+    approval = proposals.propose_plan(tx, goal, plan, standing=standing)
+    decisions.apply_standing(tx, approval, standing)
     return approvals.view(tx, approval.id)

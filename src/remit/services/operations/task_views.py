@@ -14,8 +14,6 @@ from remit.store.transaction import Row, Tx
 
 _T, _D = t.tasks.c, t.task_deps.c
 _ASSIGNEE, _REQUIRED = t.agents.alias("assignee"), t.agents.alias("required")
-# Neither the root, nor tasks from a plan that was turned down.
-PLANNED = (_T.parent_task_id.is_not(None), sa.or_(_T.approved_at.is_not(None), _T.status == "proposed"))
 
 
 @cache

@@ -4,16 +4,17 @@ import sqlalchemy as sa
 
 from remit.domain.errors import Conflict
 from remit.domain.money import Caps
-from remit.domain.states import LIVE_GOAL, LIVE_TASK, GoalStatus, TaskStatus
+from remit.domain.states import LIVE_GOAL, LIVE_TASK, ApprovalKind, GoalStatus, TaskStatus
 from remit.services.core import access, messages, paging, protected_files, views
 from remit.services.core.actors import Actor
 from remit.services.money import limits
 from remit.services.operations import runs, task_views
-from remit.services.workflow import dispatch, task_end, task_graph
+from remit.services.queue.transitions import mark, withdraw_approvals
+from remit.services.workflow import dispatch, task_counts, task_end, task_graph, verification
 from remit.store import tables as t
-from remit.store.transaction import Tx
+from remit.store.transaction import Row, Tx
 
-_T = t.tasks.c
+_T, _A = t.tasks.c, t.approvals.c
 _COPIED = (
     *("goal_id", "parent_task_id", "key", "ancestry_json", "depth", "title", "description", "acceptance_criteria"),
     *("required_agent_id", "is_group", "max_attempts", "billing_code", "budget_tokens", "budget_micros"),
@@ -52,7 +53,7 @@ def page(
         among: sa.ColumnElement[bool] = sa.exists().where(t.goals.c.id == _T.goal_id, mine)
     else:
         among = _T.goal_id == access.goal(tx, actor, goal).id
-    query = task_views.select().where(among, *task_views.PLANNED, *paging.matching(t.tasks, status=status))
+    query = task_views.select().where(among, *task_counts.PLANNED, *paging.matching(t.tasks, status=status))
     rows, after = paging.fetch(tx, query, _T.id, cursor, limit)
     return views.Page(items=task_views.build(tx, rows), next=after)
 
@@ -65,10 +66,33 @@ def cancel(tx: Tx, actor: Actor, ref: int | str) -> views.TaskDetail:
     if goal.status == GoalStatus.STUCK:
         goal = dispatch.reopen(tx, goal)
     if task.status not in (*LIVE_TASK, TaskStatus.DONE) and not task.superseded and goal.status in LIVE_GOAL:
-        task_end.drop(tx, goal, task)  # it stays as it ended, and the goal goes on without it
+        task_end.drop(tx, goal, task, "person")  # it stays as it ended, and the goal goes on without it
     else:
         task_end.cancel(tx, goal, task, "Cancelled by its owner.")
     return view(tx, task.id)
+
+
+def recheck(tx: Tx, actor: Actor, ref: int | str) -> views.TaskDetail:
+    """Run a check again that gave no verdict, in place of asking a person for one. It costs no attempt."""
+    goal, task = access.task(tx, actor, ref, "own", lock=True)
+    question = (_A.task_id == task.id, _A.kind == ApprovalKind.VERDICT.value)
+    if not tx.exists(*question, _A.status == "pending"):
+        raise Conflict(f"Task {task.id} has no broken check to run again. {_instead(goal, task)}", code="wrong_state")
+    withdraw_approvals(tx, *question)
+    messages.event(tx, goal, "task.recheck", f"Task {task.key} is checked again.", task_id=task.id, sender=actor)
+    verification.start(tx, goal, task)
+    mark(tx, goal.id)
+    return view(tx, task.id)
+
+
+def _instead(goal: Row, task: Row) -> str:
+    if task.status == TaskStatus.AWAITING_VERIFICATION:
+        return "Its check hasn't ended yet."
+    if task.status == TaskStatus.FAILED and not task.superseded:
+        return f"It failed. Try it again with `remit tasks retry {task.id}`."
+    if task.id == goal.root_task_id and goal.status == GoalStatus.STUCK:
+        return f"To have the goal checked again, use `remit goals resume {goal.id}`."
+    return f"It is {task.status.replace('_', ' ')}."
 
 
 def retry(tx: Tx, actor: Actor, ref: int | str) -> views.TaskDetail:

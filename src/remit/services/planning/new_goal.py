@@ -133,6 +133,7 @@ def _problems(
     must_verify = spec.require_verified and _whole_check(spec) is None
     yield from rules.task_problems(spec, caps, "the goal", must_verify=must_verify)
     yield from protected_files.path_problems("The goal", spec.verifier)
+    yield from protected_files.pattern_problems("keep: the", spec.keep)
     reviewer = spec.verifier and spec.verifier.agent
     if reviewer and reviewer not in {agent.name for agent in spec.agents}:
         yield f"The goal's verifier, {reviewer}, is an unknown agent. Add it to the plan."

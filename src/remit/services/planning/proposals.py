@@ -14,7 +14,7 @@ from remit.domain.specs import DEFAULT_MAX_STEPS, AgentSpec, PlanSpec
 from remit.domain.states import ENDED_BADLY, ApprovalKind, GoalStatus, TaskStatus
 from remit.services.core import access, approval_requests, messages, vault
 from remit.services.money import limits
-from remit.services.planning import rules, task_rows
+from remit.services.planning import replans, rules, task_rows
 from remit.services.queue.transitions import move_goal, move_task, withdraw_approvals
 from remit.services.team import authority, roster, secrets
 from remit.services.workflow import task_end, task_graph
@@ -22,14 +22,23 @@ from remit.store import tables as t
 from remit.store.transaction import Row, Tx
 
 
-def propose_plan(tx: Tx, goal: Row, plan: PlanSpec, run: Row | None = None, step_id: str | None = None) -> Row:
-    """The coordinator's plan for a locked goal, as one approval. It replaces any that is still waiting."""
+def propose_plan(
+    tx: Tx, goal: Row, plan: PlanSpec, run: Row | None = None, step_id: str | None = None, *, standing: bool
+) -> Row:
+    """The coordinator's plan for a locked goal, as one approval. It replaces any that is still waiting.
+
+    With `standing`, no person will read it before it is approved, so it can change no check.
+    """
     if not plan.tasks:
         raise Invalid("A plan needs at least one task.")
     withdraw_approvals(tx, t.approvals.c.goal_id == goal.id, t.approvals.c.kind == ApprovalKind.PLAN.value)
     proposer, root = tx.get(t.agents, goal.coordinator_agent_id), tx.get(t.tasks, goal.root_task_id)
-    earlier = task_rows.planned(tx, goal)
+    earlier, replaced = task_rows.planned(tx, goal), replans.predecessors(tx, goal, plan)
+    plan = plan.model_copy(deep=True)
+    wanted = replans.inherit(tx, root, plan, replaced, force=standing)
     plan = _checked(tx, goal, proposer, root, plan, earlier, stored=False)
+    # Again, since a reviewer that the plan redefines has become another agent.
+    changes = replans.inherit(tx, root, plan, replaced, force=standing)
     keys = {task.key for task, _, _ in plan.walk()}
     # Leaving a failed task out drops it, but not one that failed while the plan was being written.
     written = _last_asked(tx, run)
@@ -40,6 +49,12 @@ def propose_plan(tx: Tx, goal: Row, plan: PlanSpec, run: Row | None = None, step
     )
     drops = plan_checks.lost_with(left_out, task_rows.outline(tx, goal, earlier), keys)
     payload = {**_shown(tx, goal, plan), "goal": goal.title, "drops": sorted(drops)}
+    payload["changed_checks"] = {} if standing else vault.masker(tx, goal.owner_user_id).value(changes)
+    checked = (key for key, task in replaced.items() if task.verifier_config_json)
+    payload["kept_checks"] = sorted(key for key in checked if standing or key not in changes)
+    if standing and (refused := ", ".join(sorted({*wanted, *changes}))):
+        said = f"The plan would change the check of {refused}. Only a person can agree to that, so the old one stands."
+        messages.event(tx, goal, "check.kept", said)
     title = f"Plan for {goal.title}"
     approval = approval_requests.ask(tx, ApprovalKind.PLAN, title, payload, goal=goal, run=run, step_id=step_id)
     _record(tx, goal, proposer, approval, plan, "")
@@ -64,18 +79,22 @@ def propose_agent(tx: Tx, goal: Row, run: Row, spec: AgentSpec, reason: str, ste
     return approval
 
 
-def accept_plan(tx: Tx, goal: Row, approval: Row) -> None:
+def accept_plan(tx: Tx, goal: Row, approval: Row, *, standing: bool) -> None:
     proposer, root = tx.get(t.agents, goal.coordinator_agent_id), tx.get(t.tasks, goal.root_task_id)
     earlier = task_rows.planned(tx, goal)
     plan = _checked(tx, goal, proposer, root, _plan_in(approval), earlier, stored=True)
     agents = _materialize(tx, goal, proposer, approval, plan)
     ids = {row.key: row.id for row in tx.all(sa.select(t.tasks).where(t.tasks.c.approval_id == approval.id))}
-    task_rows.approve_tasks(tx, goal, root, plan, ids, agents, model_written=True, earlier=earlier)
+    replaced = replans.predecessors(tx, goal, plan)
+    task_rows.approve_tasks(tx, goal, root, plan, ids, agents, model_written=True, earlier=replaced | earlier)
+    for key in approval.payload.get("kept_checks", ()):
+        # As it was stored, so that its protected files are held to what they were then.
+        tx.update(t.tasks, ids[key], verifier_config_json=replaced[key].verifier_config_json)
     for key in sorted(ids.keys() & earlier.keys()):
         _replace(tx, goal, earlier[key], ids[key])
     for key in approval.payload["drops"]:
         if key in earlier and earlier[key].status in ENDED_BADLY:
-            task_end.drop(tx, goal, earlier[key])
+            task_end.drop(tx, goal, earlier[key], "agent" if standing else "person")
     if root.status == TaskStatus.PROPOSED:
         move_task(tx, goal, root, TaskStatus.APPROVED, approved_at=tx.now)
     tx.update(t.tasks, root.id, failure_reason=None)

@@ -3,7 +3,7 @@
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from pathlib import PurePath
 
-from remit.domain import plan_checks
+from remit.domain import person_only, plan_checks
 from remit.domain.errors import Invalid
 from remit.domain.grants import Grant
 from remit.domain.money import Caps
@@ -48,14 +48,15 @@ def size_problems(tx: Tx, agents: int, tasks: int) -> Iterator[str]:
 
 
 def as_owners_check(root: Row, verifier: VerifierSpec | None) -> VerifierSpec | None:
-    """The verifier with the owner's folder and time limit, if it repeats the command that the owner gave the goal."""
+    """The verifier with the owner's folder, time limit and `editable`, if it repeats the goal's own command."""
     owners = task_graph.command_of(root.verifier_config_json)
     if not (owners and verifier and verifier.cmd):
         return None
     elsewhere = verifier.cwd and PurePath(verifier.cwd) != PurePath(owners["cwd"] or "")
     if verifier.cmd.strip() != owners["cmd"].strip() or elsewhere:
         return None
-    return verifier.model_copy(update={name: owners[name] for name in ("cmd", "cwd", "timeout_sec")})
+    terms = {name: owners[name] for name in ("cmd", "cwd", "timeout_sec")}
+    return verifier.model_copy(update={**terms, "editable": root.verifier_config_json.get("editable", [])})
 
 
 def model_problems(
@@ -66,6 +67,7 @@ def model_problems(
     granter = "the goal" if proposer.is_coordinator else proposer.name
     tasks = [task for task, _, _ in plan.walk()]
     priced = next((task.caps for task in tasks if task.caps.needs_price), Caps())
+    yield from person_only.problems(plan)
     yield from agent_problems(tx, plan.agents, grant, priced, granter)
     team = {agent.name: agent for agent in roster.members(tx, goal.id)}
     reviewers = [tx.get(t.agents, agent_id).name for agent_id in task_graph.reviewers_over(tx, parent)]

@@ -4,6 +4,7 @@ import sqlalchemy as sa
 
 from remit.domain.states import GoalStatus
 from remit.services.queue.transitions import move_goal
+from remit.services.workflow import task_counts
 from remit.store import tables as t
 from remit.store.transaction import Row, Tx
 
@@ -23,9 +24,7 @@ def complete(tx: Tx, goal: Row, summary: str | None) -> None:
     tasks = [task for task in tasks if not task.superseded]  # one that was done again no longer counts
     # An agent's own subtasks are part of its attempt, so its task's verifier answers for them.
     verified = all(covered[task.id] for task in tasks if not task.is_group and task.parent_task_id in groups)
-    # The checks on other tasks say nothing about one that failed and was left out.
-    redone = {task.key for task in tasks}
-    failed = tx.all(sa.select(_T.key, _T.ancestry_json).where(_T.goal_id == goal.id, _T.status == "failed"))
-    verified &= all(key in redone or any(covered.get(node["id"]) for node in above) for key, above in failed)
+    # The checks on other tasks say nothing about one that was left out. Only the goal's own does.
+    verified = verified and (covered[goal.root_task_id] or not task_counts.has_lost_work(tx, goal.id))
     summary = summary or tx.get(t.tasks, goal.root_task_id).result
     move_goal(tx, goal, GoalStatus.COMPLETED, summary=summary, verified=verified)

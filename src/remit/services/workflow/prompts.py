@@ -27,8 +27,8 @@ check, so those need no task. It sees only the goal, its own task and the result
 tasks run at the same time, in the same folder. Give an agent the tools that it needs, and autonomy_tier \
 "assisted" if it should write files without asking.
 propose_plan returns when there is news. If a task failed, propose only what is still needed: a task with its key \
-replaces it, and otherwise it is dropped with all that waited for it. If the goal can't be reached, say why and \
-stop. When all is done, sum up the outcome in a few sentences."""
+replaces it and keeps its verifier, and otherwise it is dropped with all that waited for it. If the goal can't be \
+reached, say why and stop. When all is done, sum up the outcome in a few sentences."""
 
 REVIEWER = "You check other agents' work. You trust what you can see for yourself, not what they report."
 

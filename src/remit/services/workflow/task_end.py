@@ -1,6 +1,7 @@
 """How a task ends: done, tried again, failed or cancelled. The caller has locked the goal."""
 
 from collections.abc import Sequence
+from typing import Literal
 
 import sqlalchemy as sa
 
@@ -77,7 +78,7 @@ def cancel(tx: Tx, goal: Row, task: Row, reason: str) -> None:
     if _is_needed(tx, task):
         _report_failure(tx, goal, task)
     else:
-        drop(tx, goal, task)
+        drop(tx, goal, task, "person")
         _report_to_delegator(tx, goal, task)
 
 
@@ -119,7 +120,7 @@ def cancel_runs(tx: Tx, reason: str, *where: sa.ColumnElement[bool]) -> None:
     move_runs(tx, RunStatus.CANCELLED, moves, "it was cancelled")
 
 
-def drop(tx: Tx, goal: Row, task: Row) -> None:
+def drop(tx: Tx, goal: Row, task: Row, by: Literal["person", "agent"]) -> None:
     """Give up on a failed or cancelled task, and on whatever can't run without it."""
     mark(tx, goal.id)
     dropping = [task]
@@ -127,7 +128,7 @@ def drop(tx: Tx, goal: Row, task: Row) -> None:
         task = dropping.pop()
         waiting = task_graph.dependants(tx, task.id)
         task_graph.forget(tx, task.id)
-        tx.update(t.tasks, task.id, superseded=True)
+        tx.update(t.tasks, task.id, superseded=True, dropped_by=by)
         for each in waiting:
             each = tx.get(t.tasks, each.id)
             if each.status not in LIVE_TASK or each.parent_task_id is None:
@@ -146,7 +147,7 @@ def _ended(tx: Tx, goal: Row, tasks: list[Row]) -> None:
 def _report_failure(tx: Tx, goal: Row, task: Row) -> None:
     """Tell whoever planned the task, once."""
     if not tx.get(t.tasks, task.parent_task_id).is_group:
-        drop(tx, goal, task)
+        drop(tx, goal, task, "agent")
         _report_to_delegator(tx, goal, task)
     elif goal.coordinator_agent_id:
         coordinator.wake(tx, goal, f"Task {task.key} is {task.status}. Propose what is still needed, or say why not.")

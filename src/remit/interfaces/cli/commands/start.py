@@ -8,6 +8,7 @@ import typer
 from remit import documents
 from remit.domain.errors import Invalid
 from remit.domain.parsing import parse
+from remit.domain.person_only import with_paths
 from remit.domain.specs import GoalSpec, RunSpec
 from remit.interfaces.cli import foreground, piped
 from remit.interfaces.cli.commands.runs import continue_run
@@ -108,6 +109,13 @@ def delegate(
         str | None, typer.Option(metavar="CMD", help="A command that must exit 0 for the goal to be done.")
     ] = None,
     criteria: Annotated[str | None, typer.Option(metavar="TEXT", help="What another agent checks at the end.")] = None,
+    protect: Annotated[
+        list[str] | None, typer.Option(metavar="PATH", help="A file, folder or pattern that no agent can write.")
+    ] = None,
+    editable: Annotated[
+        list[str] | None,
+        typer.Option(metavar="PATH", help="Files of the check, such as tests, that agents may change."),
+    ] = None,
     require_verified: Annotated[
         bool, typer.Option("--require-verified", help="Refuse work that nothing checks.")
     ] = False,
@@ -138,7 +146,7 @@ def delegate(
         "require_verified": require_verified or None,
     }
     plan = goal_from(written, verify=verify, criteria=criteria, auto_approve=yes, **limits, **setting)
-    spec = parse(GoalSpec, {"workdir": ".", **plan}, str(file or ""))
+    spec = with_paths(parse(GoalSpec, {"workdir": ".", **plan}, str(file or "")), protect, editable)
     with opened() as (db, actor):
         python_tools = foreground.register_app(db, actor, app)
         if detach:

@@ -81,6 +81,16 @@ def retry(task_id: TaskId, as_json: Json = False) -> None:
 
 
 @app.command()
+def recheck(task_id: TaskId, as_json: Json = False) -> None:
+    """Run a broken check again, in place of giving the verdict yourself."""
+
+    def render(task: views.TaskDetail) -> None:
+        out.print(f"Task {task.id} will be checked again. Go on with:  remit goals resume {task.goal_id}")
+
+    show(write(tasks.recheck, task_id), as_json, render)
+
+
+@app.command()
 def cancel(task_id: TaskId, as_json: Json = False) -> None:
     """Cancel a task and all below it. For a failed task: let the goal go on without it."""
 

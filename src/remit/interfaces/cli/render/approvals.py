@@ -43,6 +43,8 @@ def approval(approval: views.Approval, *, full: bool = False) -> RenderableType:
         parts += _proposal(payload)
     elif approval.kind == "tool":
         parts += _call(approval, full)
+    elif approval.kind == "verdict":
+        parts += _verdict(payload)
     else:
         parts.append(fields(**payload))
     return Group(*parts)
@@ -55,21 +57,39 @@ def _call(approval: views.Approval, full: bool) -> Iterator[RenderableType]:
     if shown := [(name, _argument(value)) for name, value in call["arguments"].items() if name not in hidden]:
         yield from _section("Arguments", labelled(shown))
     if "diff" in call:
-        lines = [text(line, _DIFF_STYLES.get(line[:1], "")) for line in call["diff"].split("\n")]
-        yield from _section("Changes", Text("\n", overflow="fold").join(lines))
+        yield from _section("Changes", _diff(call["diff"]))
     if call.get("diff_is_cut") and not full:
         yield text(
             f"The diff is cut short. See the whole call with:  remit approvals show {approval.id} --full", "yellow"
         )
 
 
+def is_broken_check(approval: views.Approval) -> bool:
+    """Whether a person is asked because the check gave no verdict, so that running it again may settle it."""
+    return approval.kind == "verdict" and not approval.payload.get("files")
+
+
+def _verdict(asked: dict[str, Any]) -> Iterator[RenderableType]:
+    yield fields(**{name: value for name, value in asked.items() if name != "diff"})
+    if asked.get("diff"):
+        yield from _section("Changes to the check's own files", _diff(asked["diff"].rstrip("\n")))
+
+
+def _diff(diff: str) -> Text:
+    return Text("\n", overflow="fold").join(text(line, _DIFF_STYLES.get(line[:1], "")) for line in diff.split("\n"))
+
+
+def _terms(terms: dict[str, Any]) -> str:
+    return "\n".join(f"{key}: {_argument(value)}" for key, value in terms.items())
+
+
 def _argument(value: object) -> str:
     return value if isinstance(value, str) and value else json.dumps(value, ensure_ascii=False)
 
 
-def _section(title: str, details: RenderableType, indent: int = 0) -> Iterator[RenderableType]:
+def _section(title: str, details: RenderableType, indent: int = 0, style: str = "cyan") -> Iterator[RenderableType]:
     yield ""
-    yield Padding.indent(heading(title, "cyan"), indent)
+    yield Padding.indent(heading(title, style), indent)
     yield Padding.indent(details, indent + 2)
 
 
@@ -90,6 +110,9 @@ def _proposal(payload: dict[str, Any]) -> Iterator[RenderableType]:
             f"{'Existing' if agent['name'] in payload['existing'] else 'New'} agent {agent['name']}", details
         )
     yield from _tasks(payload["tasks"], 0)
+    for key, change in payload.get("changed_checks", {}).items():  # last, so that it stands beside the question
+        details = fields(was=_terms(change["before"]), becomes=_terms(change["after"]) or "no check")
+        yield from _section(f"This plan changes the check of task {key}", details, style="bold yellow")
 
 
 def _own_budget(task: dict[str, Any]) -> Caps | None:
@@ -120,10 +143,7 @@ def _tasks(tasks: list[dict[str, Any]], indent: int) -> Iterator[RenderableType]
             accepted_if=task.get("acceptance_criteria"),
             budget=_own_budget(task),
             **{name: task.get(name) for name in ("max_attempts", "billing_code")},
-            **{
-                name: "\n".join(f"{key}: {_argument(value)}" for key, value in task.get(name, {}).items())
-                for name in ("verifier", "heartbeat")
-            },
+            **{name: _terms(task.get(name, {})) for name in ("verifier", "heartbeat")},
         )
         yield from _section(f"Task {task['key']}: {task['title']}", details, indent)
         yield from _tasks(task.get("tasks", []), indent + 4)

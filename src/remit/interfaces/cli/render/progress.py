@@ -70,7 +70,9 @@ class GoalWatcher:
             page = await self._storage.read(goals.channel, self._actor, self._goal_id, self._cursor, 1000)
             for message in page.items:
                 self._cursor, self._latest = str(message.id), one_line(message.body, 300)
-                if message.kind.startswith(("budget", "breaker", "message")) or not (live or message.kind in _QUIET):
+                if message.kind.startswith(("budget", "breaker", "message", "check.kept")) or not (
+                    live or message.kind in _QUIET
+                ):
                     sender = f"{message.sender}: " if message.kind == "message" else ""
                     lines.append((message.created_at, sender + self._latest))
                 if message.task_id:

@@ -96,9 +96,24 @@ def goal_tree(goal: views.Goal, most: int | None = None) -> Tree:
     for task in shown:
         nodes[task.id] = nodes.get(task.parent_task_id, tree).add(task_line(task, checked_above=goal.verified))
     if len(shown) < len(goal.tasks):
-        done = sum(task.status == "done" for task in goal.tasks)
-        tree.add(text(f"and {len(goal.tasks) - len(shown):,} more; {done:,} of {len(goal.tasks):,} are done", "dim"))
+        tree.add(text(f"and {len(goal.tasks) - len(shown):,} more; {tally(goal.counts)}", "dim"))
     return tree
+
+
+def tally(counts: views.Counts) -> str:
+    lost = counts.model_dump(include={"failed", "dropped", "cancelled"}, exclude_defaults=True)
+    return ", ".join([f"{counts.done:,} of {counts.total:,} done", *(f"{n:,} {stage}" for stage, n in lost.items())])
+
+
+def _why_unverified(goal: views.Goal) -> str:
+    if goal.unchecked_drops:
+        return (
+            f"the coordinator dropped {one_line(', '.join(goal.unchecked_drops), 200)} without asking a person, and "
+            "the goal has no check of its own: --verify or --criteria would be one"
+        )
+    if goal.counts.dropped or goal.counts.cancelled:
+        return "some work was left out, and the goal has no check of its own"
+    return "nothing checked some of the work: --verify or --criteria would"
 
 
 def meter(goal: views.GoalSummary, width: int = 24) -> Text:
@@ -131,7 +146,7 @@ def goal(goal: views.Goal) -> None:
     last = goal.verdicts[-1] if goal.verdicts and goal.verdicts[-1].kind != "auto" else None
     why = f" ({last.kind}: {_gist(last)})" if last else ""
     if not (why or goal.verified):
-        why = " (nothing checked some of the work: --verify or --criteria would)"
+        why = f" ({_why_unverified(goal)})"
     verdict = Text.assemble(verdict_word(goal.verified), text(why))
     codes = [f"{code} {dollars(total.spent_micros)}" for code, total in goal.by_billing_code.items()]
     out.print()
@@ -140,6 +155,7 @@ def goal(goal: views.Goal) -> None:
             goal=f"{goal.id} ({goal.slug})",
             continues=goal.continued_from_goal_id and f"goal {goal.continued_from_goal_id}",
             allowed="\n".join(goal.allow),
+            tasks=tally(goal.counts) if goal.counts.total else None,
             verdict=verdict if goal.status == "completed" else None,
             reason=goal.reason,
             summary=goal.summary,

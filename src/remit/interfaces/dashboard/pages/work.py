@@ -11,9 +11,10 @@ from remit.insight.why import why
 from remit.interfaces.dashboard import report
 from remit.interfaces.dashboard.responses import download, show
 from remit.interfaces.http.caller import Who
-from remit.services.operations import approvals
+from remit.services.operations import approvals, goals
 
 router = APIRouter()
+_GOALS = 25  # on a page, which counts the tasks of each
 PageNumber = Annotated[int, Query(ge=1)]
 
 
@@ -38,7 +39,7 @@ async def approval_page(who: Who, approval_id: str) -> Response:
 
 @router.get("/goals")
 async def goals_page(who: Who, status: GoalStatus | None = None, cursor: str | None = None) -> Response:
-    found = await who.read(boards.goal_list, status, cursor)
+    found = await who.read(goals.page, status, cursor, _GOALS)
     return await show(who, "goals.html", found=found, status=status, cursor=cursor)
 
 
