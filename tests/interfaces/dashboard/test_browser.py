@@ -150,6 +150,8 @@ def test_going_on_without_a_task_does_what_it_warned_of(page, server, provider):
     press(page.locator("#confirm"), "Go on without it")
     expect(status(page)).to_have_text("Completed")
     assert [each["status"] for each in get(server.client(), "/goals/1")["tasks"]] == ["failed", "cancelled", "done"]
+    for shown in ("1 of 3", "1 dropped, 1 cancelled"):
+        expect(page.locator("#stats")).to_contain_text(shown)
 
 
 def test_a_person_gives_the_verdict_that_no_verifier_could(page, server):
@@ -164,7 +166,8 @@ def test_a_person_gives_the_verdict_that_no_verifier_could(page, server):
     for shown in ("It rhymes.", "Done.", "counts as verified"):
         expect(card).to_contain_text(shown)
     expect(card.get_by_role("link", name="lone", exact=True)).to_have_attribute("href", "/tasks/2")
-    press(card, "Pass this work")
+    press(card, "Run the check again")
+    press(page.locator("#approval-2"), "Pass this work")
     expect(status(page)).to_have_text("Completed")
 
 
