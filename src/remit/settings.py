@@ -81,6 +81,10 @@ class Settings(BaseSettings):
     preset_concurrency: Count = 8
     fetch_allow: list[str] = []
 
+    snapshot_max_files: Count = 300_000
+    snapshot_max_mb: Count = 5_000
+    snapshot_file_mb: Annotated[float, Field(gt=0)] = 100
+
     webhook_url: str | None = None
     webhook_secret: SecretStr | None = None
     otlp_endpoint: str | None = None

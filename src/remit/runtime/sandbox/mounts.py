@@ -13,6 +13,7 @@ from typing import Literal
 import sqlalchemy as sa
 
 from remit.domain.errors import TooLarge
+from remit.domain.private_files import is_env_file
 from remit.runtime.sandbox import toolchains
 from remit.services.core import protected_files
 from remit.settings import Settings
@@ -126,7 +127,7 @@ def _private_files(folder: Path, hidden: set[Path]) -> Iterator[Mount]:
                 waiting.append(entry.path)
             if entry.name == ".git":
                 yield from _repository(Path(entry.path), folder)
-            elif protected_files.is_env_file(entry.name) and entry.is_file():
+            elif is_env_file(entry.name) and entry.is_file():
                 target = Path(entry.path).resolve()
                 yield from [Mount(target, "replace")] if target.is_relative_to(folder) else []
 

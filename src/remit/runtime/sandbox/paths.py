@@ -9,6 +9,7 @@ from importlib.machinery import PathFinder
 from pathlib import Path
 
 from remit.domain.errors import Forbidden, Invalid
+from remit.domain.private_files import is_private
 from remit.runtime.core.context import RunContext
 from remit.services.core import protected_files
 
@@ -38,13 +39,13 @@ class Workspace:
             raise Invalid(f"{path[:200]} is not a usable path.") from None
         if not resolved.is_relative_to(self.root):
             raise Forbidden(f"{path} is outside the working folder. Use a path inside it.")
-        if self.is_hidden(resolved) or any(map(protected_files.is_private, Path(path).parts)):
+        if self.is_hidden(resolved) or any(map(is_private, Path(path).parts)):
             raise Forbidden(f"{path} is private: agents never reach .git, .env, a home's dotfiles or Remit's own data.")
         return resolved
 
     def is_hidden(self, resolved: Path) -> bool:
         parts = resolved.relative_to(self.root).parts
-        return f"{resolved}/".startswith(self._hidden_starts) or any(map(protected_files.is_private, parts))
+        return f"{resolved}/".startswith(self._hidden_starts) or any(map(is_private, parts))
 
     def visible(self, folder: Path, entries: Iterable[os.DirEntry[str]]) -> list[os.DirEntry[str]]:
         """The entries of a folder that aren't hidden. It is `is_hidden`, made quick for a walk."""
@@ -52,7 +53,7 @@ class Workspace:
             return []
         if any(start.startswith(str(folder)) for start in self._hidden_starts):
             entries = (entry for entry in entries if not f"{entry.path}/".startswith(self._hidden_starts))
-        return [entry for entry in entries if not protected_files.is_private(entry.name)]
+        return [entry for entry in entries if not is_private(entry.name)]
 
     def check_writable(self, resolved: Path) -> None:
         # The worker goes on importing from there, so a write would be code that runs outside any sandbox.

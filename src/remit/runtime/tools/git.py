@@ -14,6 +14,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from remit.workspaces.repositories import Repository, is_plain, line_of, start_of
+
 SECONDS = 10
 _BORROWED = ("index", "objects", "refs", "packed-refs", "reftable")
 ALWAYS_IGNORED = ("node_modules", "__pycache__", ".venv")  # unless git tracks them
@@ -30,18 +32,6 @@ recurse = false
 [grep]
 fullName = false
 """
-
-
-@dataclass(frozen=True)
-class Repository:
-    top: Path
-    git_dir: Path
-    common_dir: Path  # differs from `git_dir` in a linked worktree
-
-    def is_self_contained(self) -> bool:
-        """Whether its commits are its own. Links and alternates could bring in those of any repository."""
-        objects = self.common_dir / "objects"
-        return not (os.path.lexists(objects / "info/alternates") or any(p.is_symlink() for p in objects.rglob("*")))
 
 
 @dataclass(frozen=True)
@@ -69,41 +59,8 @@ def find(workdir: Path) -> Git | None:
     return Git(program, env | {"GIT_DIR": os.devnull}) if program else None
 
 
-def repository_of(git: Git, folder: Path) -> Repository | None:
-    top = next((each for each in (folder, *folder.parents) if os.path.lexists(each / ".git")), None)
-    if top is None:
-        return None
-    marker = top / ".git"
-    if marker.is_dir() and not marker.is_symlink():
-        return Repository(top, marker, marker) if _line(marker / "HEAD") else None
-    # A worktree or a submodule. Anyone can point at a repository, so it counts only if that points back.
-    git_dir = Path(os.path.realpath(top / _line(marker).removeprefix("gitdir: ")))
-    if not _line(git_dir / "HEAD"):
-        return None
-    if git_dir.parent.name == "worktrees" and os.path.realpath(git_dir / _line(git_dir / "gitdir")) == str(marker):
-        return Repository(top, git_dir, git_dir.parent.parent)
-    tree = _settings(git, git_dir, r"^core\.worktree$").get("core.worktree")
-    return Repository(top, git_dir, git_dir) if tree and os.path.realpath(git_dir / tree) == str(top) else None
-
-
-def _is_plain(path: Path) -> bool:
-    return os.path.realpath(path) == str(path) and (os.path.isfile(path) or os.path.isdir(path))  # noqa: PTH112, PTH113
-
-
-def _start_of(path: Path) -> bytes:
-    with contextlib.suppress(OSError):
-        if _is_plain(path):
-            with path.open("rb") as file:
-                return file.read(1_000_000)
-    return b""
-
-
-def _line(path: Path) -> str:
-    return os.fsdecode(_start_of(path)[:4096].partition(b"\n")[0]).strip().replace("\0", "")
-
-
 def _settings(git: Git, git_dir: Path, pattern: str) -> dict[str, str]:
-    if not _is_plain(config := git_dir / "config"):
+    if not is_plain(config := git_dir / "config"):
         return {}
     found = git.ask(Path("/"), "config", "--file", str(config), "--no-includes", "-z", "--get-regexp", pattern) or ""
     return dict(entry.split("\n", 1) for entry in found.split("\0") if "\n" in entry)
@@ -117,10 +74,10 @@ def opened(git: Git, top: Path, repository: Repository | None) -> Iterator[Git]:
         (stand_in / "info").mkdir()
         excluded = "\n".join([*ALWAYS_IGNORED, ""]).encode()
         if repository:
-            head = _line(repository.git_dir / "HEAD")
-            excluded += _start_of(repository.common_dir / "info/exclude")
+            head = line_of(repository.git_dir / "HEAD")
+            excluded += start_of(repository.common_dir / "info/exclude")
             for part in _BORROWED:
-                if _is_plain(source := (repository.git_dir if part == "index" else repository.common_dir) / part):
+                if is_plain(source := (repository.git_dir if part == "index" else repository.common_dir) / part):
                     (stand_in / part).symlink_to(source)
             for key, value in _settings(git, repository.common_dir, _KEPT_SETTINGS).items():
                 if re.fullmatch(r"\w+", value):

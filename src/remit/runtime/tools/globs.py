@@ -8,10 +8,10 @@ from collections.abc import Callable
 from pathlib import Path
 
 from remit.domain.errors import Forbidden, Invalid
+from remit.domain.private_files import is_private
 from remit.runtime.sandbox.paths import Workspace
 from remit.runtime.tools import project
 from remit.runtime.tools.project import Tree
-from remit.services.core import protected_files
 
 _SECONDS = 10
 _EXAMPLES = "Globs look like *.py, src/**/*.ts or *.{ts,tsx}."
@@ -22,7 +22,7 @@ class Selection:
         self._workspace, self._glob = workspace, "" if glob.strip() == "*" else glob.strip()
         self.start, self.pattern = project.existing(workspace, path), ""  # the pattern is relative to the start
         if self._glob and self.start.is_dir():
-            if protected_files.is_private(self._glob.rpartition("/")[2].rstrip("*")):
+            if is_private(self._glob.rpartition("/")[2].rstrip("*")):
                 raise Forbidden(f"{glob} names private files: agents never reach .git or .env.")
             self.start, self.pattern = _narrowed(workspace, self.start, self._glob)
 

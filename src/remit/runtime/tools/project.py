@@ -13,6 +13,7 @@ from remit.domain.errors import Invalid
 from remit.domain.text import printable, storable
 from remit.runtime.sandbox.paths import Workspace
 from remit.runtime.tools import git
+from remit.workspaces.repositories import Repository, repository_of
 
 GLANCE_SECONDS = 1.5  # for what nobody asked for, such as an outline or a hint: the folder may be a whole home
 OUT_OF_TIME = "out of time"
@@ -79,13 +80,13 @@ def shown(name: str) -> str:
 @contextlib.contextmanager
 def git_in(
     workspace: Workspace, folder: Path, seconds: float = git.SECONDS
-) -> Iterator[tuple[git.Git | None, git.Repository | None]]:
+) -> Iterator[tuple[git.Git | None, Repository | None]]:
     """Git under the ignore rules that hold in a folder. An ignored folder is a project of its own."""
     if (installed := git.find(workspace.root)) is None:
         yield None, None
         return
     installed = replace(installed, seconds=seconds)
-    repository = git.repository_of(installed, folder)
+    repository = repository_of(folder)
     top = repository.top if repository else workspace.root
     with git.opened(installed, top, repository) as asked:
         if folder == top or asked.ask(top, "check-ignore", "-q", f"./{folder.relative_to(top)}") is None:

@@ -11,12 +11,12 @@ import yaml
 from pydantic import Field
 
 from remit.domain.errors import Forbidden, Invalid
+from remit.domain.private_files import is_private
 from remit.domain.specs import Spec
 from remit.domain.text import one_line
 from remit.runtime.core.context import RunContext
 from remit.runtime.core.tool import Tool, described, on_thread
 from remit.runtime.tools import files
-from remit.services.core import protected_files
 
 _MAIN = "SKILL.md"
 _FRONT_MATTER = re.compile(r"\A\s*---[ \t\r]*\n(.*?)^---[ \t\r]*$", re.S | re.M)
@@ -54,7 +54,7 @@ def _summary(folder: Path) -> str:
 
 def _read(context: RunContext, folder: Path, name: str) -> str:
     path = (folder / name).resolve()
-    if not path.is_relative_to(folder) or any(map(protected_files.is_private, path.relative_to(folder).parts)):
+    if not path.is_relative_to(folder) or any(map(is_private, path.relative_to(folder).parts)):
         raise Forbidden(f"{name} is not part of the skill.")
     if path.is_relative_to(home := context.settings.home.resolve()) and home not in folder.parents:
         raise Forbidden(f"{name} is Remit's own data.")

@@ -8,22 +8,11 @@ from pathlib import Path, PurePath
 
 from remit.domain import path_patterns
 from remit.domain.errors import TooLarge
+from remit.domain.private_files import is_private
 from remit.domain.specs import VerifierSpec
 
 MAX_FILES = 20_000
 _MAX_DESCENTS = 3  # each multiplies the walk, which a model's plan makes inside a transaction
-
-
-def is_env_file(name: str) -> bool:
-    """Whether a file of this name is where projects keep their secrets. Templates for one hold none."""
-    name = name.lower()  # some file systems ignore case
-    if ".env" not in name or name.endswith((".example", ".sample", ".template", ".dist")):
-        return False
-    return name == ".envrc" or name.startswith(".env.") or name.endswith(".env")
-
-
-def is_private(name: str) -> bool:
-    return name.lower() == ".git" or is_env_file(name)
 
 
 def path_problems(place: str, verifier: VerifierSpec | None) -> Iterator[str]:
