@@ -1,3 +1,5 @@
+import random
+
 import pytest
 
 from remit.domain.check_files import is_test, restorations
@@ -124,11 +126,27 @@ def test_scripts_are_found_from_the_checks_folder():
     assert restored("sh ../ci/run", {"ci/run": ""}, ["ci/run"], cwd="web/") == ["ci/run"]
 
 
-def test_scripts_that_recipes_and_scripts_run_count_too():
-    base = {
-        "Makefile": "serve:\n\tpython app.py\ncheck: lint\n\t@./ci.sh\nlint:\n\tnpm run lint\n",
-        "ci.sh": "#!/bin/sh\n# don't stop\n./ci.sh --again\npython verify.py\n",
-        "package.json": '{"scripts": {"lint": "node lint.js", "start": "node app.js"}}',
-        **dict.fromkeys(["verify.py", "lint.js", "app.py", "app.js"], ""),
-    }
-    assert set(restored("make check", base, [*base, "GNUmakefile"])) == {*base, "GNUmakefile"} - {"app.py", "app.js"}
+def test_a_check_that_a_recipe_runs_counts_but_the_code_under_test_does_not():
+    base = {"Makefile": "check:\n\t./ci/verify.sh\n\tpython calc.py | grep 5\n"}
+    base |= dict.fromkeys(["ci/verify.sh", "calc.py", "lint.py"], "")
+
+    assert restored("make check", base, [*base, "GNUmakefile"]) == ["GNUmakefile", "Makefile", "ci/verify.sh"]
+
+
+def test_no_command_is_too_odd_to_read():
+    pieces = [
+        *" \n'\"\\()`;&|<$#=",
+        "$(",
+        "sh -c ",
+        "python -m ",
+        "cd ",
+        "make -C ",
+        "env ",
+        "calc.py",
+        "-f",
+        "/",
+        "..",
+    ]
+    chance = random.Random(0)
+    for _ in range(3000):
+        assert restored("".join(chance.choices(pieces, k=12)), TESTED, ["NOTES.md"]) == []

@@ -1,7 +1,6 @@
 """What a check's command runs, as far as its words show."""
 
 import itertools
-import json
 import posixpath
 import re
 import shlex
@@ -36,7 +35,6 @@ _RECIPES = {
 }
 _KNOWN = {*_INTERPRETERS, *_TEST_RUNNERS, *_RECIPES}
 _ONLY_PARSES = {("node", "--check"), ("node", "-c"), ("ruby", "-c"), ("perl", "-c"), ("php", "-l")}
-_MAX_DEPTH = 4
 
 
 @dataclass
@@ -44,47 +42,44 @@ class Reach:
     """`scripts` are in the base, or would be run instead of one that is. `folders` are where programs start."""
 
     in_base: Callable[[str], bool]
-    read: Callable[[str], str]
     scripts: set[str] = field(default_factory=set)
     folders: set[str] = field(default_factory=set)
 
-    def follow(self, text: str, cwd: str, depth: int = 0) -> None:
-        if depth > _MAX_DEPTH:
-            return
+    def follow(self, text: str, cwd: str) -> None:
         for words in _commands(text):
             if words[0] in ("cd", "pushd"):
                 cwd = cwd if not words[1:] or "$" in words[-1] else _joined(cwd, words[-1])
             else:
-                self._command(words, cwd, depth + 1)
+                self._command(words, cwd)
 
-    def _command(self, words: Sequence[str], cwd: str, depth: int) -> None:
+    def _command(self, words: Sequence[str], cwd: str) -> None:
         program, arguments = _program(words[0]), words[1:]
         if program in _READERS and "/" not in words[0]:
             return None
         self.folders.add(cwd)
-        if "/" in words[0] and (path := self._add(cwd, words[0])):
-            if re.match(r"(?!#!)|#!.*sh\b", text := self.read(path)):
-                self.follow(text, cwd, depth)
-        elif program in _WRAPPERS:
+        if "/" in words[0] and self._add(cwd, words[0]):
+            return
+        if program in _WRAPPERS:
             for at, word in enumerate(arguments):
                 if _program(word) in _KNOWN:
-                    return self._command(arguments[at:], cwd, depth)
+                    self._command(arguments[at:], cwd)
+                    break
                 if word.startswith("./") or word.endswith((".py", ".sh")):
                     self._add(cwd, word)
                 if not re.fullmatch(r"-.*|\d.*|\w+=.*|run|exec", word) and not words[at].startswith("-"):
                     break
         elif program in _RECIPES:
-            self._recipes(program, arguments, cwd, depth)
+            self._recipes(program, arguments, cwd)
         elif program in _TEST_RUNNERS and "--doctest-modules" not in arguments:
             for word in arguments:
                 self._add(cwd, word.partition("::")[0].rpartition("=")[2])
                 if program == "unittest":
                     self._module(cwd, word)
         elif program in _INTERPRETERS:
-            self._interpreter(program, arguments, cwd, depth)
+            self._interpreter(program, arguments, cwd)
         return None
 
-    def _interpreter(self, program: str, arguments: Sequence[str], cwd: str, depth: int) -> None:
+    def _interpreter(self, program: str, arguments: Sequence[str], cwd: str) -> None:
         if program == "go" and "run" not in arguments[:1]:
             return None
         for at, word in enumerate(arguments):
@@ -92,31 +87,26 @@ class Reach:
             if (program, word) in _ONLY_PARSES or (program in _SHELLS and word == "-n"):
                 return None
             if program in _SHELLS and rest and re.fullmatch(r"-[a-z]*c", word):
-                return self.follow(rest[0], cwd, depth)
+                return self.follow(rest[0], cwd)
             if word == "-m" and rest:
                 self._module(cwd, rest[0])
-                return self._command(rest, cwd, depth)
+                return self._command(rest, cwd)
             if word == "-c" or (word in ("-e", "-p", "--eval") and program not in _SHELLS):
                 return None
-            if path := self._add(cwd, word) or self._add(cwd, f"{word}.js"):
-                if program in _SHELLS:
-                    self.follow(self.read(path), cwd, depth)
+            if self._add(cwd, word) or self._add(cwd, f"{word}.js"):
                 if at == 0 or arguments[at - 1] not in ("-r", "--require", "--import"):
                     return None
             elif re.search(r"\.[a-z]+$", word) and not word.startswith("-"):
                 return None  # a script that is yet to be written, so what follows are its arguments
         return None
 
-    def _recipes(self, program: str, arguments: Sequence[str], cwd: str, depth: int) -> None:
+    def _recipes(self, program: str, arguments: Sequence[str], cwd: str) -> None:
         options = dict(itertools.pairwise(arguments))
         cwd = _joined(cwd, options.get("-C") or options.get("--prefix") or ".")
         names = [options["-f"]] if "-f" in options else _RECIPES[program]
         paths = [_joined(cwd, name) for name in names]
-        for path in filter(self.in_base, paths):
+        if any(map(self.in_base, paths)):
             self.scripts.update(paths)
-            targets = [word for word in arguments if not word.startswith("-")]
-            for recipe in _bodies(path, self.read(path), targets):
-                self.follow(recipe, cwd, depth)
 
     def _module(self, cwd: str, name: str) -> None:
         stem = name.replace(".", "/")
@@ -124,32 +114,15 @@ class Reach:
             self._add(cwd, path)
             self._add(cwd, f"src/{path}")
 
-    def _add(self, cwd: str, word: str) -> str | None:
+    def _add(self, cwd: str, word: str) -> bool:
         parts = word.split("/")
         # Where an absolute path, or one that starts with a variable, enters the working folder isn't known.
         tails = ["/".join(parts[at:]) for at in range(1, len(parts))] if word.startswith(("/", "$")) else [word]
         for path in (_joined(cwd, tail) for tail in tails):
             if path != "." and not path.startswith(("/", "..")) and self.in_base(path):
                 self.scripts.add(path)
-                return path
-        return None
-
-
-def _bodies(path: str, text: str, targets: Sequence[str]) -> Iterator[str]:
-    """The commands of these targets in a package.json or a Makefile, with those that they depend on."""
-    if path.endswith(".json"):
-        with suppress(ValueError, LookupError, TypeError, AttributeError):
-            scripts = json.loads(text.lstrip("\ufeff"))["scripts"]
-            yield from (str(scripts.get(prefix + name, "")) for name in targets for prefix in ("pre", "", "post"))
-        return
-    found = re.findall(r"^(\w[\w./-]*) *:(?!=)(.*)\n((?:[\t ].*\n)*)", text + "\n", re.MULTILINE)
-    rules = {name: (needs, body) for name, needs, body in found}
-    wanted = [name for name in targets if name in rules] or list(rules)[:1]
-    while wanted:
-        needs, body = rules.pop(wanted.pop(), ("", ""))
-        wanted += needs.split()
-        for line in body.replace("\\\n", " ").splitlines():
-            yield re.sub(r"\$[({](PYTHON|NODE|MAKE)[)}]", lambda name: name[1].lower(), line.lstrip("\t @+-"))
+                return True
+        return False
 
 
 def _joined(cwd: str, path: str) -> str:

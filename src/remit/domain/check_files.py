@@ -40,6 +40,8 @@ _CONFIGURING_PATHS = _any_of("""
     */.cargo/config */.cargo/config.toml */.mvn/* */__mocks__/* *-info/entry_points.txt */test/__init__.py
     */tests/__init__.py */node_modules/* */.venv/* */venv/*
 """)
+# A script also runs the code under test, so of all that it names, only a file that is named like a check counts.
+_CHECKING_SCRIPTS = re.compile(r"(run[_-]?)?(checks?|verify|tests?|lint|ci|smoke)([_-]\w+)?(\.(sh|py|[cm]?js|ts|rb))?")
 # Python looks in the current folder first, so a new module of one of these names replaces the runner.
 _RUNNER_MODULES = _any_of("pytest _pytest pluggy iniconfig unittest doctest nose2 tox nox coverage mypy ruff flake8")
 
@@ -62,14 +64,16 @@ def restorations(
     """The changed paths that the check's second run must see as the base had them, or not at all if they are new.
 
     All paths are relative to the working folder, and `changed` has both names of a renamed file. `in_base` is true of
-    files only. `read` gives the text of a file in the base, so that scripts which a script or a recipe runs count too.
+    files only. `read` gives the text of a file in the base, to find what a script or a recipe hands the checking to.
     """
-    reach = Reach(in_base, read)
+    reach = Reach(in_base)
     reach.follow(cmd, posixpath.normpath(cwd or "."))
 
     def is_own(path: str) -> bool:
         if path in reach.scripts or (is_test(path) and in_base(path)):
             return True
+        if _CHECKING_SCRIPTS.fullmatch(name := posixpath.basename(path)) and in_base(path):
+            return any(name in read(script) for script in reach.scripts if in_base(script))
         return bool(reach.folders) and (_configures(path, in_base) or _shadows_runner(path, reach))
 
     own = sorted(path for path in set(changed) if is_own(path) and not path_patterns.covers(editable, path))
