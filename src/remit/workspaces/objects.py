@@ -55,10 +55,8 @@ class Writer:
         if self._pack or len(self._waiting) > _MAX_LOOSE or len(data) > _MAX_LOOSE_BYTES:
             self._pack_waiting()
 
-    def commit(self, *, packed: bool = False) -> list[Path]:
+    def commit(self) -> list[Path]:
         """Returns the files that it made."""
-        if packed and self._waiting:
-            self._pack_waiting()
         moves = self._finish_pack(self._pack) if self._pack else self._write_loose()
         for source, _ in moves:
             sync(source)
@@ -118,6 +116,13 @@ class Writer:
             file.write(index + hashlib.sha1(index, usedforsecurity=False).digest())
         stem = self._folder / "pack" / f"pack-{digest.hexdigest()}"
         return list(zip(self._temporary, [stem.with_suffix(".pack"), stem.with_suffix(".idx")], strict=True))
+
+
+def names_in(index: Path) -> list[str]:
+    """The ids that a pack's index lists."""
+    data, start = index.read_bytes(), 8 + 4 * 256
+    (count,) = struct.unpack_from(">I", data, start - 4)
+    return [data[at : at + 20].hex() for at in range(start, start + 20 * count, 20)]
 
 
 def _index(packed: dict[str, tuple[int, int]]) -> bytes:

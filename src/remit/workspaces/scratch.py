@@ -30,6 +30,10 @@ def folder_of(store: Store, key: str) -> Path:
     return store.root / "scratch" / key
 
 
+def keys(store: Store) -> list[str]:
+    return [folder.name for folder in store.root.glob("scratch/*")]
+
+
 def load(store: Store, key: str) -> Scratch | None:
     return _load(folder_of(store, key))
 

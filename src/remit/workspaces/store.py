@@ -56,17 +56,21 @@ class Store:
         self._odb: pygit2.Odb | None = None
 
     def read(self, blob: str) -> bytes:
+        return self.object(blob)[1]
+
+    def object(self, name: str) -> tuple[int, bytes]:
+        """An object's kind and its bytes."""
         import pygit2
 
         for _ in range(2):  # a prune may have repacked the objects since the last read
-            self._odb = odb = self._odb if self._odb is not None else self._open()
+            self._odb = odb = self._odb if self._odb is not None else self.open()
             with contextlib.suppress(KeyError, OSError, pygit2.GitError):
-                return odb.read(blob)[1]
+                return odb.read(name)
             self._odb = None
         raise SnapshotMissing(self.root)
 
     def has(self, tree: str) -> bool:
-        return tree == EMPTY_TREE or ((self.root / "HEAD").exists() and self._open().exists(tree))
+        return tree == EMPTY_TREE or ((self.root / "HEAD").exists() and self.open().exists(tree))
 
     def write(self, data: bytes) -> str:
         with self.batch() as batch:
@@ -124,7 +128,7 @@ class Store:
     def batch(self) -> Iterator["Batch"]:
         """For writing many objects at the cost of few syncs. They are durable once the block ends."""
         with self.locked(), contextlib.closing(objects.Writer(self.root / "objects")) as writer:
-            batch = Batch(self, self._open(), writer)
+            batch = Batch(self, self.open(), writer)
             yield batch
             writer.commit()
             batch.finish()
@@ -137,7 +141,8 @@ class Store:
             fcntl.flock(file, fcntl.LOCK_EX if alone else fcntl.LOCK_SH)
             yield
 
-    def _open(self) -> "pygit2.Odb":
+    def open(self) -> "pygit2.Odb":
+        """The objects as they are now. An older view may still see those that a prune has freed."""
         import pygit2
 
         if not (self.root / "HEAD").exists():
@@ -152,9 +157,10 @@ class Store:
             folder.mkdir(mode=0o700, parents=True, exist_ok=True)
         for name in ("objects/pack", "objects/incoming", "refs"):
             (self.root / name).mkdir(parents=True, exist_ok=True)
+        (self.root / "folder").write_bytes(os.fsencode(self.folder))
         (self.root / "HEAD").write_text("ref: refs/heads/main\n")
-        for folder in (self.root / "objects", *folders, folders[0].parent):
-            objects.sync(folder)
+        for path in (self.root / "folder", self.root / "objects", *folders, folders[0].parent):
+            objects.sync(path)
 
 
 class Batch:
@@ -188,7 +194,7 @@ class Batch:
             with contextlib.suppress(FileNotFoundError):
                 objects.sync(self._store.root / "objects" / name)
         with (self._store.root / "recent").open("ab", buffering=0) as file:
-            file.write("".join(f"{time.time():.0f} {name}\n" for name in self._handed_out).encode())
+            file.write("".join(f"{int(time.time())} {name}\n" for name in self._handed_out).encode())
 
     def _edited(self, tree: str, changes: Iterable[tuple[str, Entry | None]]) -> str:
         listing = self._store.listing(tree)
