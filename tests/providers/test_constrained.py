@@ -183,3 +183,15 @@ async def test_any_tool_can_be_offered_even_a_recursive_one(remit, provider):
 
     assert run.steps[1].tool_output == "2"
     assert fits(provider.requests[0], "count", tree=tree) and not fits(provider.requests[0], "count", deep=True)
+
+
+async def test_a_model_that_repeated_itself_may_use_tools_again_once_a_person_has_written(remit, provider):
+    read = written("read_file", path="pin.txt")
+    provider.script = in_order(read, read, *[written("final_answer", answer="4711")] * 2)
+
+    await remit.continue_run(await remit.run(READER, "What is the pin?"), "Add one to it.")
+
+    assert [offered(seen) for seen in provider.requests[2:]] == [
+        ["final_answer"],
+        ["read_file", "calculate", "final_answer"],
+    ]

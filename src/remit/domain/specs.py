@@ -13,8 +13,9 @@ from pydantic import (
     field_validator,
     model_validator,
 )
+from pydantic.json_schema import SkipJsonSchema
 
-from remit.domain import allow_rules, clock, money
+from remit.domain import allow_rules, clock, money, output_schemas
 from remit.domain.errors import Invalid
 from remit.domain.grants import Harness, Tier
 from remit.domain.masking import secret_name
@@ -89,6 +90,7 @@ SecretNames = Annotated[list[SecretName], BeforeValidator(_comma_separated)]
 Steps = Annotated[int, Field(ge=1, le=1_000_000)]
 Rule = Annotated[str, BeforeValidator(_clean), AfterValidator(_as_value_error(allow_rules.checked))]
 Rules = Annotated[list[Rule], Field(max_length=200), BeforeValidator(_listed)]  # a pattern may hold commas
+OutputSchema = Annotated[dict[str, Any], BeforeValidator(_as_value_error(output_schemas.checked))]
 
 
 def chosen_tools(given: Sequence[str], defaults: Iterable[str]) -> list[str]:
@@ -136,6 +138,8 @@ class RunSpec(Budgeted):
     agent: Name | None = None
     model: Label | None = None
     tools: list[Label] | None = None
+    thread: Label | None = None
+    output_schema: OutputSchema | None = None
     max_steps: Steps | None = None
     workdir: Label | None = None
     timeout: Duration | None = None
@@ -169,6 +173,7 @@ class AgentSpec(PlanPart):
     subagents: Names = []
     harness: Harness = "builtin"
     command: list[Prose] = []
+    output_schema: SkipJsonSchema[OutputSchema | None] = None  # not offered to a model that writes a plan
 
     @model_validator(mode="after")
     def _command_matches_harness(self) -> Self:
@@ -176,6 +181,8 @@ class AgentSpec(PlanPart):
             raise ValueError("harness: command needs command: [program, args...].")
         if self.command and self.harness in ("builtin", "external"):
             raise ValueError(f"harness: {self.harness} runs no command. Set harness: command, or remove the command.")
+        if self.output_schema and self.harness != "builtin":
+            raise ValueError(f"harness: {self.harness} can't give typed output. Remove one of the two.")
         return self
 
 

@@ -64,6 +64,7 @@ class Wait(StrEnum):
     RESUME = "resume"  # its goal is paused
     TASKS = "tasks"  # a coordinator's plan, or an agent's subtasks
     HEARTBEAT = "heartbeat"  # the next tick, or a message
+    THREAD = "thread"  # an earlier message of its thread has not ended
     TURN = "turn"  # in place, attempts and checks take turns with the folder
 
 

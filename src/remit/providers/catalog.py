@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 from remit.domain.errors import Invalid
 from remit.domain.money import Caps
 from remit.domain.parsing import suggest
-from remit.providers import prices
+from remit.providers import prices, scripted
 from remit.settings import DialectName, ModelConfig, Settings
 
 EMBEDDED_MODEL = "local:HuggingFaceTB/SmolLM3-3B"
@@ -52,6 +52,7 @@ BUILT_IN = {
     "ollama": Provider("ollama", "openai-chat", "http://127.0.0.1:11434/v1", "OLLAMA_BASE_URL", local=True),
     "local": Provider("local", "openai-chat", "", local=True),
 }
+SCRIPTED = Provider(scripted.PROVIDER, "openai-chat", "", local=True)
 
 
 @dataclass(frozen=True)
@@ -116,6 +117,8 @@ def providers(settings: Settings) -> dict[str, Provider]:
 def provider_of(spec: str, settings: Settings) -> Provider:
     prefix, _, name = spec.partition(":")
     known = providers(settings)
+    if prefix == SCRIPTED.id and prefix not in known and scripted.find(name):
+        return SCRIPTED
     if prefix not in known or not name:
         raise Invalid(
             f"Unknown model {spec[:100]!r}.{suggest(prefix, known) if name else ''} "
@@ -130,6 +133,8 @@ def resolve(spec: str, settings: Settings) -> Model:
     config, price = _entry(settings.models, spec) or _NO_CONFIG, _entry(settings.prices, spec)
     window = config.context_window or (None if provider.local else prices.context_window(provider.id, name))
     fixed = prices.FREE if provider.local else None
+    if provider is SCRIPTED:
+        fixed, window = scripted.find(name).price, scripted.find(name).context_window
     return Model(
         spec=spec,
         name=name,

@@ -19,7 +19,8 @@ from yarl import URL
 from remit.domain import clock
 from remit.domain.errors import Invalid
 from remit.domain.text import one_line
-from remit.providers.catalog import Model
+from remit.providers import scripted
+from remit.providers.catalog import SCRIPTED, Model
 from remit.providers.dialects.streams import Stream
 from remit.providers.types import ProviderError
 from remit.settings import Settings
@@ -103,6 +104,9 @@ class Clients:
         query: str = "",
     ) -> "AsyncIterator[aiohttp.ClientResponse]":
         """A successful response, still unread. Without a body it is a GET. Raises `ProviderError`, also in reading."""
+        if model.provider is SCRIPTED and body:
+            yield await scripted.respond(model.name, body)
+            return
         import aiohttp
 
         endpoint = self._endpoints.get(key := (model.provider.id, model.base_url, model.api_key, path))

@@ -28,10 +28,13 @@ async def list_runs(
     goal: str | None = None,
     agent: str | None = None,
     search: Annotated[str | None, Query(max_length=500, description="Text in the prompt.")] = None,
+    thread: Annotated[str | None, Query(max_length=500, description="The name of one of your threads.")] = None,
     cursor: Cursor = None,
     limit: Limit = DEFAULT_LIMIT,
 ) -> Page[views.RunSummary]:
-    return await who.read(runs.page, status=status, goal=goal, agent=agent, search=search, cursor=cursor, limit=limit)
+    return await who.read(
+        runs.page, status=status, goal=goal, agent=agent, search=search, thread=thread, cursor=cursor, limit=limit
+    )
 
 
 @router.get("/{run_id}")

@@ -169,6 +169,11 @@ def finish_run(
         say(why)
     if run.status not in LIVE_RUN:
         raise typer.Exit(DONE if run.status == "succeeded" else FAILED)
+    if (ahead := db.read(runs.ahead_of, actor, run.id)).id != run.id:
+        say(f"It waits for an earlier message of its thread, run {run_ref(ahead.id)}, which is {ahead.status}.")
+        say(f"Once that has ended, go on with:  remit runs resume {run_ref(run.id)}")
+        say(f"Give that one up with:  remit runs cancel {run_ref(ahead.id)}  Or see to it:")
+        run, scope = db.read(runs.get, actor, ahead.id), scope_of(ahead)
     if finished and run.status == "pending":
         say("It needs Python tools that this process lacks: add --app MODULE.")
     _how_to_go_on(db, actor, scope, f"remit runs resume {run_ref(run.id)}", [run])

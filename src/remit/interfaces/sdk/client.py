@@ -13,6 +13,7 @@ from remit.insight.activity import Activity, of_goal
 from remit.interfaces.python_agents import Agent, tools_of
 from remit.interfaces.sdk.insight import Insight
 from remit.interfaces.sdk.local import Open, blocking
+from remit.interfaces.sdk.operations import Operations
 from remit.services.core import views
 from remit.services.core.leases import Scope
 from remit.services.operations import approvals, foreground, forks, goals, runs, tasks
@@ -21,7 +22,7 @@ from remit.services.operations.foreground import goal_from, resume_goal, resume_
 Folder = str | PathLike[str]
 
 
-class Remit(Insight):
+class Remit(Insight, Operations):
     """Runs agents in this process, as the first user, on the same database as the CLI.
 
     `async with Remit()` keeps connections open across calls. Leaving it hands unfinished work back to the queue.
@@ -36,6 +37,7 @@ class Remit(Insight):
         budget_tokens: int | str | None = None,
         max_steps: int | None = None,
         model: str | None = None,
+        thread: str | None = None,
         workdir: Folder = ".",
         timeout: float | str | None = None,
         auto_approve: bool = False,
@@ -47,10 +49,11 @@ class Remit(Insight):
         A failure is in the result's `status` and `error`. Only bad input raises. With neither budget given,
         the limit is $5 and 2 million tokens. `detach` only queues the run, for a worker.
         `allow` holds rules for calls that need no approval, such as `shell:pytest *`.
+        With `thread`, the prompt is the next message of the conversation of that name.
         """
         given = {"budget": budget, "budget_tokens": budget_tokens, "max_steps": max_steps, "model": model}
         name = agent if isinstance(agent, str) else agent.name
-        given |= {"prompt": prompt, "agent": name, "workdir": fspath(workdir), "timeout": timeout}
+        given |= {"prompt": prompt, "agent": name, "workdir": fspath(workdir), "timeout": timeout, "thread": thread}
         spec = parse(RunSpec, {**given, "auto_approve": auto_approve, "allow": allow})
         async with self._working([] if isinstance(agent, str) else [agent]) as opened:
             if detach:

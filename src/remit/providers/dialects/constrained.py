@@ -10,6 +10,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
+from remit.domain import output_schemas
 from remit.domain.text import ThoughtFilter, one_line
 from remit.providers.dialects import constrained_examples as examples
 from remit.providers.dialects.base import Json, Request
@@ -48,7 +49,8 @@ class Constrained:
         return [{"role": "assistant", "content": "\n".join(_written(call, message.text) for call in calls)}]
 
     def body(self, request: Request) -> Mapping[str, Any]:
-        listed = [*(tool for tool in request.tools if not tool.incidental), _ANSWER]
+        answer = next((tool for tool in request.tools if tool.name == output_schemas.TOOL), _ANSWER)
+        listed = [*(tool for tool in request.tools if not tool.incidental and tool is not answer), answer]
         lines = [
             f"{t.name}({', '.join(_shape(t).get('properties', ()))}): {one_line(t.description, 200)}" for t in listed
         ]
@@ -106,20 +108,21 @@ class _AnswerStream(ChatStream):
 
 def _allowed(request: Request, listed: list[ToolSchema], so_far: History) -> list[ToolSchema]:
     """Left to itself, a small model answers before it has looked or checked, or never stops."""
+    answer = listed[-1]
     if request.last_turn or so_far.repeats_itself or so_far.passed or so_far.failed_checks >= _MAX_FAILED_CHECKS:
-        return [_ANSWER]
+        return [answer]
     check = [tool for tool in listed if tool.name == CHECK]
     if check and so_far.just_wrote:
         return check
     left_out = {CHECK} if so_far.calls and so_far.calls[-1].name == CHECK else set()
     if not so_far.calls or so_far.failed_checks:
-        left_out.add(_ANSWER.name)
+        left_out.add(answer.name)
     if any(tool.name == "read_file" for tool in listed):
         left_out |= set() if so_far.editable_lines else {"edit_file"}
         left_out |= {"write_file"} if check and not so_far.calls else set()
     # A result may point to a tool that isn't listed, such as the one that shows its next page.
     pointed_to = [tool for tool in request.tools if tool.incidental and f"{tool.name}(" in so_far.last_result]
-    return [tool for tool in (*listed, *pointed_to) if tool.name not in left_out] or [_ANSWER]
+    return [tool for tool in (*listed, *pointed_to) if tool.name not in left_out] or [answer]
 
 
 def _written(call: ToolCall, why: str) -> str:
@@ -163,7 +166,10 @@ def _call_schema(tool: ToolSchema, so_far: History) -> dict[str, Any]:
 
 
 def _shape(tool: ToolSchema) -> dict[str, Any]:
-    shape = _simplified(tool.parameters, examples.arguments_for(tool.name), tool.parameters.get("$defs", {}))
+    definitions = tool.parameters.get("$defs") or tool.parameters.get("definitions", {})
+    # A cap would cut an answer short without a word.
+    most = None if tool.name == output_schemas.TOOL else _MAX_ITEMS
+    shape = _simplified(tool.parameters, examples.arguments_for(tool.name), definitions, most)
     for name, pattern in examples.PATTERNS.get(tool.name, {}).items():
         shape["properties"][name]["pattern"] = pattern
     return shape
@@ -176,24 +182,25 @@ def _selections(usual: list[str], names: list[str]) -> list[list[str]]:
     return [start, *([*start, name] for name in others), *([[*start, *others]] if len(others) > 1 else [])]
 
 
-def _simplified(schema: Any, samples: list[Any], definitions: dict[str, Any]) -> dict[str, Any]:
+def _simplified(schema: Any, samples: list[Any], definitions: dict[str, Any], most: int | None) -> dict[str, Any]:
     """Only what a grammar is sure to take. Where there are examples, only the keys that they use."""
     if not isinstance(schema, dict):
         return {}
     if isinstance(reference := schema.get("$ref"), str):
         others = dict(definitions)  # a definition that refers to itself ends in "anything"
-        return _simplified(others.pop(reference.rpartition("/")[2], None), samples, others)
+        return _simplified(others.pop(reference.rpartition("/")[2], None), samples, others, most)
     simple = {key: schema[key] for key in ("type", "enum", "const") if key in schema}
-    if "anyOf" in schema:
-        simple["anyOf"] = [_simplified(option, samples, definitions) for option in schema["anyOf"]]
+    if options := schema.get("anyOf") or schema.get("oneOf"):
+        simple["anyOf"] = [_simplified(option, samples, definitions, most) for option in options]
     if samples and (names := schema.get("items", {}).get("enum")):
         return {"enum": _selections(samples[0], names)}
     if "items" in schema:
-        simple |= {"items": _simplified(schema["items"], _items(samples), definitions), "maxItems": _MAX_ITEMS}
+        simple["items"] = _simplified(schema["items"], _items(samples), definitions, most)
+        simple |= {"maxItems": most} if most else {}
     if "properties" in schema:
         known, required = schema["properties"], schema.get("required", [])
         keys = [key for key in _keys(known, samples) if not samples or key in required or _under(samples, key)]
-        simple["properties"] = {key: _simplified(known[key], _under(samples, key), definitions) for key in keys}
+        simple["properties"] = {key: _simplified(known[key], _under(samples, key), definitions, most) for key in keys}
         simple["required"] = [key for key in keys if key in required or 0 < len(samples) == len(_under(samples, key))]
         simple["additionalProperties"] = False
     return simple

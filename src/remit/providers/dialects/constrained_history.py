@@ -29,7 +29,7 @@ class History:
                 for call, result in zip(asked.calls, answered.results, strict=True):
                     self._add(call, result)
         if not isinstance(messages[-1], ToolResults):  # a person or Remit has said something since
-            self.passed, self.last_result = False, ""
+            self.passed, self.repeats_itself, self.last_result = False, False, ""
 
     def _add(self, call: ToolCall, result: ToolResult) -> None:
         checks_a_write = call.name == CHECK and self.just_wrote

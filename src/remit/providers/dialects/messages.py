@@ -158,7 +158,7 @@ class Messages:
 
 def _fit_thinking(body: Json) -> None:
     """A thinking budget must leave room for an answer under the cap."""
-    if tokens(body.get("thinking"), "budget_tokens") > (room := body["max_tokens"] - FLOOR_TOKENS):
+    if tokens(body.get("thinking"), "budget_tokens") > (room := max(body["max_tokens"] - FLOOR_TOKENS, 0)):
         thinking = body.pop("thinking")
         if room >= MIN_THINKING:
             body["thinking"] = {**thinking, "budget_tokens": room}

@@ -8,7 +8,7 @@ from remit.domain.grants import Grant
 from remit.domain.states import Role
 from remit.runtime.core.context import RunContext
 from remit.runtime.core.tool import Tool, on_thread
-from remit.runtime.tools import calculate, check, fetch, files, output, shell, skills, team
+from remit.runtime.tools import calculate, check, fetch, files, final_output, output, shell, skills, team
 
 BUILT_IN = {
     tool.name: tool
@@ -44,7 +44,10 @@ async def tools_for_run(context: RunContext) -> dict[str, Tool]:
         tools += await _from_outside(context)
     if run.role == Role.REVIEW:
         tools.append(team.verify_task)
-    return {tool.name: tool for tool in ([*tools, output.read_output] if tools else [])}
+    tools += [output.read_output] if tools else []
+    if schema := config.get("output_schema"):
+        tools.append(final_output.tool_for(schema))
+    return {tool.name: tool for tool in tools}
 
 
 async def _from_outside(context: RunContext) -> list[Tool]:

@@ -7,6 +7,7 @@ from remit.domain.specs import Spec
 from remit.runtime.core.context import RunContext
 from remit.runtime.core.tool import Output, always, builtin
 from remit.runtime.core.transcript import page
+from remit.services.execution import thread_history
 
 
 class Page(Spec):
@@ -17,11 +18,15 @@ class Page(Spec):
 @builtin(read_only=True, idempotent=True, incidental=True, granted=always)
 async def read_output(context: RunContext, wanted: Page) -> Output:
     """Read more of an earlier tool result that was cut short."""
-    steps = context.transcript.steps
-    if wanted.step >= len(steps) or (output := steps[wanted.step]["tool_output"]) is None:
+    steps, index = context.transcript.steps, wanted.step - (context.run.thread_offset or 0)
+    if index < 0:
+        output = await context.runtime.storage.read(thread_history.tool_output, context.run, wanted.step)
+    else:
+        output = steps[index]["tool_output"] if index < len(steps) else None
+    if output is None:
         raise Invalid(f"Step {wanted.step} is not a tool result.")
     if wanted.offset and wanted.offset >= len(output):
         raise Invalid(f"The result of step {wanted.step} has only {len(output):,} characters.")
     chars = context.transcript.page_chars
-    extra = {"page_of": wanted.step, "characters": [wanted.offset, wanted.offset + chars]}
+    extra = {"page_of": index, "characters": [wanted.offset, wanted.offset + chars]}
     return Output(page(output, wanted.step, wanted.offset, chars), extra=extra)

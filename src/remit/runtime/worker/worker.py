@@ -109,6 +109,8 @@ class Worker:
             self._reserved -= 1
             self._freed.set()
         lease = lease_of(snapshot.run)
+        if snapshot.run.status == "waiting":  # for its turn in a thread
+            return lease.run_id
         if self._can_serve(snapshot.run.needs):
             await asyncio.wait([self._start(lease, snapshot)])
         else:

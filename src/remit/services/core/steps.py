@@ -15,6 +15,8 @@ from remit.store.transaction import Row, Tx
 Step: TypeAlias = dict[str, Any]
 _COLUMNS = [str(column.name) for column in t.steps.c]  # plain strings, which orjson takes as keys
 _BLANK: Step = dict.fromkeys(_COLUMNS) | {"is_error": False}
+_NEVER_RUN = "The run ended before this call was made."
+_CUT_SHORT = "The run ended during this call, so it may or may not have taken effect."
 _FROM_INDEX = (
     sa.select(t.steps)
     .where(t.steps.c.run_id == sa.bindparam("run_id"), t.steps.c.step_index >= sa.bindparam("start"))
@@ -35,6 +37,16 @@ def result_of(call: Step, output: str, *, is_error: bool = False, **values: Any)
         is_error=is_error,
         **values,
     )
+
+
+def missing_results(steps: Sequence[Step], started_step_id: str | None) -> list[Step]:
+    """Answers for the calls that a run ended without finishing, so that whatever follows it doesn't make them."""
+    answered = {step["call_step_id"] for step in steps}
+    return [
+        result_of(call, _CUT_SHORT if call["id"] == started_step_id else _NEVER_RUN, is_error=True)
+        for call in steps
+        if call["step_type"] == StepType.TOOL_CALL and call["id"] not in answered
+    ]
 
 
 def new_note(text: str, **extra: Any) -> Step:

@@ -2,14 +2,16 @@
 
 from collections.abc import Mapping
 from datetime import datetime
-from typing import Any, Generic, Self, TypeVar
+from typing import Any, Generic, Self
 
 from pydantic import BaseModel, ConfigDict, Field
+from typing_extensions import TypeVar
 
 from remit.domain.states import ApprovalKind, GoalStatus, Role, RunStatus, StepType, TaskStatus, Wait
 from remit.store.transaction import Row
 
 T = TypeVar("T")
+OutputT = TypeVar("OutputT", default=Any)
 
 
 class View(BaseModel):
@@ -94,9 +96,11 @@ class RunSummary(View):
     forked_at_step: int | None
     continued_from_run_id: str | None
     follow_up: str | None  # what it was asked, if it continues a run; `prompt` then began the conversation
+    thread: str | None
 
 
-class Run(RunSummary):
+class Run(RunSummary, Generic[OutputT]):
+    output: OutputT  # null unless it has typed output, and has succeeded
     pruned_at: datetime | None
     limit: Limit | None
     allow: list[str]

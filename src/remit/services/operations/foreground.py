@@ -93,6 +93,8 @@ def start_leased(tx: Tx, actor: Actor, worker: str, specs: Sequence[RunSpec]) ->
     """Runs that `worker` holds from the start, which saves it claiming them."""
     started = runs.start_all(tx, actor, specs, **leased_to(tx, worker))
     _require_keys(tx, {run.model for run in started if run.harness == "builtin"})
+    if in_line := {run.id for run in started if run.waiting_for}:
+        reservations.reserve(tx, Scope(run_ids=in_line))
     return [leased_runs.snapshot(tx, run) for run in started]
 
 

@@ -17,7 +17,7 @@ from remit.domain.states import LIVE_GOAL, LIVE_RUN, Role, StepType
 from remit.providers import catalog
 from remit.services.core import access, vault, views
 from remit.services.core.actors import Actor
-from remit.services.core.steps import Step, append_steps, new_step, read_steps, result_of
+from remit.services.core.steps import Step, append_steps, missing_results, new_step, read_steps
 from remit.services.execution.program_runs import EXEC
 from remit.services.money import limits
 from remit.services.operations import runs
@@ -31,8 +31,6 @@ from remit.store.transaction import Row, Tx
 _UNBILLED = dict.fromkeys(
     ("model", "input_tokens", "output_tokens", "cost_micros", "metering", "usage")
 ) | dict.fromkeys(("first_tool", "latency_ms", "started_at"))
-_NEVER_RUN = "The run ended before this call was made."
-_CUT_SHORT = "The run ended during this call, so it may or may not have taken effect."
 
 
 class ForkSpec(Budgeted):
@@ -70,12 +68,15 @@ def create(tx: Tx, actor: Actor, run_id: str, spec: ForkSpec) -> views.Run:
 
 
 def continue_run(tx: Tx, actor: Actor, run_id: str, spec: FollowUp) -> views.Run:
-    """Queue a fork from the very end of a finished lone run, with as many model calls again as that was allowed."""
+    """Queue a fork from the very end of a finished lone run, with as many model calls again as that was allowed.
+
+    A message of a thread is followed by the thread's next message instead.
+    """
     actor.require_person("continue a run")
     source = access.run(tx, actor, run_id, "own")
     _require_continuable(tx, source)
-    kept = read_steps(tx, source.id)
-    kept += _missing_results(source, kept)
+    kept = [] if source.thread else read_steps(tx, source.id)  # a thread has its history already
+    kept += missing_results(kept, source.started_step_id)
     allowance = spec.max_steps or source.config.get("allowance", source.max_steps)
     changes: dict[str, Any] = {"at": len(kept), "message": spec.text, "max_steps": _turns(kept) + allowance}
     fork = ForkSpec.model_construct(**spec.model_dump(exclude={"text", "timeout"}) | changes)
@@ -123,14 +124,22 @@ def _queue(
         raise refuse(problems)
     config, caps = _config(tx, actor, source, agent, spec), Caps.or_default(spec.budget, spec.budget_tokens)
     catalog.resolve(str(config.model), tx.settings).require_price(caps)
-    fork_id = new_id()
+    fork_id, prompt = new_id(), source.prompt
+    if source.thread and "follow_up" in columns:
+        prompt, spec = columns["follow_up"], spec.model_copy(update={"message": None})
+        columns |= {"thread": source.thread, "follow_up": None}
+    else:
+        columns |= {"forked_from_run_id": source.id, "forked_at_step": len(steps)}
+        if source.thread_offset is not None:  # it is shown what its source was shown of a thread
+            columns |= {"thread_offset": source.thread_offset, "history_start": source.history_start}
+            more_config = {**(more_config or {}), "history": source.config["history"]}
     limits.create(tx, actor.user_id, f"run:{fork_id}", caps)
     add_run(
         tx,
         actor.user_id,
         config,
         grant,
-        source.prompt,
+        prompt,
         agent=agent,
         config={"own_tools": source.config.get("own_tools", False), **(more_config or {})},
         id=fork_id,
@@ -138,8 +147,6 @@ def _queue(
         auto_approve=spec.auto_approve,
         allow_json=spec.allow or None,
         model_calls=_turns(steps),
-        forked_from_run_id=source.id,
-        forked_at_step=len(steps),
         **columns,
     )
     if spec.message:
@@ -161,21 +168,11 @@ def _require_continuable(tx: Tx, source: Row) -> None:
             f"it is still {source.status}. Write to it with `remit runs say {name} TEXT`, "
             f"go on with `remit runs resume {name}`, or cancel it first"
         )
-    elif source.pruned_at:
+    elif source.pruned_at and not source.thread:
         why = "its steps were pruned. Start a new run with `remit run`"
     elif not (why := (agent and roster.unavailable(agent)) or ""):
         return
     raise Conflict(f"Run {name} can't be continued: {why}.", code="not_continuable")
-
-
-def _missing_results(source: Row, steps: Sequence[Step]) -> list[Step]:
-    """A call that the source never finished gets an answer, so that the follow-up doesn't make it."""
-    answered = {step["call_step_id"] for step in steps}
-    return [
-        result_of(call, _CUT_SHORT if call["id"] == source.started_step_id else _NEVER_RUN, is_error=True)
-        for call in steps
-        if call["step_type"] == StepType.TOOL_CALL and call["id"] not in answered
-    ]
 
 
 def _require_forkable(tx: Tx, source: Row, agent: Row | None, spec: ForkSpec) -> None:
@@ -198,6 +195,7 @@ def _config(tx: Tx, actor: Actor, source: Row, agent: Row | None, spec: ForkSpec
         "max_steps": spec.max_steps or source.max_steps,
         "tools": source.config["tools"],
         "harness": source.harness,
+        "output_schema": source.config.get("output_schema"),
     }
     return (authority.spec_of(agent) if agent else AgentSpec(name="agent")).model_copy(update=changes)
 

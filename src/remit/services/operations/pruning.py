@@ -27,12 +27,13 @@ def prune(tx: Tx, actor: Actor, before: datetime, after_run_id: str | None = Non
     """Prune the next few runs that ended before a moment, or return None if there are no more.
 
     A goal that may still move keeps everything, since a later attempt reads what earlier ones did.
-    So does a trial of an eval until it is scored.
+    So does a trial of an eval until it is scored, and a message that a thread in use still shows to its model.
     """
     actor.require_admin("prune the database")
     live_goal = sa.exists().where(t.goals.c.id == _R.goal_id, t.goals.c.status.in_(LIVE_GOAL))
     unscored = sa.exists().where(t.eval_trials.c.run_id == _R.id, t.eval_trials.c.score.is_(None))
     old = sa.select(_R.id, _R.step_count).where(_R.finished_at < before, _R.pruned_at.is_(None), ~live_goal, ~unscored)
+    old = old.where(_R.thread_offset.is_(None) | ~_still_shown(before))
     old = old.where(_R.id > after_run_id) if after_run_id else old
     ids, steps = [], 0
     for run_id, step_count in tx.all(old.order_by(_R.id).limit(_RUNS_AT_ONCE)):
@@ -43,6 +44,19 @@ def prune(tx: Tx, actor: Actor, before: datetime, after_run_id: str | None = Non
         return None
     _drop_payloads(tx, {"ids": ids})
     return Batch(len(ids), steps, ids[-1])
+
+
+def _still_shown(before: datetime) -> sa.ColumnElement[bool]:
+    """Whether a run's thread has been used since a moment, and shortening has not dropped the run from it."""
+    other = t.runs.alias().c
+    same = (other.user_id == _R.user_id, other.thread == _R.thread)
+    begun = sa.select(other.id).where(*same, other.thread_offset.is_not(None)).order_by(other.thread_offset.desc())
+    start, end = (
+        begun.with_only_columns(column).limit(1).scalar_subquery()
+        for column in (other.history_start, other.finished_at)
+    )
+    in_use = (end >= before) | sa.exists().where(*same, other.finished_at.is_(None))
+    return _R.thread.is_not(None) & in_use & (start < _R.thread_offset + _R.step_count)
 
 
 def _drop_payloads(tx: Tx, runs: dict[str, list[str]]) -> None:

@@ -1,5 +1,6 @@
 """Operations on runs."""
 
+import json
 from collections.abc import Collection, Sequence
 from dataclasses import replace
 from typing import Any
@@ -19,6 +20,7 @@ from remit.services.core import access, messages, paging, views
 from remit.services.core.actors import Actor
 from remit.services.money import limits
 from remit.services.operations import goals
+from remit.services.queue import threads
 from remit.services.queue.mail import mail_run
 from remit.services.queue.runs import add_runs, new_run
 from remit.services.queue.waiting import wake_all
@@ -72,6 +74,9 @@ def _described(
     named = spec.model or base.model
     model = authority.choose_model(tx, actor, named) if named or base.harness == "builtin" else None
     config = base.model_copy(update={"model": model, "max_steps": spec.max_steps or base.max_steps})
+    config.output_schema = spec.output_schema or base.output_schema
+    if base.harness != "builtin" and (spec.thread or config.output_schema):
+        raise Invalid(f"Agent {base.name} is a program, and only Remit's own loop has threads and typed output.")
     grant = authority.acting(tx, agent, None) if agent else authority.asked_by(config)
     if spec.tools is not None:  # the person's word, for this run alone
         config.tools = chosen_tools(spec.tools, (name for name in base.tools if name in grant.tools))
@@ -83,9 +88,11 @@ def _described(
     if model:
         catalog.resolve(model, tx.settings).require_price(caps)
     run_id = new_id()
+    folder = threads.folder_name(actor.user_id, spec.thread) if spec.thread else run_id
     columns: dict[str, Any] = {
         "id": run_id,
-        "workdir": authority.choose_workdir(tx, actor, spec.workdir, run_id),
+        "workdir": authority.choose_workdir(tx, actor, spec.workdir, folder),
+        **({"thread": spec.thread} if spec.thread else {}),
         "auto_approve": spec.auto_approve,
         "allow_json": spec.allow or None,
         "deadline_at": None if spec.timeout is None else tx.db_time() + spec.timeout,
@@ -113,13 +120,24 @@ def view(tx: Tx, run: Row) -> views.Run:
     """For a caller that has already checked access."""
     steps = [dict(zip(_STEP_FIELDS, row, strict=True)) for row in tx.all(_STEPS, {"run": run.id})]
     limit = limits.view(tx, run.limit_keys[0])
-    return views.Run.of(run, agent=run.config["agent"], limit=limit, allow=run.allow_json or [], steps=steps)
+    is_typed = "output_schema" in run.config and run.final_answer is not None
+    output = json.loads(run.final_answer) if is_typed else None
+    return views.Run.of(
+        run, output=output, agent=run.config["agent"], limit=limit, allow=run.allow_json or [], steps=steps
+    )
 
 
 def summary(tx: Tx, actor: Actor, run_id: str) -> views.RunSummary:
     """The run without its steps."""
     run = access.run(tx, actor, run_id)
     return views.RunSummary.of(run, agent=run.config["agent"])
+
+
+def ahead_of(tx: Tx, actor: Actor, run_id: str) -> views.RunSummary:
+    """The message whose turn it is in the run's thread, or else the run itself."""
+    run = access.run(tx, actor, run_id)
+    first = threads.first_live(tx, run.user_id, run.thread) if run.waiting_for == Wait.THREAD else None
+    return summary(tx, actor, (first or run).id)
 
 
 def steps(
@@ -139,6 +157,7 @@ def page(
     goal: int | str | None = None,
     agent: str | None = None,
     search: str | None = None,
+    thread: str | None = None,
     cursor: str | None = None,
     limit: int = paging.DEFAULT_LIMIT,
 ) -> views.Page[views.RunSummary]:
@@ -149,6 +168,8 @@ def page(
         goal_id=None if goal is None else access.goal(tx, actor, goal).id,
         agent_id=None if agent is None else access.agent(tx, actor, agent).id,
     )
+    if thread is not None:
+        filters += [_R.user_id == actor.user_id, _R.thread == thread]
     if search:  # SQLite's LIKE ignores case as it is, without copying each prompt
         finders = (column.icontains if tx.postgres else column.contains for column in (_R.prompt, _R.follow_up))
         filters.append(sa.or_(*(find(search, autoescape=True) for find in finders)))

@@ -5,7 +5,7 @@ from functools import cache
 
 import sqlalchemy as sa
 
-from remit.domain.states import RunStatus
+from remit.domain.states import RunStatus, Wait
 from remit.services.core.actors import Lease
 from remit.services.core.leases import Scope
 from remit.services.queue.runs import COOLING
@@ -17,15 +17,25 @@ from remit.store.types import db_now
 _R = t.runs.c
 
 
-def within(everything: bool, *statuses: str) -> sa.ColumnElement[bool]:
-    """The runs of a scope that have one of the statuses. A narrow scope never reads the rest of the queue."""
+def within(everything: bool, *statuses: str, or_ahead: bool = False) -> sa.ColumnElement[bool]:
+    """The runs of a scope that have one of the statuses. A narrow scope never reads the rest of the queue.
+
+    `or_ahead` adds the earlier messages that its runs wait for in their threads.
+    """
     wanted = [sa.literal_column(f"'{status}'", sa.Text) for status in statuses]
     if everything:
         return _R.status.in_(wanted)
     theirs = t.runs.alias().c
     named = sa.select(theirs.id).where(among(theirs.id, "runs"))
     of_goals = sa.select(theirs.id).where(among(theirs.goal_id, "goals"), theirs.status.in_(wanted))
-    return found_by(_R.id, sa.union_all(named, of_goals)) & without_index(_R.status).in_(wanted)
+    first = t.runs.alias().c
+    ahead = sa.select(first.id).where(
+        among(theirs.id, "runs"),
+        theirs.waiting_for == Wait.THREAD.value,
+        *(first.user_id == theirs.user_id, first.thread == theirs.thread, first.finished_at.is_(None)),
+    )
+    found = sa.union_all(named, of_goals, *([ahead] if or_ahead else []))
+    return found_by(_R.id, found) & without_index(_R.status).in_(wanted)
 
 
 _SKIPPING = ~among(_R.needs, "skipping")
@@ -41,13 +51,17 @@ _UNFOLLOWED = (
 def _next_in_line(everything: bool, to_claim: bool) -> sa.Executable:
     query = (
         sa.select(_R.id, _R.needs)
-        .where(within(everything, RunStatus.PENDING), among(_R.needs, "needs") if to_claim else _SKIPPING)
+        .where(
+            within(everything, RunStatus.PENDING, or_ahead=True), among(_R.needs, "needs") if to_claim else _SKIPPING
+        )
         .where(_R.credential.not_in(COOLING), _R.user_id.not_in(_DISABLED))
         .order_by(_R.id)
         .limit(sa.bindparam("limit"))
     )
     if everything:
         query = query.where(*_UNFOLLOWED)
+    else:  # a message ahead is taken up only if no other process is there for it
+        query = query.where(_R.thread.is_(None) | among(_R.id, "runs") | _UNFOLLOWED[0])
     return query.with_for_update(key_share=True, skip_locked=True, of=t.runs) if to_claim else query
 
 
@@ -97,5 +111,6 @@ def has_work(tx: Tx, scope: Scope, skipping: Collection[str]) -> bool:
 
 @cache
 def _any_work(everything: bool) -> sa.Executable:
-    pending = sa.exists().where(within(everything, RunStatus.PENDING), _SKIPPING, _R.user_id.not_in(_DISABLED))
-    return sa.select(sa.exists().where(within(everything, RunStatus.RUNNING)) | pending)
+    pending, running = (within(everything, each, or_ahead=True) for each in (RunStatus.PENDING, RunStatus.RUNNING))
+    takeable = sa.exists().where(pending, _SKIPPING, _R.user_id.not_in(_DISABLED))
+    return sa.select(sa.exists().where(running) | takeable)

@@ -11,6 +11,7 @@ from remit.domain.specs import DEFAULT_MAX_STEPS, AgentSpec
 from remit.domain.states import GoalStatus, Role, RunStatus, Wait
 from remit.providers import catalog
 from remit.services.core import vault
+from remit.services.queue import threads
 from remit.services.team import authority, roster
 from remit.store import tables as t
 from remit.store.transaction import Row, Tx, Values
@@ -28,6 +29,7 @@ def add_run(tx: Tx, owner_id: str, spec: AgentSpec, grant: Grant, prompt: str, *
 
 def add_runs(tx: Tx, runs: Sequence[Values]) -> list[Row]:
     """Queue runs that `new` has described."""
+    runs = threads.lined_up(tx, runs)
     if any("worker" not in run for run in runs):  # one that starts out claimed is no news to other workers
         tx.announce()
     added = {row.id: row for row in tx.insert_all(t.runs, runs)}
@@ -56,6 +58,8 @@ def new_run(
         "command": spec.command,
         "model_written": bool(agent and agent.model_written),
     }
+    if spec.output_schema and values.get("role", Role.SOLO) in (Role.SOLO, Role.WORK):  # a reviewer gives a verdict
+        frozen["output_schema"] = spec.output_schema
     masker = tx.once(vault.masker, owner_id)
     columns = {
         "id": new_id(),

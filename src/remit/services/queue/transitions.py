@@ -9,6 +9,7 @@ from remit.domain import states
 from remit.domain.states import GoalStatus, RunStatus, TaskStatus
 from remit.services.core import messages
 from remit.services.money import holds
+from remit.services.queue import threads
 from remit.store import tables as t
 from remit.store.bulk import among
 from remit.store.transaction import Row, Tx, Values
@@ -63,7 +64,10 @@ def move_runs(tx: Tx, status: RunStatus, moves: Sequence[Move], why: str = _STOP
         for goal_id in {run.goal_id for run in runs if run.goal_id}:
             mark(tx, goal_id)
     tx.announce()
-    return tx.update_all(t.runs, [{"_id": run.id, "fence": run.fence + 1, **shared, **more} for run, more, _ in moves])
+    moved = tx.update_all(t.runs, [{"_id": run.id, "fence": run.fence + 1, **shared, **more} for run, more, _ in moves])
+    if status not in states.LIVE_RUN:
+        move_runs(tx, RunStatus.PENDING, [Move(run) for run in threads.next_after(tx, runs)])
+    return moved
 
 
 def move_task(tx: Tx, goal: Row, task: Row, status: TaskStatus, detail: str = "", **values: Any) -> Row:

@@ -32,6 +32,7 @@ def spec_of(agent: Row) -> AgentSpec:
         subagents=agent.subagents_json,
         harness=agent.harness,
         command=agent.command_json,
+        output_schema=agent.output_schema_json,
     )
 
 

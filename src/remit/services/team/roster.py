@@ -78,6 +78,7 @@ def _columns(spec: AgentSpec) -> dict[str, Any]:
         "harness": spec.harness,
         "command_json": spec.command,
         "max_steps": spec.max_steps,
+        "output_schema_json": spec.output_schema,
     }
 
 

@@ -42,6 +42,7 @@ agents = serial_table(
     column("quarantine_reason", null=True),
     created_at(),
     moment("retired_at"),
+    column("output_schema_json", Json, null=True),
     one_of("autonomy_tier", TIERS),
     sa.UniqueConstraint("owner_user_id", "name"),
     index("config_hash"),

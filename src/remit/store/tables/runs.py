@@ -77,6 +77,10 @@ runs = uuid_table(
     column("base_tree", null=True),  # its files as it found them
     column("head_tree", null=True),  # and as it last left them
     column("changes_json", Json, null=True),
+    column("thread", null=True),  # the name of the conversation that it is a message of, among its owner's
+    column("thread_position", sa.Integer, null=True),  # its place in line there
+    column("thread_offset", sa.BigInteger, null=True),  # a thread numbers its steps throughout: this is its first
+    column("history_start", sa.BigInteger, null=True),  # the first of the thread's steps that it was shown
     one_of("status", RunStatus),
     one_of("role", Role),
     index("user_id", "id"),
@@ -86,6 +90,13 @@ runs = uuid_table(
     sparse_index("agent_id", "id"),
     sparse_index("wake_at"),
     sparse_index("deadline_at"),
+    index("user_id", "thread", "thread_position", where="thread IS NOT NULL", name="ix_runs_thread", unique=True),
+    index("user_id", "thread", "thread_offset", where="thread_offset IS NOT NULL", name="ix_runs_thread_history"),
+    index(
+        *("user_id", "thread", "finished_at", "thread_position"),
+        where="thread IS NOT NULL AND finished_at IS NULL",
+        name="ix_runs_thread_line",
+    ),
 )
 
 

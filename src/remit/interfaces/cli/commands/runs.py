@@ -63,6 +63,7 @@ def list_runs(
     goal: Annotated[str | None, typer.Option(metavar="ID", help="Only this goal's.")] = None,
     agent: Annotated[str | None, typer.Option(metavar="NAME", help="Only this agent's.")] = None,
     search: Annotated[str | None, typer.Option(metavar="TEXT", help="Only those with this in their prompt.")] = None,
+    thread: Annotated[str | None, typer.Option(metavar="NAME", help="Only this thread's.")] = None,
     limit: Limit = 50,
     cursor: Cursor = None,
     as_json: Json = False,
@@ -71,7 +72,7 @@ def list_runs(
     from remit.insight.pages import boards
 
     lister: Callable[..., views.Page[Any]] = runs.page if as_json else boards.run_list
-    page = read(lister, status=state, goal=goal, agent=agent, search=search, cursor=cursor, limit=limit)
+    page = read(lister, status=state, goal=goal, agent=agent, search=search, thread=thread, cursor=cursor, limit=limit)
     show(
         page, as_json, listing(("id", "status", "agent", "cost", "what"), _row, "No runs. Start one with `remit run`.")
     )

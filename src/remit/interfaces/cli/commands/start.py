@@ -6,6 +6,7 @@ from typing import Annotated, Any
 import typer
 
 from remit import documents
+from remit.domain import output_schemas
 from remit.domain.errors import Invalid
 from remit.domain.parsing import parse
 from remit.domain.person_only import with_paths
@@ -44,6 +45,12 @@ def run(
         bool, typer.Option("--continue", "-c", help="Follow up on the latest lone run in this folder.")
     ] = False,
     agent: Annotated[str | None, typer.Option(metavar="NAME", help="One of your agents.")] = None,
+    thread: Annotated[
+        str | None, typer.Option(metavar="NAME", help="Send it as the next message of this conversation.")
+    ] = None,
+    output_schema: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="A JSON Schema. The answer is JSON that matches it.")
+    ] = None,
     tools: Tools = None,
     model: Model = None,
     budget: Budget = None,
@@ -61,6 +68,9 @@ def run(
     """Run one agent on a prompt. By default it can read the files here and calculate, for up to $5."""
     if follows and (agent or tools):
         raise Invalid("A follow-up keeps its run's agent and tools. Leave out --agent and --tool, or --continue.")
+    if follows and (thread is not None or output_schema):
+        raise Invalid("A follow-up keeps its run's thread and output schema. Leave out those options, or --continue.")
+    schema = output_schema and _schema_in(output_schema)
     folder = str(workdir or ".")
     source = read(forks.latest_in, folder) if follows else None
     if (prompt := piped.with_input(prompt, stdin)) is None:
@@ -71,7 +81,7 @@ def run(
         continue_run(source, prompt, yes=yes, stdin=False, detach=detach, app=app, as_json=as_json, **limits)
         return
     setting = {"agent": agent, "tools": tools, "workdir": folder, "auto_approve": yes}
-    spec = parse(RunSpec, {"prompt": prompt, **limits, **setting})
+    spec = parse(RunSpec, {"prompt": prompt, "thread": thread, "output_schema": schema, **limits, **setting})
     with opened() as (db, actor):
         python_tools = foreground.register_app(db, actor, app)
         if detach:
@@ -79,6 +89,14 @@ def run(
             say(QUEUED)
         else:
             foreground.finish_run(db, actor, db.write(start_run, actor, spec, python_tools), as_json, python_tools)
+
+
+def _schema_in(file: Path) -> dict[str, Any]:
+    written = documents.parse_json(documents.read_text(file), file)
+    try:
+        return output_schemas.checked(written)
+    except Invalid as error:
+        raise Invalid(f"{file}: {error.message}") from None
 
 
 def _goal_of(words: str | None, stdin: bool | None) -> dict[str, Any]:

@@ -47,6 +47,7 @@ def run(run: views.Run, *, full: bool = False) -> None:
             agent=run.agent,
             model=run.model,
             task=run.task_id and f"{run.task_id} of goal {run.goal_id} ({run.role})",
+            thread=run.thread,
             continues=run.continued_from_run_id,
             allowed="\n".join(run.allow),
             created=when(run.created_at),

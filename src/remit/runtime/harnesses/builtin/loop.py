@@ -7,6 +7,7 @@ from functools import partial
 
 import orjson
 
+from remit.domain.states import StepType
 from remit.providers import catalog
 from remit.providers.catalog import Model
 from remit.providers.dialects import dialect_for
@@ -16,6 +17,7 @@ from remit.runtime.core.meter import Call, worst_case
 from remit.runtime.core.reply_steps import steps_of
 from remit.runtime.core.tool import Tool
 from remit.runtime.harnesses.brief import Brief, brief_for
+from remit.runtime.harnesses.builtin import thread, typed_output
 from remit.runtime.harnesses.builtin.caller import Caller
 from remit.runtime.harnesses.builtin.request import RequestBuilder
 from remit.runtime.tools.executor import ToolExecutor
@@ -60,6 +62,7 @@ class _Loop:
         self.transcript.page_chars = min(self.transcript.page_chars, self.request.page_chars)
 
     async def run(self) -> None:
+        await thread.recall(self.context, self.request)
         while True:
             if self.transcript.answer is not None:
                 if await self.context.finish(self.transcript.answer):
@@ -67,7 +70,7 @@ class _Loop:
                 await self.context.check_in()
             elif self.transcript.pending:
                 await self.calls.run_next()
-            else:
+            elif not await typed_output.conclude(self.context):
                 await self._check_bounds()
                 await self._take_turn()
 
@@ -116,14 +119,16 @@ class _Loop:
 
     async def _record(self, call: Call, reply: Reply) -> None:
         context, transcript = self.context, self.transcript
-        context.add(*steps_of(reply, transcript.turns + 1, call.bill(reply.usage), context.masker, transcript.call_ids))
-        if transcript.answer is None and not transcript.pending and reply.stop in ("end", "length"):
+        steps = steps_of(reply, transcript.turns + 1, call.bill(reply.usage), context.masker, transcript.call_ids)
+        is_usable = steps[-1]["step_type"] != StepType.THOUGHT
+        context.add(*typed_output.without_answer(context, steps))
+        if not is_usable and reply.stop in ("end", "length"):
             problem = (
                 "hit its length limit. Give it again, whole and shorter." if reply.stop == "length" else "was empty."
             )
             context.add(new_note(f"Your reply {problem}"))
-        # A run outside a goal has nothing else to tell, so its last commit also ends it.
-        answer, started = None if context.run.goal_id else transcript.answer, self.calls.to_mark()
+        # A run outside a goal or a thread has nothing else to tell, so its last commit also ends it.
+        answer, started = None if context.run.goal_id or context.run.thread else transcript.answer, self.calls.to_mark()
         outcome = await self.meter.settle(context.next_write(settle=call.hold, started=started, answer=answer))
         if transcript.answer is not None and outcome.attention and not outcome.lost:
             return  # finishing looks at the mail, and needn't wait out a pause

@@ -1,5 +1,6 @@
 """A run's steps as a model's request. Each message is encoded once, and old turns go when the window fills."""
 
+import hashlib
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -14,11 +15,14 @@ from remit.providers.types import AssistantMessage, Message, ToolCall, ToolResul
 from remit.runtime.core import transcript
 from remit.runtime.core.meter import MARGIN_TOKENS
 from remit.runtime.core.transcript import PAGE_CHARS
+from remit.runtime.harnesses.brief import Brief
 from remit.services.core.steps import Step, new_note
+from remit.services.execution.thread_history import History
 
 _MIN_PAGE_CHARS = 200
 _BYTES_PER_TOKEN = 3  # a guess on the safe side, for the window only: holds use a true bound
 _RECALLED_CALLS = 20
+_PROMPT = -1  # a run's prompt comes just before its first step, and after its thread's history
 
 
 @dataclass(slots=True)
@@ -34,17 +38,43 @@ class RequestBuilder:
     def __init__(self, dialect: Dialect, model: Model, system: str, prompt: str, tools: Sequence[ToolSchema]) -> None:
         self._dialect, self._model, self._system, self._prompt, self._tools = dialect, model, system, prompt, tools
         self.page_chars = min(PAGE_CHARS, (model.context_window or PAGE_CHARS * 2) // 2)
-        self._keep_from = self._marker = 0
+        self._history = History(0, 0, 0, [])
+        self._keep_from = 0
+        self._marker = 0  # the latest note that shortened the history
+        self._unchanged_from = 0  # earlier replies answered another request than the one that is built here
         self._tokens_per_byte = 1 / _BYTES_PER_TOKEN
         self._restart()
         self._overhead = len(self.body(model.max_output, last_turn=False)) - self._size
 
+    @property
+    def setup(self) -> str:
+        """A digest of all that shapes a request, apart from its conversation."""
+        parts = [self._model.spec, self._model.context_window, type(self._dialect).__name__, self._system, self._tools]
+        return hashlib.blake2b(orjson.dumps(parts), digest_size=12).hexdigest()
+
+    def follow(self, history: History) -> None:
+        """Put a thread's earlier messages first, each as it was sent, so that a prompt cache goes on serving them."""
+        self._history, self._keep_from, self._unchanged_from = history, history.keep_from, history.unchanged_from
+        self._marker = max((step["step_index"] for step in self._earlier_steps() if _is_marker(step)), default=0)
+        self._restart()
+
+    def _earlier_steps(self) -> Iterator[Step]:
+        return (step for earlier in self._history.messages for step in earlier.steps)
+
     def _restart(self) -> None:
         self._messages: list[Message] = []
         self._items: list[orjson.Fragment] = []
-        self._starts: list[tuple[int, int]] = []  # each turn's first step index, and the size before it
+        self._starts: list[tuple[int, int]] = []  # each step index that can be cut at, and the size before it
         self._size = self._read = 0
         self._measured: _Measured | None = None
+        for earlier in self._history.messages:
+            if earlier.end > self._keep_from:  # these go whole, or the thread would grow without end
+                self._starts.append((max(earlier.start, self._keep_from), self._size))
+                self._push(UserMessage(Brief(state=earlier.state).prompt(earlier.prompt)))
+                for turn in _turns(earlier.steps):
+                    self._add_turn(turn)
+        if self._starts:
+            self._starts.append((_PROMPT, self._size))
         self._push(UserMessage(self._prompt))
 
     def _push(self, message: Message) -> None:
@@ -56,9 +86,10 @@ class RequestBuilder:
 
     def catch_up(self, steps: Sequence[Step]) -> None:
         """Take in new steps. Every call among them must have its result."""
-        if markers := [step for step in steps[self._read :] if "keep_from" in (step["extra"] or ())]:
+        if markers := [step for step in steps[self._read :] if _is_marker(step)]:
             self._marker, extra = markers[-1]["step_index"], markers[-1]["extra"]
             self._keep_from, self.page_chars = extra["keep_from"], extra["page_chars"]
+            self._unchanged_from = self._marker
             self._restart()
         for turn in _turns(steps[self._read :]):
             self._add_turn(turn)
@@ -67,18 +98,27 @@ class RequestBuilder:
     def _add_turn(self, turn: list[Step]) -> None:
         first, kept = turn[0], turn[0]["step_index"] >= self._keep_from
         if first["turn"] and kept:
-            self._starts.append((first["step_index"], self._size))
+            if first["step_index"] > _PROMPT:
+                self._starts.append((first["step_index"], self._size))
             self._measure(first)
             calls = {step["id"]: _call(step) for step in turn if step["step_type"] == StepType.TOOL_CALL}
             text = "".join(step["content"] or "" for step in turn if _is_spoken(step))
             extra = first["extra"] or {}
             # Signed blocks are void once anything before them has changed.
-            replay = extra.get("issuer") == self._model.spec and first["step_index"] >= self._marker
+            replay = extra.get("issuer") == self._model.spec and first["step_index"] >= self._unchanged_from
+            answers = {step["call_step_id"]: step for step in turn if step["step_type"] == StepType.TOOL_RESULT}
+            results = tuple(self._result(call, answers[key]) for key, call in calls.items())
+            if calls and not self._tools and first["step_index"] < _PROMPT:
+                # Another agent made these. Some providers refuse calls in a request that has no tools.
+                told = (
+                    f"[Called {c.name} {c.arguments_json}: {r.output}]"
+                    for c, r in zip(calls.values(), results, strict=True)
+                )
+                text, calls = "\n".join([text, *told]).strip(), {}
             if text or calls or replay:
                 self._push(AssistantMessage(text, tuple(calls.values()), extra["opaque"] if replay else None))
-            results = {step["call_step_id"]: step for step in turn if step["step_type"] == StepType.TOOL_RESULT}
             if calls:
-                self._push(ToolResults(tuple(self._result(call, results[key]) for key, call in calls.items())))
+                self._push(ToolResults(results))
         # A message that arrived between a call and its result goes after the result. People's words are never dropped.
         for step in turn:
             if step["step_type"] == StepType.MESSAGE and self._still_matters(step):
@@ -89,7 +129,7 @@ class RequestBuilder:
         if (
             reply["metering"] == "measured"
             and reply["model"] == self._model.spec
-            and reply["step_index"] >= self._marker
+            and reply["step_index"] >= self._unchanged_from
         ):
             unseen = reply["output_tokens"] if "opaque" in (reply["extra"] or ()) else 0
             self._measured = _Measured(self._size, reply["input_tokens"], unseen)
@@ -101,7 +141,8 @@ class RequestBuilder:
         return bool(step["step_index"] >= since or not (extra.get("sender") == "remit" or extra.get("from_agent")))
 
     def _result(self, call: ToolCall, step: Step) -> ToolResult:
-        output = transcript.excerpt(step["tool_output"] or "(no output)", step["step_index"], self.page_chars)
+        number = self._history.offset + step["step_index"]
+        output = transcript.excerpt(step["tool_output"] or "(no output)", number, self.page_chars)
         return ToolResult(call.id, call.name, output, step["is_error"])
 
     def body(self, max_output: int, *, last_turn: bool, stream: bool = False) -> bytes:
@@ -138,7 +179,8 @@ class RequestBuilder:
             keep_from, page_chars = self._starts[0][0], max(self.page_chars // 2, _MIN_PAGE_CHARS)
         else:
             return None
-        return new_note(_recollection(steps[:keep_from]), keep_from=keep_from, page_chars=page_chars)
+        dropped = [step for step in (*self._earlier_steps(), *steps) if step["step_index"] < keep_from]
+        return new_note(_recollection(dropped, self._history.offset), keep_from=keep_from, page_chars=page_chars)
 
 
 def _turns(steps: Sequence[Step]) -> Iterator[list[Step]]:
@@ -153,8 +195,14 @@ def _turns(steps: Sequence[Step]) -> Iterator[list[Step]]:
         yield turn
 
 
+def _is_marker(step: Step) -> bool:
+    return "keep_from" in (step["extra"] or ())
+
+
 def _is_spoken(step: Step) -> bool:
-    return step["step_type"] in (StepType.THOUGHT, StepType.FINAL_ANSWER) and not (step["extra"] or {}).get("reasoning")
+    """Typed output is not: the model gave it as a call."""
+    is_text, extra = step["step_type"] in (StepType.THOUGHT, StepType.FINAL_ANSWER), step["extra"] or {}
+    return is_text and not (extra.get("reasoning") or extra.get("typed"))
 
 
 def _call(step: Step) -> ToolCall:
@@ -168,8 +216,8 @@ def _said(step: Step) -> str:
     return f"Agent {extra['sender']} writes: {step['content']}" if extra.get("from_agent") else str(step["content"])
 
 
-def _recollection(dropped: Sequence[Step]) -> str:
-    results = {step["call_step_id"]: step["step_index"] for step in dropped if step["call_step_id"]}
+def _recollection(dropped: Sequence[Step], offset: int) -> str:
+    results = {step["call_step_id"]: offset + step["step_index"] for step in dropped if step["call_step_id"]}
     calls = [step for step in dropped if step["id"] in results][-_RECALLED_CALLS:]
     lines = [f"step {results[c['id']]}: {c['tool_name']} {one_line(_call(c).arguments_json, 60)}" for c in calls]
     heading = "The history was shortened to fit your context. read_output(step) shows any earlier result again."

@@ -16,6 +16,24 @@ TIME = sa.DateTime(timezone=True)
 def upgrade() -> None:
     add_roles()
     add_workspaces()
+    add_threads_and_output()
+
+
+def add_threads_and_output() -> None:
+    op.add_column("agents", sa.Column("output_schema_json", JSON, nullable=True))
+    op.add_column("runs", sa.Column("thread", sa.Text(), nullable=True))
+    op.add_column("runs", sa.Column("thread_position", sa.Integer(), nullable=True))
+    op.add_column("runs", sa.Column("thread_offset", sa.BigInteger(), nullable=True))
+    op.add_column("runs", sa.Column("history_start", sa.BigInteger(), nullable=True))
+    for name, columns, where in (
+        ("ix_runs_thread", ["thread_position"], "thread IS NOT NULL"),
+        ("ix_runs_thread_history", ["thread_offset"], "thread_offset IS NOT NULL"),
+        ("ix_runs_thread_line", ["finished_at", "thread_position"], "thread IS NOT NULL AND finished_at IS NULL"),
+    ):
+        only, unique = sa.text(where), name == "ix_runs_thread"
+        op.create_index(
+            name, "runs", ["user_id", "thread", *columns], unique=unique, sqlite_where=only, postgresql_where=only
+        )
 
 
 def add_roles() -> None:
