@@ -49,6 +49,7 @@ class McpServerConfig(Spec):
     url: str | None = None
     bearer_token_env: str | None = None
     timeout_sec: Annotated[float, Field(gt=0)] = 60
+    read_only: bool = False  # it changes no files, so goals that use it can work in private copies
 
 
 class Settings(BaseSettings):

@@ -14,6 +14,7 @@ from collections import Counter, defaultdict
 
 import pytest
 
+from remit.services.operations import goals
 from remit.services.operations.users import first_user
 from remit.settings import Settings
 from remit.store import tables as t
@@ -21,6 +22,7 @@ from remit.store.database import Database
 from remit.store.transaction import Tx
 from tests.support import effects, postgres
 from tests.support.books import booked, rows
+from tests.support.editing import Story
 from tests.support.fleet import Fleet
 from tests.support.provider import Reply, say
 from tests.support.waiting import wait_for
@@ -54,15 +56,17 @@ class Storm:
     def hire(self):
         return self.fleet.worker("--concurrency", 4)
 
+    def feed(self):
+        first, second, third, alone = itertools.islice(self.names, 4)
+        self.fleet.queue_goal([{"key": first, "budget": 2}, {"key": second}, {"key": third, "after": [first, second]}])
+        self.fleet.queue(alone)
+
     def work_a_while(self):
         target = len(self.model.seen) + self.random.randint(4, 16)
 
         def fed_and_busy():
             if self.fleet.db.read(Tx.count, t.runs, t.runs.c.status == "pending") < 2:
-                first, second, third, alone = itertools.islice(self.names, 4)
-                tasks = [{"key": first, "budget": 2}, {"key": second}, {"key": third, "after": [first, second]}]
-                self.fleet.queue_goal(tasks)
-                self.fleet.queue(alone)
+                self.feed()
             return len(self.model.seen) >= target
 
         wait_for(fed_and_busy, "work to go on")
@@ -174,4 +178,37 @@ def test_faults_lose_nothing_and_repeat_nothing(own_cluster, provider, cli, tmp_
 
     print(dict(faults), figures)
     assert figures["calls lost in flight"] + figures["unknown outcomes"], "no fault hit anything"
+    assert cli.json("doctor")["ok"]
+
+
+class Editors:
+    """The model of many goals at once, each with a folder and a story of its own."""
+
+    def __init__(self):
+        self.seen, self.stories = [], {}
+
+    def __call__(self, seen):
+        self.seen.append(seen)
+        return self.stories[seen.task.partition("-")[0]](seen)
+
+
+class FileStorm(Storm):
+    def feed(self):
+        name = next(self.names)
+        story = self.model.stories[name] = Story(self.fleet.log.with_name(name), self.random.random(), name)
+        story.goal_id = self.fleet.db.write(goals.create, self.fleet.owner, story.spec).id
+
+
+def test_faults_while_copying_merging_and_applying_lose_no_file(own_cluster, provider, cli, tmp_path, monkeypatch):
+    provider.script = model = Editors()
+    with Database(Settings.load()) as db, Fleet(db, owner := first_user(db), tmp_path / "fleet.log") as fleet:
+        monkeypatch.setenv("REMIT_LEASE_SECONDS", str(LEASE))
+        faults = FileStorm(fleet, model, own_cluster).rage()
+        fleet.wait_until_idle()
+
+        endings = Counter(story.judge(db.read(goals.get, owner, story.goal_id)) for story in model.stories.values())
+        retaken = Counter(run.role for run in rows(db, t.runs) if run.fence > 2)
+
+    print(dict(faults), dict(endings), dict(retaken))
+    assert endings["applied"] and retaken, "no fault hit anything"
     assert cli.json("doctor")["ok"]

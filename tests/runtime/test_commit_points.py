@@ -48,11 +48,11 @@ def progress_of(tx):
 
 def faulty_worker(fault):
     """Be a worker that meets the fault at each commit that none before it has met it at."""
-    write, met = Database.write, Path("met.txt")
+    write, met = Database.try_write, Path("met.txt")
 
-    def faulty(db, operation, /, *args, **kwargs):
+    def faulty(db, operation, prepared):
         def watched(tx):
-            before, result = progress_of(tx), operation(tx, *args, **kwargs)
+            before, result = progress_of(tx), operation(tx)
             if is_new := (point := progress_of(tx)) != before and str(point) not in effects.lines(met):
                 with met.open("a") as file:
                     file.write(f"{point}\n")
@@ -60,14 +60,14 @@ def faulty_worker(fault):
                     os.kill(os.getpid(), signal.SIGKILL)
             return result, is_new
 
-        result, is_new = write(db, watched)
+        result, is_new = write(db, watched, prepared)
         if is_new and fault == "killed after":
             os.kill(os.getpid(), signal.SIGKILL)
         if is_new:
             raise Unavailable("The connection broke after the commit.")
         return result
 
-    Database.write = faulty
+    Database.try_write = faulty
     command("worker", "--until-idle", "--app", effects.__file__)
 
 

@@ -14,6 +14,9 @@ TIERS: tuple[Tier, ...] = ("supervised", "assisted", "autonomous")
 READ_TOOLS = ("read_file", "list_files", "search_files", "calculate")
 WRITE_TOOLS = ("write_file", "edit_file", "move_file", "delete_file")
 GOAL_TOOLS = (*READ_TOOLS, *WRITE_TOOLS)
+FILE_TOOLS = frozenset(
+    {"read_file", "list_files", "search_files", *WRITE_TOOLS, "shell"}
+)  # those that reach the folder
 SPAWN_TOOLS = ("propose_agent", "create_subtasks")
 # These need no grant: an agent on a task has them, listed or not, and `run_check` if a command will judge it.
 TASK_TOOLS = ("run_check", "fail_task", "request_resource", "send_message")
@@ -53,6 +56,20 @@ class Grant:
     def __or__(self, other: "Grant") -> "Grant":
         joined = {name: getattr(self, name) | getattr(other, name) for name in _SETS}
         return Grant(**joined, tier=max(self.tier, other.tier, key=TIERS.index))
+
+    @property
+    def runs_commands(self) -> bool:
+        return "shell" in self.tools or bool(self.harnesses - {"external"})
+
+    @property
+    def can_write(self) -> bool:
+        """Whether it can change files in a way that Remit can confine to a copy, or take snapshots around."""
+        return self.runs_commands or not self.tools.isdisjoint(WRITE_TOOLS)
+
+    @property
+    def acts_outside(self) -> bool:
+        """Whether it has external agents, MCP servers or Python tools, whose effects Remit can't see."""
+        return "external" in self.harnesses or bool(self.mcp_servers or self.tools.difference(BUILTIN_TOOLS))
 
     def at_most(self, tier: Tier) -> "Grant":
         return replace(self, tier=lower_tier(self.tier, tier))

@@ -288,6 +288,11 @@ class GoalSpec(PlanSpec, Budgeted):
     auto_approve: bool = False
     allow: Rules = []
 
+    @property
+    def has_commands(self) -> bool:
+        """Whether a command verifies the goal, or any of its tasks."""
+        return any(each and each.cmd for each in (self.verifier, *(task.verifier for task, _, _ in self.walk())))
+
 
 class Monthly(Spec):
     monthly_budget: Dollars | None = None

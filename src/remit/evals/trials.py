@@ -65,7 +65,9 @@ def start(tx: Tx, actor: Actor, spec: EvalSpec, run_ids: Sequence[str], python_t
     ]
     shared = RunSpec(prompt=spec.cases[0].prompt, **spec.model_dump(exclude={"cases", "name", "trials"}))
     # The first run is checked and frozen like any other. The rest differ from it only in their `own` columns.
-    first = runs.start(tx, actor, shared, python_tools, id=run_ids[0], workdir=own[0]["workdir"], limit_keys=[key])
+    first = runs.start(
+        tx, actor, shared, python_tools, id=run_ids[0], workdir=own[0]["workdir"], limit_keys=[key], workspace=None
+    )
     if slips := list(misspelt_tools(spec.cases, first.config["tools"])):
         raise refuse(slips, spec.name)
     frozen = {str(name): value for name, value in first._asdict().items() if value is not None}

@@ -11,6 +11,7 @@ from remit.domain.errors import LeaseLost
 from remit.providers.clients import Clients
 from remit.runtime.core.listener import Listener
 from remit.runtime.core.meter import Meter
+from remit.runtime.core.run_files import RunFiles
 from remit.runtime.core.transcript import Transcript
 from remit.runtime.core.turn_writer import Writer
 from remit.services.core.actors import Lease
@@ -84,6 +85,7 @@ class RunContext:
         self.transcript = Transcript()
         self.transcript.files.update(snapshot.earlier_files)
         self.copy: Any = None  # the private copy that it works on, which stands at the working folder's path
+        self.files: RunFiles | None = None  # if its changes are recorded
         self._unsaved: list[Step] = []
         self._take(snapshot)
 
@@ -135,9 +137,16 @@ class RunContext:
     async def finish(self, answer: str) -> bool:
         """End the run. False if mail came first, which it must read."""
         await self.flush()
-        return await through_outages(lambda: self.runtime.finishes.submit((self.lease, answer)))
+        if self.files:
+            await self.files.close()  # its verifier needs the result, and the scratch
+        ended = await through_outages(lambda: self.runtime.finishes.submit((self.lease, answer)))
+        if self.files and not ended:
+            await self.files.open()
+        return ended
 
     async def fail(self, error: str, *, for_good: bool = False) -> NoReturn:
+        if self.files:
+            await self.files.close()  # the next attempt starts from them
         await self.call(leased_runs.fail, self.masker.text(error), for_good=for_good)
         raise RunReleased
 

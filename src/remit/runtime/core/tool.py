@@ -83,7 +83,8 @@ def builtin(**flags: Any) -> Callable[[Callable[["RunContext", Any], Any]], Tool
 
     def decorate(function: Callable[["RunContext", Any], Any]) -> Tool:
         async def threaded(context: "RunContext", arguments: Any) -> Any:
-            return await on_thread(context, partial(function, context, arguments))
+            wait = on_thread if flags.get("read_only") else unbroken
+            return await wait(context, partial(function, context, arguments))
 
         return described(function, run=function if inspect.iscoroutinefunction(function) else threaded, **flags)
 
@@ -94,6 +95,16 @@ async def on_thread(context: "RunContext", work: Callable[[], R]) -> R:
     return await asyncio.get_running_loop().run_in_executor(
         context.runtime.tool_threads, contextvars.copy_context().run, work
     )
+
+
+async def unbroken(context: "RunContext", work: Callable[[], R]) -> R:
+    """On a thread. A run that is stopped meanwhile waits for it, since it would otherwise go on beside the clean-up."""
+    future = asyncio.ensure_future(on_thread(context, work))
+    try:
+        return await asyncio.shield(future)
+    except asyncio.CancelledError:
+        await asyncio.gather(future, return_exceptions=True)
+        raise
 
 
 def schema_of(model: type[BaseModel]) -> dict[str, Any]:

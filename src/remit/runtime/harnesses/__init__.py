@@ -2,6 +2,7 @@
 
 import asyncio
 from importlib import import_module
+from types import ModuleType
 
 from remit.domain.states import Role
 from remit.runtime.core.context import RunContext
@@ -11,11 +12,29 @@ from remit.runtime.harnesses.builtin import loop
 
 async def drive(context: RunContext) -> None:
     """Execute the run until it ends or waits. That may be a return, or `RunReleased`."""
-    if context.run.role == Role.CHECK:
+    run = context.run
+    if run.role in (Role.CHECK, Role.REVIEW):
+        await verifier.reject_tampering(context)
+    if run.config.get("baseline"):
+        await (await _imported("harnesses.baseline")).run(context)
+    if run.role == Role.CHECK:
         await verifier.run(context)
-    elif context.run.harness == "builtin":
+    elif run.role == Role.MERGE:
+        await (await _imported("harnesses.merge")).run(context)
+    elif run.workspace:
+        async with (await _imported("files.attach")).attached(context):
+            await _run_agent(context)
+    else:
+        await _run_agent(context)
+
+
+async def _run_agent(context: RunContext) -> None:
+    if context.run.harness == "builtin":
         await loop.run(context)
     else:
-        # The web server is slow to import, and other runs shouldn't stand still for it.
-        command = await asyncio.to_thread(import_module, "remit.runtime.harnesses.program.supervisor")
-        await command.run(context)
+        await (await _imported("harnesses.program.supervisor")).run(context)
+
+
+async def _imported(name: str) -> ModuleType:
+    """The web server and libgit2 are slow to import, and other runs shouldn't stand still for them."""
+    return await asyncio.to_thread(import_module, f"remit.runtime.{name}")

@@ -1,50 +1,80 @@
 """A command verifier. It is a run like any other, so it has a lease, survives a crash and leaves steps."""
 
 import time
+from functools import partial
+from typing import TYPE_CHECKING
 
 from remit.domain import clock
-from remit.domain.errors import Conflict, Forbidden, Invalid
 from remit.runtime import sandbox
-from remit.runtime.core.context import RunContext
+from remit.runtime.core.context import RunContext, RunReleased
+from remit.runtime.core.tool import on_thread
 from remit.runtime.harnesses.command_approval import approved
 from remit.runtime.tools import check
+from remit.services.core import protected_files
 from remit.services.core.steps import Step, result_of
-from remit.services.execution import leased_runs
+from remit.services.execution import verdicts
 from remit.store import tables as t
 from remit.store.transaction import Tx
 
+if TYPE_CHECKING:
+    from remit.workspaces.copies import Copy
+
 _VERDICT_CHARS = 4000
+
+
+async def reject_tampering(context: RunContext) -> None:
+    """In place, before a command or a peer spends anything on work that changed a protected file."""
+    verifier = context.run.config.get("verifier")
+    compare = partial(protected_files.tampering, context.run.workdir, verifier)
+    if verifier and verifier["protect"] and (reason := await on_thread(context, compare)):
+        await context.call(verdicts.give, False, reason)
+        raise RunReleased
 
 
 async def run(context: RunContext) -> None:
     verifier = context.run.config["verifier"]
     call = await approved(context, "verify", verifier["cmd"], check.warning(context, verifier), asks=False)
-    done = await _execute(context, call, verifier)
-    ending = done.output[-_VERDICT_CHARS:].strip()
-    if done.exit_code is None:
-        await context.fail(f"The verifier ran past its {verifier['timeout_sec']} s (timeout_sec). {ending}".strip())
-    if done.exit_code in sandbox.CANNOT_RUN:
-        await context.fail(f"The verifier could not be run (exit {done.exit_code}).{sandbox.hint(context)} {ending}")
-    await context.call(leased_runs.give_verdict, done.exit_code == 0, ending or f"exit {done.exit_code}")
+    if context.run.workspace:
+        from remit.runtime.harnesses import change_check  # its libraries are slow to import
+
+        await change_check.run(context, call)
+    else:
+        await give_verdict(context, await judged(context, call, None))
 
 
-async def before_planning(context: RunContext) -> str:
-    """Run the goal's check as the first steps of its coordinator's run, and say how it went. It gives no verdict."""
-    verifier = context.run.config["check"]
-    call = await approved(context, check.run_check.name, verifier["cmd"], None, asks=False)
-    try:
-        return check.report(context, verifier, await _execute(context, call, verifier))
-    except (Conflict, Forbidden, Invalid) as error:  # its folder may be one that the agents are to make
-        problem = f"The check could not be run. {error.message}"
-        context.add(result_of(call, problem, is_error=True, started_at=clock.now()))
-        return problem
+async def judged(context: RunContext, call: Step, copy: "Copy | None") -> sandbox.Finished:
+    """Run the verifier's command. If the result says nothing of the work, the run fails, and a person is asked."""
+    verifier = context.run.config["verifier"]
+    done = await execute(context, call, verifier, copy)
+    if why := check.broken(context, verifier, done):
+        await context.fail(f"{why} {ending(done)}".strip())
+    return done
 
 
-async def _execute(context: RunContext, call: Step, verifier: check.Check) -> sandbox.Finished:
+def ending(done: sandbox.Finished) -> str:
+    return done.output[-_VERDICT_CHARS:].strip()
+
+
+async def give_verdict(context: RunContext, done: sandbox.Finished, hint: str = "", **more: dict[str, object]) -> None:
+    """`hint` is added to a rejection."""
+    reason, config = ending(done) or f"exit {done.exit_code}", context.run.config
+    if key := config.get("of_task"):
+        outcome = "no longer passes" if done.exit_code else "still passes"
+        reason = f"The check of task {key} ({config['verifier']['cmd']}) {outcome} on the whole change.\n{reason}"
+    if done.exit_code:
+        reason = "\n".join(filter(None, [reason, check.suspicion(context, done), hint]))
+    await context.call(verdicts.give, done.exit_code == 0, context.masker.text(reason), **more)
+
+
+async def execute(
+    context: RunContext, call: Step | None, verifier: check.Check, copy: "Copy | None"
+) -> sandbox.Finished:
+    """With the network only if the goal has it. The outcome is the result of `call`."""
     goal = await context.runtime.storage.read(Tx.get, t.goals, context.run.goal_id)
     network = context.owner_is_admin and sandbox.NETWORK in goal.grant_json["tools"]
     started_at, began = clock.now(), time.perf_counter()
-    done = await check.execute(context, verifier, network=network)
+    done = await check.execute(context, verifier, network=network, copy=copy)
     timing = {"started_at": started_at, "latency_ms": round((time.perf_counter() - began) * 1000)}
-    context.add(result_of(call, done.output, is_error=done.exit_code != 0, **timing))
+    if call:
+        context.add(result_of(call, done.output, is_error=done.exit_code != 0, **timing))
     return done

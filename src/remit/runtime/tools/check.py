@@ -1,5 +1,6 @@
 """Running the command that judges a run's work."""
 
+import contextlib
 from collections.abc import Mapping
 from typing import Any
 
@@ -77,5 +78,6 @@ def _warning_with_command(context: RunContext) -> str | None:
 async def run_check(context: RunContext, _: Spec) -> Output:
     """Run the command that will judge this work."""
     check = context.run.config["check"]
-    done = await execute(context, check, network=sandbox.has_network(context))
+    async with context.files.for_check() if context.files else contextlib.nullcontext() as copy:
+        done = await execute(context, check, network=sandbox.has_network(context), copy=copy)
     return Output(report(context, check, done), is_error=done.exit_code != 0)

@@ -3,7 +3,7 @@
 import asyncio
 import time
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from itertools import takewhile
 from typing import Any
@@ -120,6 +120,8 @@ class ToolExecutor:
 
     async def _operate(self, ready: _Ready) -> None:
         assert ready.tool.operation
+        if self._context.files:
+            await self._context.files.save()  # subtasks start from them
         try:
             result = await self._context.call(leased_runs.operate, ready.tool.operation, ready.call, ready.arguments)
         except LeaseLost:
@@ -132,17 +134,32 @@ class ToolExecutor:
             raise RunReleased
         self._context.transcript.add(result)
 
+    async def _run(self, ready: _Ready) -> Output:
+        """A call that may write is followed by a snapshot, which its result names for forks."""
+        tool, files = ready.tool, None if ready.tool.read_only else self._context.files
+        assert tool.run
+        if files:
+            await files.before_write(tool.name, ready.arguments)
+        try:
+            output = await tool.run(self._context, ready.arguments)
+        except Exception:
+            if files:
+                await files.after_write(tool.name, failed=True)
+            raise
+        output = Output(output) if isinstance(output, str) else output
+        if files and (tree := await files.after_write(tool.name, failed=output.is_error)):
+            return replace(output, extra={**(output.extra or {}), "tree": tree})
+        return output
+
     async def _execute(self, ready: _Ready) -> Step:
-        assert ready.tool.run
         started_at, began = clock.now(), time.perf_counter()
         current_call.set(ready.call["id"])
         try:
-            output = await ready.tool.run(self._context, ready.arguments)
+            output = await self._run(ready)
         except (RunReleased, LeaseLost):
             raise
         except Exception as error:  # a tool's fault is the model's to work around
             output = Output(_told(error), is_error=True)
-        output = Output(output) if isinstance(output, str) else output
         # Masked before it is cut, so that the cut can't leave half a secret.
         text = clip_middle(self._context.masker.text(output.text), MAX_OUTPUT_CHARS)
         timing = {"started_at": started_at, "latency_ms": round((time.perf_counter() - began) * 1000)}

@@ -2,17 +2,20 @@
 
 import hashlib
 import os
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from functools import partial
 from itertools import islice
 from pathlib import Path, PurePath
+from typing import Any
 
 from remit.domain import path_patterns
 from remit.domain.errors import TooLarge
 from remit.domain.private_files import is_private
 from remit.domain.specs import VerifierSpec
+from remit.store.transaction import Tx
 
 MAX_FILES = 20_000
-_MAX_DESCENTS = 3  # each multiplies the walk, which a model's plan makes inside a transaction
+_MAX_DESCENTS = 3  # each multiplies the walk
 
 
 def path_problems(place: str, verifier: VerifierSpec | None) -> Iterator[str]:
@@ -62,6 +65,10 @@ def fingerprint(workdir: str, patterns: Iterable[str]) -> dict[str, str]:
     return {str(path.relative_to(root)): _digest(path, root) for path in paths}
 
 
+def fingerprints(workdir: str, each: Iterable[tuple[str, ...]]) -> dict[tuple[str, ...], dict[str, str]]:
+    return {patterns: fingerprint(workdir, patterns) for patterns in each}
+
+
 def _files(root: Path, patterns: Iterable[str]) -> Iterator[Path]:
     for match in matches(str(root), patterns):
         for path in match.rglob("*") if match.is_dir() and match.resolve().is_relative_to(root) else [match]:
@@ -80,13 +87,27 @@ def _digest(path: Path, root: Path) -> str:
         return "unreadable"
 
 
-def tampering(workdir: str, verifier: dict[str, object]) -> str | None:
-    """The reason to reject, if a protected file was changed, added or removed."""
-    patterns, frozen = verifier.get("protect"), verifier.get("frozen")
-    if not isinstance(patterns, list) or not isinstance(frozen, dict):
+def among(patterns: Collection[str], changes: Iterable[Mapping[str, Any]]) -> list[str]:
+    """The protected paths of a change."""
+    paths = (path for change in changes for path in (change["path"], change.get("old_path")) if path)
+    return [path for path in paths if path_patterns.covers(patterns, PurePath(path))] if patterns else []
+
+
+def tampering(workdir: str, verifier: Mapping[str, Any] | None) -> str | None:
+    """In place: the reason to reject, if a protected file was changed, added or removed."""
+    return _tampering(verifier, partial(fingerprint, workdir))
+
+
+def tampering_outside(tx: Tx, workdir: str, verifier: Mapping[str, Any] | None) -> str | None:
+    """The same for an operation, which reads no file inside its transaction."""
+    return _tampering(verifier, partial(tx.outside, fingerprint, workdir))
+
+
+def _tampering(verifier: Mapping[str, Any] | None, digests: Callable[[tuple[str, ...]], dict[str, str]]) -> str | None:
+    if not (verifier and verifier["protect"]) or verifier["frozen"] is None:
         return None
     try:
-        changed = sorted({name for name, _ in frozen.items() ^ fingerprint(workdir, patterns).items()})
+        changed = sorted({name for name, _ in verifier["frozen"].items() ^ digests(tuple(verifier["protect"])).items()})
     except TooLarge:
         changed = ["many were added"]
     return f"Protected files differ from when the task was approved: {', '.join(changed[:10])}." if changed else None

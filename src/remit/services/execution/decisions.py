@@ -8,7 +8,7 @@ import sqlalchemy as sa
 from remit.domain import allow_rules
 from remit.domain.errors import Conflict, Invalid
 from remit.domain.states import ApprovalKind, RunStatus, Wait
-from remit.services.core import approval_requests, messages
+from remit.services.core import approval_requests, messages, workspaces
 from remit.services.core.actors import Actor, Lease
 from remit.services.core.leases import leased, lock_run
 from remit.services.core.steps import Step
@@ -141,6 +141,8 @@ def decide(
     if goal and approval.kind == ApprovalKind.VERDICT:
         said = reason or f"{'Passed' if approved else 'Rejected'} by {tx.get(t.users, user_id).email}."
         task = tx.get(t.tasks, approval.task_id, lock=True)
+        if approved:
+            workspaces.accept_files(tx, goal.id, approval.payload.get("entries", {}))
         verification.decide(tx, goal, task, "person", approved, said, user_id=user_id)
     elif not approved:
         close_proposals(tx, [approval.id], "rejected", reason)

@@ -14,6 +14,7 @@ from remit.services.core import messages, vault
 from remit.services.core.actors import Lease
 from remit.services.core.leases import all_leased, leased
 from remit.services.core.steps import Step, append_steps, read_steps, result_of
+from remit.services.queue import folder_turns
 from remit.services.queue.mail import deliver_mail
 from remit.services.queue.runs import PAUSED
 from remit.services.queue.transitions import begin_tasks, move_run
@@ -107,6 +108,8 @@ def _take_in(tx: Tx, run: Row, known_steps: int) -> RunSnapshot | None:
     if _is_paused(tx, run):
         park(tx, run, Wait.RESUME, PAUSED)
         return None
+    if not folder_turns.take(tx, run):
+        return None
     if run.attention:
         cooling = tx.exists(t.cooldowns.c.id == run.credential, t.cooldowns.c.until > db_now())
         if cooling or tx.get(t.users, run.user_id).disabled_at:
@@ -132,10 +135,6 @@ def finish_all(tx: Tx, answers: Sequence[tuple[Lease, str]]) -> list[bool]:
 
 def fail(tx: Tx, lease: Lease, error: str, *, for_good: bool = False) -> None:
     run_end.fail(tx, leased(tx, lease), error, for_good=for_good)
-
-
-def give_verdict(tx: Tx, lease: Lease, passed: bool, reason: str) -> None:
-    run_end.give_verdict(tx, leased(tx, lease), passed, reason)
 
 
 def release(tx: Tx, lease: Lease) -> None:

@@ -290,9 +290,8 @@ def awaits_review(tx: Tx, task: Row) -> bool:
     """Whether a peer's verdict is due, and no verifier of Remit's own is working on it."""
     if task.status != TaskStatus.AWAITING_VERIFICATION or tx.exists(_R.task_id == task.id, _R.finished_at.is_(None)):
         return False
-    verdicts = t.verdicts.c
-    passed = (verdicts.task_id == task.id, verdicts.attempt == task.attempts, verdicts.passed)
-    return task.verifier_config_json["kind"] == "peer" or tx.exists(*passed)  # a peer can't stand in for a command
+    stage = verification.next_stage(tx, tx.get(t.goals, task.goal_id), task)
+    return stage is not None and stage.command is None  # a peer can't stand in for a command
 
 
 def verify(tx: Tx, actor: Actor, ref: int | str, judgement: Judgement) -> views.TaskDetail:

@@ -13,9 +13,9 @@ from remit.domain.ids import new_id, short_id
 from remit.domain.money import Caps
 from remit.domain.parsing import refuse
 from remit.domain.specs import AgentSpec, Budgeted, FollowUp, Label, Prose, Rules, Steps, Words
-from remit.domain.states import LIVE_GOAL, LIVE_RUN, Role, StepType
+from remit.domain.states import LIVE_GOAL, LIVE_RUN, Role, StepType, WorkspaceMode
 from remit.providers import catalog
-from remit.services.core import access, vault, views
+from remit.services.core import access, vault, views, workspaces
 from remit.services.core.actors import Actor
 from remit.services.core.steps import Step, append_steps, missing_results, new_step, read_steps
 from remit.services.execution.program_runs import EXEC
@@ -26,6 +26,7 @@ from remit.services.queue.runs import add_run
 from remit.services.team import authority, roster
 from remit.store import tables as t
 from remit.store.transaction import Row, Tx
+from remit.workspaces import host
 
 # The source paid for these and spent the time. On a copy they would be counted twice.
 _UNBILLED = dict.fromkeys(
@@ -64,7 +65,20 @@ def create(tx: Tx, actor: Actor, run_id: str, spec: ForkSpec) -> views.Run:
     same_prompt = spec.system_prompt in (None, source.system_prompt) and frozen["brief"] == source.brief
     workdir = authority.choose_workdir(tx, actor, spec.workdir, "") if spec.workdir else source.workdir
     steps = _copies(kept, signatures_hold=same_tools and same_prompt)
-    return _queue(tx, actor, source, spec, steps, workdir=workdir, **frozen)
+    files = None if spec.workdir else _files_at(tx, source, kept)
+    return _queue(tx, actor, source, spec, steps, files, workdir=workdir, **frozen)
+
+
+def _files_at(tx: Tx, source: Row, kept: Sequence[Step]) -> dict[str, Any] | None:
+    """The workspace of a fork: a private copy of its source's files at that step. None if it must work in place."""
+    grant = Grant.load(source.config["grant"])
+    if not grant.can_write or (grant.runs_commands and host.sandbox_problem(tx.settings)):
+        return None
+    workspace = workspaces.of_run(tx, source)
+    if not (workspace and workspace.manifest and source.base_tree) or workspace.pruned_at:
+        return {}  # it starts from the folder as it is now
+    trees = (step["extra"]["tree"] for step in reversed(kept) if "tree" in (step["extra"] or ()))
+    return {"manifest": workspace.manifest, "base_tree": source.base_tree, "head_tree": next(trees, source.base_tree)}
 
 
 def continue_run(tx: Tx, actor: Actor, run_id: str, spec: FollowUp) -> views.Run:
@@ -86,6 +100,7 @@ def continue_run(tx: Tx, actor: Actor, run_id: str, spec: FollowUp) -> views.Run
         source,
         fork,
         _copies(kept, signatures_hold=False),  # it is told of its folder and its tools afresh
+        workspaces.unapplied(workspaces.of_run(tx, source)) or None,
         {"allowance": allowance},
         workdir=same_folder(tx, actor, source.workdir),
         deadline_at=None if spec.timeout is None else tx.db_time() + spec.timeout,
@@ -116,9 +131,11 @@ def _queue(
     source: Row,
     spec: ForkSpec,
     steps: list[Step],
+    files: dict[str, Any] | None,
     more_config: dict[str, Any] | None = None,
     **columns: Any,
 ) -> views.Run:
+    """With `files`, the columns of a workspace, the run works in a private copy."""
     agent, grant = tx.find(t.agents, source.agent_id), Grant.load(source.config["grant"])
     if problems := list(allow_rules.grant_problems(spec.allow, grant)):
         raise refuse(problems)
@@ -134,7 +151,8 @@ def _queue(
             columns |= {"thread_offset": source.thread_offset, "history_start": source.history_start}
             more_config = {**(more_config or {}), "history": source.config["history"]}
     limits.create(tx, actor.user_id, f"run:{fork_id}", caps)
-    add_run(
+    mode = WorkspaceMode.IN_PLACE if files is None else WorkspaceMode.COPY
+    run = add_run(
         tx,
         actor.user_id,
         config,
@@ -147,8 +165,11 @@ def _queue(
         auto_approve=spec.auto_approve,
         allow_json=spec.allow or None,
         model_calls=_turns(steps),
+        workspace=mode.value if grant.can_write else None,
         **columns,
     )
+    if files is not None:
+        workspaces.add(tx, workspaces.key_of(run), run.user_id, run.workdir, mode, run_id=run.id, **files)
     if spec.message:
         text, sender = vault.masker(tx, actor.user_id).text(spec.message), tx.get(t.users, actor.user_id).email
         steps = [*steps, new_step(StepType.MESSAGE, content=text, extra={"sender": sender})]

@@ -14,7 +14,7 @@ from remit.domain.ids import new_id
 from remit.domain.money import Caps
 from remit.domain.parsing import refuse
 from remit.domain.specs import AgentSpec, Budgeted, RunSpec, chosen_tools
-from remit.domain.states import LIVE_RUN, GoalStatus, RunStatus, Wait
+from remit.domain.states import LIVE_RUN, GoalStatus, RunStatus, Wait, WorkspaceMode
 from remit.providers import catalog
 from remit.services.core import access, messages, paging, views
 from remit.services.core.actors import Actor
@@ -93,6 +93,7 @@ def _described(
         "id": run_id,
         "workdir": authority.choose_workdir(tx, actor, spec.workdir, folder),
         **({"thread": spec.thread} if spec.thread else {}),
+        **({"workspace": WorkspaceMode.IN_PLACE.value} if grant.can_write else {}),
         "auto_approve": spec.auto_approve,
         "allow_json": spec.allow or None,
         "deadline_at": None if spec.timeout is None else tx.db_time() + spec.timeout,

@@ -102,7 +102,7 @@ def retry(tx: Tx, actor: Actor, ref: int | str) -> views.TaskDetail:
         raise Conflict(f"Task {task.id} is {task.status}. Only a failed task can be retried.", code="wrong_state")
     if task.superseded or tx.get(t.tasks, task.parent_task_id).status not in LIVE_TASK:
         raise Conflict(f"Task {task.id} was already retried or given up. See its goal.", code="wrong_state")
-    if changed := protected_files.tampering(goal.workdir, task.verifier_config_json or {}):
+    if changed := protected_files.tampering_outside(tx, goal.workdir, task.verifier_config_json):
         raise Conflict(f"{changed} No attempt could pass. Restore them, or start a new goal.", code="wrong_state")
     body = f"Task {task.key} is approved again, as a retry of task {task.id}."
     successor = tx.insert(

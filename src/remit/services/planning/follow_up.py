@@ -15,7 +15,7 @@ from remit.domain.text import clip, one_line
 from remit.providers import catalog
 from remit.services.core import messages
 from remit.services.core.actors import Actor
-from remit.services.planning import new_goal
+from remit.services.planning import new_goal, workspace_mode
 from remit.services.team import authority, roster
 from remit.services.workflow import coordinator
 from remit.store import tables as t
@@ -58,6 +58,7 @@ def create(tx: Tx, actor: Actor, source: Row, wanted: FollowUp) -> Row:
     workdir = same_folder(tx, actor, source.workdir)
     origin = {"model": model, "trace_id": new_id(), "continued_from_goal_id": source.id}
     goal = new_goal.insert(tx, actor, spec, grant, caps, workdir, **origin)
+    goal = workspace_mode.add(tx, goal, workspace_mode.following(tx, source, spec, grant))
     for agent in team:
         if agent is reviewer or not agent.retired_at:
             roster.enlist(tx, goal, agent)

@@ -18,7 +18,7 @@ from remit.providers import catalog
 from remit.services.core import access, messages, protected_files, vault
 from remit.services.core.actors import Actor
 from remit.services.money import limits
-from remit.services.planning import rules, task_rows
+from remit.services.planning import rules, task_rows, workspace_mode
 from remit.services.queue.transitions import move_goal, move_task
 from remit.services.team import authority, roster
 from remit.services.workflow import coordinator, prompts
@@ -46,7 +46,12 @@ def create(tx: Tx, actor: Actor, spec: GoalSpec, python_tools: Collection[str] =
     if problems:
         raise refuse(problems, "The plan", code="invalid_plan")
 
+    planned_outside = not (spec.tasks or coordinate)
+    workspace = workspace_mode.columns(tx, spec, grant, (), planned_outside=planned_outside)
+    for verifiers in ([_whole_check(spec)], [task.verifier for task, _, _ in spec.walk()]):
+        task_rows.digests(tx, workdir, workspace.get("mode"), verifiers)  # now, so that a second try uses up no id
     goal = insert(tx, actor, spec, grant, caps, workdir, model=model, trace_id=trace_id)
+    goal = workspace_mode.add(tx, goal, workspace)
     team = {agent.name: roster.save(tx, actor.user_id, agent) for agent in spec.agents}
     for agent in team.values():
         roster.enlist(tx, goal, agent)
@@ -165,6 +170,7 @@ def insert(tx: Tx, actor: Actor, spec: GoalSpec, grant: Grant, caps: Caps, workd
         "max_parallel": min(spec.max_parallel or tx.settings.max_runs_per_goal, tx.settings.max_runs_per_goal),
         "deadline_at": None if spec.timeout is None else tx.db_time() + spec.timeout,
         "updated_at": tx.now,
+        "awaits_baseline": spec.has_commands,
         **spec.model_dump(include={"max_spawn_depth", "max_steps", "require_verified", "auto_approve"}),
     }
     mine = t.goals.c.owner_user_id == actor.user_id
@@ -184,7 +190,8 @@ def insert(tx: Tx, actor: Actor, spec: GoalSpec, grant: Grant, caps: Caps, workd
 def insert_root(tx: Tx, goal: Row, spec: GoalSpec, team: dict[str, int]) -> Row:
     """The root task holds the coordinator's spend, and the verifier of the goal as a whole."""
     criteria = vault.masker(tx, goal.owner_user_id).text(spec.acceptance_criteria)
-    verifier = task_rows.freeze(goal.workdir, _whole_check(spec), team, model_written=False, seen={})
+    check = _whole_check(spec)
+    verifier = task_rows.freeze(check, team, False, task_rows.digests(tx, goal.workdir, goal.workspace, [check]))
     if verifier and _needs_reviewer(spec):
         reviewer = AgentSpec(
             name="reviewer",

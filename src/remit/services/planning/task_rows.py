@@ -1,7 +1,8 @@
 """Writing a checked plan's tasks: first as proposed rows, then live."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from itertools import groupby
+from pathlib import Path
 from typing import Any
 
 import sqlalchemy as sa
@@ -9,7 +10,7 @@ import sqlalchemy as sa
 from remit.domain.masking import Masker
 from remit.domain.plan_checks import Earlier, ancestry_below, prerequisites
 from remit.domain.specs import PlanSpec, TaskSpec, VerifierSpec
-from remit.domain.states import ENDED_BADLY, LIVE_TASK, TaskStatus
+from remit.domain.states import ENDED_BADLY, LIVE_TASK, TaskStatus, WorkspaceMode
 from remit.services.core import messages, protected_files, vault
 from remit.services.money import limits
 from remit.services.planning import rules
@@ -19,6 +20,7 @@ from remit.store import tables as t
 from remit.store.transaction import Row, Tx
 
 _T = t.tasks.c
+Digests = dict[tuple[str, ...], dict[str, str]]  # by the patterns that name the files
 
 
 def insert_proposed(tx: Tx, goal: Row, parent: Row, plan: PlanSpec, **origin: Any) -> dict[str, int]:
@@ -78,7 +80,7 @@ def approve_tasks(
     root = tx.get(t.tasks, goal.root_task_id) if model_written else None
     rows, budgets, edges = [], [], []
     protect: set[str] = set()
-    frozen: dict[tuple[str, ...], dict[str, str]] = {}
+    frozen = digests(tx, goal.workdir, goal.workspace, (task.verifier for task, _, _ in plan.walk()))
     for task, group, _ in plan.walk():
         task_id = ids[task.key]
         keys, billing_code = above[group.key if group else None]
@@ -88,7 +90,7 @@ def approve_tasks(
         above[task.key] = keys, task.billing_code or billing_code
         protect.update(task.verifier.protect if task.verifier else ())
         owners = rules.as_owners_check(root, task.verifier) if root else None
-        verifier = freeze(goal.workdir, owners or task.verifier, agents, model_written and not owners, frozen)
+        verifier = freeze(owners or task.verifier, agents, model_written and not owners, frozen)
         rows.append(
             {
                 "_id": task_id,
@@ -114,23 +116,25 @@ def approve_tasks(
     messages.events(tx, goal, "task.approved", [(task_id, f"Task {key} is approved.") for key, task_id in ids.items()])
 
 
+def digests(tx: Tx, workdir: str, mode: str | None, verifiers: Iterable[VerifierSpec | None]) -> Digests | None:
+    """Of the files that each verifier protects. In copies the change itself tells what was touched, so None."""
+    if mode == WorkspaceMode.COPY:
+        return None
+    patterns = frozenset(tuple(each.protect) for each in verifiers if each and each.protect)
+    # A folder of the server's own isn't made yet, and has another name at each try of the transaction.
+    return tx.outside(protected_files.fingerprints, workdir, patterns) if patterns and Path(workdir).is_dir() else {}
+
+
 def freeze(
-    workdir: str,
-    verifier: VerifierSpec | None,
-    agents: Mapping[str, int],
-    model_written: bool,
-    seen: dict[tuple[str, ...], dict[str, str]],
+    verifier: VerifierSpec | None, agents: Mapping[str, int], model_written: bool, protected: Digests | None
 ) -> dict[str, Any] | None:
-    """A verifier as it is stored. `seen` saves hashing the same files for each task."""
+    """A verifier as it is stored."""
     if verifier is None or verifier.kind == "auto":
         return None
-    patterns = tuple(verifier.protect)
-    if patterns not in seen:
-        seen[patterns] = protected_files.fingerprint(workdir, patterns)
     return verifier.model_dump(exclude={"agent"}) | {
         "agent_id": verifier.agent and agents[verifier.agent],
         "model_written": model_written,
-        "frozen": seen[patterns],
+        "frozen": None if protected is None else protected.get(tuple(verifier.protect), {}),
     }
 
 

@@ -94,6 +94,7 @@ def task_columns(goal: Row, task: Row, role: Role) -> dict[str, Any]:
         "task_id": task.id,
         "attempt": task.attempts,
         "workdir": goal.workdir,
+        "workspace": goal.workspace,
         "auto_approve": goal.auto_approve,
         "allow_json": goal.allow_json,
         "limit_keys": task.limit_keys,

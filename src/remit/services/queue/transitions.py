@@ -19,7 +19,7 @@ _A = t.approvals.c
 _WITHDRAW = t.approvals.update().where(_A.status == "pending").returning(_A.id)
 _WITHDRAW_CALLS = _WITHDRAW.where(among(_A.run_id, "runs"), _A.step_id.is_not(None))
 _WITHDRAW_VERDICTS = _WITHDRAW.where(among(_A.task_id, "tasks"), _A.kind == states.ApprovalKind.VERDICT.value)
-_VOIDED = ("worker", "lease_expires_at", "token_hash", "waiting_for", "waiting_on", "wake_at", "reason")
+_VOIDED = ("worker", "lease_expires_at", "token_hash", "waiting_for", "waiting_on", "wake_at", "reason", "folder_turn")
 _STOPPED = "its run stopped"
 _STARTING = (TaskStatus.CLAIMED, TaskStatus.IN_PROGRESS)  # these free nothing, so they need no dispatch
 _on_change: list[Callable[[Tx, int], None]] = []
@@ -61,8 +61,8 @@ def move_runs(tx: Tx, status: RunStatus, moves: Sequence[Move], why: str = _STOP
         shared.update(finished_at=tx.now, deadline_at=None)
         # A request that a call is waiting on dies with the run. One made from outside a call stands.
         _withdraw(tx, _WITHDRAW_CALLS, runs=[run.id for run in runs])
-        for goal_id in {run.goal_id for run in runs if run.goal_id}:
-            mark(tx, goal_id)
+    for goal_id in {run.goal_id for run in runs if run.goal_id and (run.folder_turn or status not in states.LIVE_RUN)}:
+        mark(tx, goal_id)
     tx.announce()
     moved = tx.update_all(t.runs, [{"_id": run.id, "fence": run.fence + 1, **shared, **more} for run, more, _ in moves])
     if status not in states.LIVE_RUN:
@@ -82,9 +82,8 @@ def move_tasks(tx: Tx, goal: Row, status: TaskStatus, moves: Sequence[Move]) -> 
     if status not in _STARTING:
         mark(tx, goal.id)
     posted = messages.events(tx, goal, f"task.{status}", [(move.row.id, _news(move, status)) for move in moves])
-    if judged := [
-        row.id for row, *_ in moves if row.status == TaskStatus.AWAITING_VERIFICATION and row.verifier_config_json
-    ]:
+    awaiting = (row for row, *_ in moves if row.status == TaskStatus.AWAITING_VERIFICATION)
+    if judged := [row.id for row in awaiting if row.verifier_config_json or row.is_group]:
         _withdraw(tx, _WITHDRAW_VERDICTS, tasks=judged)
     rows = [
         {"_id": move.row.id, "status": status.value, **move.values, **_stamps(tx, status, message_id)}

@@ -111,6 +111,8 @@ def record(tx: Tx, goal: Row, task: Row) -> None:
     )
     owner_id, domain = goal.owner_user_id, task.billing_code or rules.DEFAULT_DOMAIN
     for last in {row.agent_id: row for row in judged}.values():
+        if not last.passed and task.failed_before and last.kind == "command":
+            continue  # the check judged its siblings' work too
         if last.passed and last.agent_id == task.created_by_agent_id:
             continue  # it set itself the task and chose the verifier, so it could earn trust at will
         tx.lock(t.users, [owner_id])  # each row builds on the one before

@@ -41,7 +41,7 @@ def start(tx: Tx, goal: Row, news: str | None = None) -> Row:
         Grant.load(goal.grant_json),
         prompts.planning(tx, goal, root, news),
         agent=agent,
-        config={"closing": closing, **({"check": check} if check else {})},
+        config={"closing": closing, "baseline": goal.awaits_baseline, **({"check": check} if check else {})},
         **task_columns(goal, root, Role.PLAN),
     )
 

@@ -7,10 +7,10 @@ from typing import NamedTuple
 
 import sqlalchemy as sa
 
-from remit.domain.states import LIVE_RUN, GoalStatus, Role, TaskStatus, Wait
+from remit.domain.states import LIVE_RUN, GoalStatus, Role, TaskStatus, Wait, WorkspaceMode
 from remit.domain.text import clip, one_line
-from remit.services.core import messages
-from remit.services.queue import heartbeats
+from remit.services.core import messages, workspaces
+from remit.services.queue import folder_turns, heartbeats
 from remit.services.queue.runs import add_runs, new_run, task_columns
 from remit.services.queue.transitions import Move, move_goal, move_tasks, on_goal_change
 from remit.services.team import authority, reputation, roster
@@ -48,7 +48,13 @@ _UNDER_WAY = sa.select(sa.func.count(), sa.func.count().filter(_R.role != Role.P
 def advance(tx: Tx, goal_id: int, last_word: str | None = None) -> None:
     """Runs before the commit for each goal that a transition has marked. `last_word` is the coordinator's."""
     goal = tx.get(t.goals, goal_id, lock=True)
-    if goal.status == GoalStatus.ACTIVE and not _dispatch(tx, goal):
+    if goal.status != GoalStatus.ACTIVE:
+        return
+    if goal.workspace:
+        verification.judge_siblings(tx, goal)
+    if goal.workspace == WorkspaceMode.IN_PLACE:
+        folder_turns.pass_on(tx, goal.id)
+    if not _dispatch(tx, goal):
         _complete_or_mark_stuck(tx, goal, last_word)
 
 
@@ -59,6 +65,8 @@ def reopen(tx: Tx, goal: Row) -> Row:
     """Take a locked goal out of `paused` or `stuck`."""
     if goal.status not in (GoalStatus.PAUSED, GoalStatus.STUCK):
         return goal
+    if goal.status == GoalStatus.STUCK:
+        workspaces.forget_base(tx, goal.id)
     return move_goal(tx, goal, GoalStatus.ACTIVE if has_plan(tx, goal) else GoalStatus.DRAFT)
 
 
@@ -138,6 +146,8 @@ def start_attempts(tx: Tx, goal: Row, attempts: Sequence[Attempt]) -> list[Row]:
         spec, grant = authority.spec_in(goal, agent), authority.acting(tx, agent, goal, task.billing_code)
         if check := checks.get(task.id):
             columns["config"] = {**columns.get("config", {}), "check": check}
+        if goal.awaits_baseline or (goal.workspace and task.verifier_config_json and task.attempts == 1):
+            columns["config"] = {**columns.get("config", {}), "baseline": True}
         prompt = prompts.work(goal, task, before[task.id], check)
         runs.append(new_run(tx, goal.owner_user_id, spec, grant, prompt, **columns))
     return add_runs(tx, runs)
@@ -145,11 +155,12 @@ def start_attempts(tx: Tx, goal: Row, attempts: Sequence[Attempt]) -> list[Row]:
 
 def _complete_or_mark_stuck(tx: Tx, goal: Row, last_word: str | None) -> None:
     """No run is under way. Unless a verdict or an outside agent is awaited, the goal is done or stuck."""
-    if tx.scalar(_VERDICT_AWAITED, {"goal": goal.id}):
-        return
     team = roster.members(tx, goal.id)
     outsiders = [agent for agent in team if agent.harness == "external" and not roster.unavailable(agent)]
     if outsiders and any(eligible(tx, goal, task, outsiders) for task in _ready(tx, goal)):
+        return
+    if tx.scalar(_VERDICT_AWAITED, {"goal": goal.id}):
+        verification.judge_siblings(tx, goal, wait_for_all=False)  # the rest of them can't start
         return
     root = tx.get(t.tasks, goal.root_task_id)
     if root.status == TaskStatus.DONE:

@@ -68,8 +68,11 @@ def _goal_and_task(tx: Tx, run: Row) -> tuple[Row, Row]:
 
 
 def _helper_ended(tx: Tx, run: Row, answer: str | None, problem: str) -> None:
-    """A coordinator has had its say, or a verifier has stopped without a verdict."""
+    """A coordinator has had its say, or a verifier or a merge has stopped without its result."""
     goal, task = _goal_and_task(tx, run)
+    if run.role == Role.MERGE:
+        task_end.fail(tx, goal, task, f"Its work passed, but could not be merged. {problem}")
+        return
     if run.role != Role.PLAN:
         verification.escalate(tx, goal, task, _kind(run), problem, run_id=run.id, agent_id=run.agent_id)
         return

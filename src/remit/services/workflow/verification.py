@@ -1,20 +1,21 @@
 """From a submitted result to a verdict. The caller has locked the goal."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
+from typing import Any, NamedTuple
 
 import sqlalchemy as sa
 
 from remit.domain.grants import SPAWN_TOOLS, WRITE_TOOLS, Grant
 from remit.domain.specs import AgentSpec
-from remit.domain.states import ApprovalKind, Role, TaskStatus
+from remit.domain.states import ApprovalKind, Role, TaskStatus, WorkspaceMode
 from remit.domain.text import clip, one_line
 from remit.services.core import approval_requests, messages, protected_files, vault
 from remit.services.queue import heartbeats
 from remit.services.queue.runs import add_run, task_columns
-from remit.services.queue.transitions import Move, move_tasks
+from remit.services.queue.transitions import Move, mark, move_tasks
 from remit.services.team import authority, roster
-from remit.services.workflow import prompts, task_end, task_graph
+from remit.services.workflow import final_check, merging, prompts, siblings, task_end, task_graph
 from remit.store import tables as t
 from remit.store.transaction import Row, Tx
 
@@ -22,59 +23,121 @@ from remit.store.transaction import Row, Tx
 _NOT_FOR_REVIEW = {*WRITE_TOOLS, *SPAWN_TOOLS}
 
 
+class Stage(NamedTuple):
+    """One thing that a result must pass: a command or, with none, a peer."""
+
+    command: dict[str, Any] | None = None
+    of_task: str | None = None  # in the final check, the key of the task whose command it is
+
+
 def submit(tx: Tx, goal: Row, results: Sequence[Move]) -> None:
     """Each move sets its task's `result`."""
     tasks = move_tasks(tx, goal, TaskStatus.AWAITING_VERIFICATION, results)
-    if unchecked := [task for task in tasks if task.verifier_config_json is None]:
+    checked = {task.id for task in tasks if _stages(tx, goal, task) or _protected_change(goal, task)}
+    if unchecked := [task for task in tasks if task.id not in checked]:
         _store(tx, unchecked, "auto", None, "No verifier checked this.")
-        task_end.done(tx, goal, unchecked, verified=False)
+        merging.accept(tx, goal, unchecked, verified=False)
     for task in tasks:
         # Rejecting one task can cancel another.
-        if task.verifier_config_json and tx.get(t.tasks, task.id).status == TaskStatus.AWAITING_VERIFICATION:
+        if task.id in checked and tx.get(t.tasks, task.id).status == TaskStatus.AWAITING_VERIFICATION:
             start(tx, goal, task)
 
 
+def _stages(tx: Tx, goal: Row, task: Row) -> list[Stage]:
+    """In order. A goal with both a command and criteria must pass both."""
+    verifier = task.verifier_config_json or {}
+    stages = [Stage(verifier)] if verifier.get("kind") == "command" else []
+    if task.parent_task_id is None:
+        stages += [Stage(*each) for each in final_check.rechecks(tx, goal, task)]
+    return [*stages, Stage()] if verifier.get("kind") == "peer" or verifier.get("agent_id") else stages
+
+
+def next_stage(tx: Tx, goal: Row, task: Row) -> Stage | None:
+    """What the task's current attempt has yet to pass. A person's verdict passes only the stage in question."""
+    verdicts = t.verdicts.c
+    passed = tx.count(t.verdicts, verdicts.task_id == task.id, verdicts.attempt == task.attempts, verdicts.passed)
+    return next(iter(_stages(tx, goal, task)[passed:]), None)
+
+
+def _protected_change(goal: Row, task: Row) -> str | None:
+    """In a copy the change itself tells. In place it may hold the owner's own edits, so digests are compared."""
+    if goal.workspace != WorkspaceMode.COPY:
+        return None
+    names = protected_files.among(goal.protected_json, task.changes_json or ())
+    return f"It changed protected files, which are put back: {', '.join(names[:10])}." if names else None
+
+
 def start(tx: Tx, goal: Row, task: Row) -> None:
-    verifier = task.verifier_config_json
-    if reason := protected_files.tampering(goal.workdir, verifier):
-        decide(tx, goal, task, verifier["kind"], False, reason)
-    elif verifier["kind"] == "command":
-        spec = AgentSpec.model_construct(name="verifier")
-        values = task_columns(goal, task, Role.CHECK)
-        prompt = f"Check {task.title} with: {verifier['cmd']}"
-        add_run(tx, goal.owner_user_id, spec, Grant(), prompt, config={"verifier": verifier}, **values)
+    """Start the next stage of a submitted task's verification, or that stage again if it broke."""
+    if reason := _protected_change(goal, task):
+        _conclude(tx, goal, [task], (task.verifier_config_json or {}).get("kind", "auto"), False, reason)
+    elif task.failed_before and not task.is_group:
+        text = f"Task {task.key} is judged together with the tasks that share its check."
+        messages.event(tx, goal, "verification_requested", text, task_id=task.id)
+        mark(tx, goal.id)
+    elif (stage := next_stage(tx, goal, task)) is None:
+        merging.accept(tx, goal, [task], verified=task.verifier_config_json is not None)
+    elif stage.command:
+        _start_check(tx, goal, [task], stage)
     else:
         _start_review(tx, goal, task)
 
 
+def judge_siblings(tx: Tx, goal: Row, *, wait_for_all: bool = True) -> bool:
+    """Start each shared check that is due, and say whether there was one."""
+    due = list(siblings.due(tx, goal, wait_for_all=wait_for_all))
+    for tasks in due:
+        _start_check(tx, goal, tasks, Stage(tasks[0].verifier_config_json))
+    return bool(due)
+
+
+def _start_check(tx: Tx, goal: Row, tasks: Sequence[Row], stage: Stage) -> None:
+    assert stage.command
+    spec = AgentSpec.model_construct(name="verifier")
+    prompt = f"Check {', '.join(task.title for task in tasks)} with: {stage.command['cmd']}"
+    config = {"verifier": stage.command, "of_task": stage.of_task, "tasks": siblings.roll(tasks)}
+    add_run(tx, goal.owner_user_id, spec, Grant(), prompt, config=config, **task_columns(goal, tasks[0], Role.CHECK))
+
+
 def decide(tx: Tx, goal: Row, task: Row, kind: str, passed: bool, reason: str, **by: object) -> None:
-    """Record a verdict on the current attempt. `by` may give `run_id`, `agent_id` and `user_id`."""
-    verifier = task.verifier_config_json or {}
-    if passed and (tampered := protected_files.tampering(goal.workdir, verifier)):
+    """Record a verdict on the task, and those judged with it. `by` may give `run_id`, `agent_id` and `user_id`."""
+    if passed and (tampered := protected_files.tampering_outside(tx, goal.workdir, task.verifier_config_json)):
         passed, reason = False, tampered
-    _store(tx, [task], kind, passed, reason, **by)
+    _conclude(tx, goal, siblings.judged_with(tx, task), kind, passed, reason, **by)
+
+
+def _conclude(tx: Tx, goal: Row, tasks: Sequence[Row], kind: str, passed: bool, reason: str, **by: object) -> None:
+    _store(tx, tasks, kind, passed, reason, **by)
     if not passed:
-        task_end.attempt_failed(tx, goal, task, f"The {kind} verifier rejected it: {reason}")
-    elif kind == "command" and verifier.get("agent_id"):
-        _start_review(tx, goal, task)  # a goal with both a command and criteria must pass both
-    else:
-        task_end.done(tx, goal, [task], verified=True)
+        keys = ", ".join(task.key for task in tasks)
+        together = f"It was judged with the merged work of {keys}, so the fault may not be yours. " * (len(tasks) > 1)
+        for task in tasks:
+            if (task := tx.get(t.tasks, task.id)).status == TaskStatus.AWAITING_VERIFICATION:
+                task_end.attempt_failed(tx, goal, task, f"{together}The {kind} verifier rejected it: {reason}")
+    elif tasks and tasks[0].failed_before and not tasks[0].is_group:
+        merging.accept(tx, goal, tasks, verified=True)
+    elif tasks:
+        start(tx, goal, tasks[0])
 
 
-def escalate(tx: Tx, goal: Row, task: Row, kind: str, reason: str, **by: object) -> None:
-    """A verifier that is missing or broke has neither passed nor rejected anything, so a person decides."""
+def escalate(
+    tx: Tx, goal: Row, task: Row, kind: str, reason: str, shown: Mapping[str, Any] | None = None, **by: object
+) -> None:
+    """The verifier has neither passed nor rejected the work, so a person decides. `shown` is the change at issue."""
     _store(tx, [task], kind, None, reason, **by)
+    stage = next_stage(tx, goal, task)
+    command = (stage.command if stage else task.verifier_config_json) or {}
     payload = {
         "task": task.title,
         "attempt": task.attempts,
         "criteria": task.acceptance_criteria,
-        "check": vault.masker(tx, goal.owner_user_id).value(
-            task.verifier_config_json["cmd"] if kind == "command" else None
-        ),
+        "check": vault.masker(tx, goal.owner_user_id).value(command.get("cmd")),
         "result": clip(task.result or "", 20_000),
         "problem": reason,
+        **(shown or {}),
     }
-    title = f"Did “{one_line(task.title, 150)}” pass? Its verifier gave no verdict"
+    why = "It changed its own check" if shown else "Its verifier gave no verdict"
+    title = f"Did “{one_line(task.title, 150)}” pass? {why}"
     approval_requests.ask(tx, ApprovalKind.VERDICT, title, payload, goal=goal, task_id=task.id, needs_person=True)
 
 
@@ -114,6 +177,8 @@ def _start_review(tx: Tx, goal: Row, task: Row) -> None:
     if task.created_by_agent_id and not task.verifier_config_json["agent_id"]:
         # Whoever set the task wrote the reviewer's brief, and mustn't gain the use of its tools by that.
         grant &= authority.acting(tx, tx.get(t.agents, task.created_by_agent_id), goal, task.billing_code)
+    columns = heartbeats.first_wake(tx, goal, task, Role.REVIEW)
+    columns["config"] = {**columns.get("config", {}), "verifier": task.verifier_config_json}
     add_run(
         tx,
         goal.owner_user_id,
@@ -121,5 +186,5 @@ def _start_review(tx: Tx, goal: Row, task: Row) -> None:
         replace(grant, tools=grant.tools - _NOT_FOR_REVIEW),
         prompts.review(tx, goal, task),
         agent=agent,
-        **task_columns(goal, task, Role.REVIEW) | heartbeats.first_wake(tx, goal, task, Role.REVIEW),
+        **task_columns(goal, task, Role.REVIEW) | columns,
     )

@@ -53,6 +53,7 @@ goals = serial_table(
     column("allow_json", Json, null=True),  # its owner's rules for calls that need no question
     column("continued_from_goal_id", sa.BigInteger, null=True),
     column("workspace", null=True),  # the mode of its row in `workspaces`; null if nothing in it can change files
+    flag("awaits_baseline"),  # its checks are yet to be tried, which comes before any spending
     one_of("status", GoalStatus),
     sa.UniqueConstraint("owner_user_id", "slug"),
     index("owner_user_id", "id"),
@@ -119,7 +120,7 @@ tasks = serial_table(
     column("changes_json", Json, null=True),
     column("checked_tree", null=True),  # what its command passed on, without the help of scratch
     count("conflicts"),  # attempts that passed but could not be merged
-    flag("waits_for_siblings"),  # they share its check, and are judged together
+    column("failed_before", sa.Boolean, null=True),  # its check, before work began: the goal's, or one it shares
     column("dropped_by", null=True),  # person or agent: who chose to go on without it
     one_of("status", TaskStatus),
     sa.CheckConstraint("(created_by_agent_id IS NULL) <> (created_by_user_id IS NULL)", name="one_creator"),

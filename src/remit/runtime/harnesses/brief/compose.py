@@ -11,7 +11,6 @@ from remit.domain.states import Role
 from remit.domain.text import clip_middle
 from remit.runtime.core.context import RunContext
 from remit.runtime.core.tool import on_thread
-from remit.runtime.harnesses import verifier
 from remit.runtime.harnesses.brief import instructions
 from remit.runtime.harnesses.brief.outline import outline
 from remit.runtime.sandbox.paths import Workspace
@@ -25,6 +24,7 @@ _WRITES = {*WRITE_TOOLS, "shell"}
 
 _UNKNOWN_WINDOW, _FULL_WINDOW = 32_000, 64_000  # tokens. At the second, each part has all of its room.
 _INSTRUCTIONS_CHARS, _OUTLINE_CHARS, _STATUS_CHARS, _CHECK_CHARS = 32_000, 5000, 2500, 12_000
+_CARRIED_CHARS = 16_000
 _NESTED_SHOWN = 20
 
 _METHOD = "Read the code before you change it. Fix causes, in the project's own style, and change no more than needed."
@@ -64,7 +64,10 @@ async def brief_for(context: RunContext, window: int | None) -> Brief:
     writes = tools & _WRITES and run.role != Role.REVIEW
     method = f"{_METHOD} {_JUDGED * ('check' in run.config)}".strip() if writes else ""
     shared = _joined(_environment(workspace), rules if tools & _READS else "", layout, method)
-    state = _joined(status, await _latest_check(context, share))
+    carried = (
+        clip_middle(context.files.briefing, int(_CARRIED_CHARS * share)) if context.files and tools & _READS else ""
+    )
+    state = _joined(status, carried.strip(), await _latest_check(context, share))
     brief = Brief(context.masker.text(shared), context.masker.text(state))
     await context.call(briefs.store, asdict(brief))
     return brief
@@ -106,9 +109,6 @@ async def _latest_check(context: RunContext, share: float) -> str:
     if "check" not in run.config:
         return ""
     output = await context.runtime.storage.read(briefs.latest_check, context.lease, run.config["check"])
-    # A pending call is a check whose output was recorded just before a crash, and whose step is still open.
-    if run.role == Role.PLAN and (output is None or context.transcript.pending):
-        output = await verifier.before_planning(context)
     if output is None:
         return "The check has not been run yet. run_check runs it."
     # After a rejection, the prompt already holds it as the verdict.

@@ -127,8 +127,9 @@ class _Loop:
                 "hit its length limit. Give it again, whole and shorter." if reply.stop == "length" else "was empty."
             )
             context.add(new_note(f"Your reply {problem}"))
-        # A run outside a goal or a thread has nothing else to tell, so its last commit also ends it.
-        answer, started = None if context.run.goal_id or context.run.thread else transcript.answer, self.calls.to_mark()
+        # A run with no goal, thread or files has nothing else to tell, so its last commit also ends it.
+        has_more = context.run.goal_id or context.run.thread or context.files
+        answer, started = None if has_more else transcript.answer, self.calls.to_mark()
         outcome = await self.meter.settle(context.next_write(settle=call.hold, started=started, answer=answer))
         if transcript.answer is not None and outcome.attention and not outcome.lost:
             return  # finishing looks at the mail, and needn't wait out a pause

@@ -72,6 +72,8 @@ class _Attempt:
             tools = ToolServer(context, session, program.served)
             exit_code = await self._execute(session, tools)
         context.masker = session.masker  # which knows the token too
+        if context.files:
+            await context.files.save()
         answer = program.result()
         if tools.stopped:
             raise RunReleased

@@ -68,7 +68,8 @@ def add_workspaces() -> None:
     op.add_column("runs", sa.Column("changes_json", JSON, nullable=True))
     op.add_column("tasks", sa.Column("changes_json", JSON, nullable=True))
     op.add_column("tasks", sa.Column("conflicts", sa.BigInteger(), server_default=sa.text("0"), nullable=False))
-    op.add_column("tasks", sa.Column("waits_for_siblings", sa.Boolean(), server_default=sa.false(), nullable=False))
+    op.add_column("tasks", sa.Column("failed_before", sa.Boolean(), nullable=True))
+    op.add_column("goals", sa.Column("awaits_baseline", sa.Boolean(), server_default=sa.false(), nullable=False))
     optional = ("reason", "manifest", "base_tree", "head_tree", "applied_tree", "no_undo", "note")
     lists = ("keep_json", "changes_json", "open_runs_json", "accepted_json", "scratch_json")
     op.create_table(
