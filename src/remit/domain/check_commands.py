@@ -55,7 +55,7 @@ class Reach:
     def _command(self, words: Sequence[str], cwd: str) -> None:
         program, arguments = _program(words[0]), words[1:]
         if program in _READERS and "/" not in words[0]:
-            return None
+            return
         self.folders.add(cwd)
         if "/" in words[0] and self._add(cwd, words[0]):
             return
@@ -77,7 +77,7 @@ class Reach:
                     self._module(cwd, word)
         elif program in _INTERPRETERS:
             self._interpreter(program, arguments, cwd)
-        return None
+        return
 
     def _interpreter(self, program: str, arguments: Sequence[str], cwd: str) -> None:
         if program == "go" and "run" not in arguments[:1]:

@@ -75,6 +75,13 @@ class Masker:
         return Masker([*self._secrets, (name, value)])
 
     def text(self, text: str) -> str:
+        return storable(self._masked(text))
+
+    def data(self, data: bytes) -> bytes:
+        """Every byte that is no part of a secret stays as it is."""
+        return self._masked(data.decode(errors="surrogateescape")).encode(errors="surrogateescape")
+
+    def _masked(self, text: str) -> str:
         unwrapped = _unwrapped(text)
         for form, bare, label in self._forms:
             if bare in unwrapped:
@@ -87,7 +94,7 @@ class Masker:
                 text = _without_starts(text, value, label)
             if value[-_MIN_PART_LENGTH:] in text:
                 text = _without_starts(text[::-1], value[::-1], label[::-1])[::-1]
-        return storable(text)
+        return text
 
     def split(self, text: str) -> tuple[str, str]:
         """For text that goes on: its start, masked, and the end that must wait because a secret may begin in it."""

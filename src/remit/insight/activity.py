@@ -28,6 +28,7 @@ _VERBS = {
     "fetch_url": "fetching",
     **dict.fromkeys(("shell", "verify", "start", "run_check"), "running"),
 }
+_CHORES = {"merge": "merging the result", "apply": "writing to the folder"}
 # The database picks the one argument out, since another may be a whole file.
 _SUBJECT = sa.func.coalesce(
     *(_S.tool_input[name].as_string() for name in ("command", "query", "url", "path")),
@@ -88,7 +89,8 @@ def _activity(steps: Sequence[Row]) -> Activity:
     else:
         doing = f"thinking, after {_doing(calls[-1])}" if calls else "thinking"
     run = steps[0]
-    name = "the check" if run.role == "check" else run.agent or "the agent"
+    doing = _CHORES.get(run.role, doing)
+    name = "the check" if run.role == "check" else "Remit" if run.role in _CHORES else run.agent or "the agent"
     return Activity.of(run, agent=name, doing=doing, calls=[Call.of(call, doing=_doing(call)) for call in calls])
 
 

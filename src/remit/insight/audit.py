@@ -141,7 +141,8 @@ def _leases(tx: Tx) -> Iterator[str]:
     text = "Run {} waits for an approval that nobody is asked for. Cancel it."
     yield from _each(tx, _R.id, text, _R.status == "waiting", _R.waiting_for == Wait.APPROVAL.value, ~asked)
     ended = sa.exists().where(_G.id == _R.goal_id, _G.status.not_in(LIVE_GOAL))
-    yield from _each(tx, _R.id, "Run {} outlived its goal. Cancel it.", _R.status.in_(LIVE_RUN), ended)
+    live = _R.status.in_(LIVE_RUN) & (_R.role != Role.APPLY.value)  # a change can be applied or undone at any time
+    yield from _each(tx, _R.id, "Run {} outlived its goal. Cancel it.", live, ended)
 
 
 def _tasks(tx: Tx) -> Iterator[str]:

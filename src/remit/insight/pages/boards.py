@@ -9,7 +9,7 @@ import sqlalchemy as sa
 from remit.domain.states import ENDED_BADLY, LIVE_GOAL, LIVE_RUN, GoalStatus, TaskStatus
 from remit.insight import activity
 from remit.insight.pages import inbox, task_tree
-from remit.services.core import access, views
+from remit.services.core import access, views, workspaces
 from remit.services.core.actors import Actor
 from remit.services.money import limits
 from remit.services.operations import goals, runs, sharing, task_views, tasks
@@ -48,7 +48,7 @@ class Board(views.View):
     holdups: list[inbox.Holdup]
 
 
-class GoalBoard(Board):
+class GoalBoard(Board, views.WithFiles):
     id: int
     slug: str
     title: str
@@ -93,7 +93,7 @@ class TaskBoard(Board):
     tree: views.Page[task_tree.Line]
 
 
-class RunBoard(Board):
+class RunBoard(Board, views.WithFiles):
     run: Titled
     goal: str | None
     system_prompt: str
@@ -159,6 +159,7 @@ def goal(
     unhandled = _T.status.in_(ENDED_BADLY) & ~_T.superseded
     return GoalBoard.of(
         row,
+        **views.files_of(workspaces.of_goal(tx, row.id)),
         role=role,
         now=activity.of_goal(tx, actor, row.id).items,
         cards=inbox.cards(tx, actor, _A.goal_id == row.id),
@@ -209,6 +210,7 @@ def run(tx: Tx, actor: Actor, run_id: str, page: int = 1) -> RunBoard:
     owner: Row | None = tx.find(t.goals, row.goal_id)
     return RunBoard.of(
         {"system_prompt": row.system_prompt, "brief": row.brief, "pruned_at": row.pruned_at},
+        **runs.files_of(tx, row),
         run=titled(tx, [runs.summary(tx, actor, row.id)])[0],
         role=access.role_in(tx, actor, owner) if owner else "owner",
         cards=inbox.cards(tx, actor, _A.run_id == row.id),

@@ -15,6 +15,7 @@ from remit.domain.text import printable
 from remit.interfaces.cli.common import DONE, FAILED, WAITING, show
 from remit.interfaces.cli.questions import Questions
 from remit.interfaces.cli.render import approvals as render_approvals
+from remit.interfaces.cli.render import changes as render_changes
 from remit.interfaces.cli.render import work as render
 from remit.interfaces.cli.render.progress import Display, GoalWatcher, RunWatcher, Watcher
 from remit.interfaces.cli.render.terminal import err, run_ref, say, spend, status
@@ -23,7 +24,7 @@ from remit.providers import catalog
 from remit.runtime.core.context import Runtime
 from remit.runtime.core.tool import Tool
 from remit.runtime.worker.worker import Worker
-from remit.services.core import views
+from remit.services.core import views, workspaces
 from remit.services.core.actors import Actor
 from remit.services.core.leases import Scope
 from remit.services.operations import agents, approvals, goals, runs
@@ -167,6 +168,8 @@ def finish_run(
     )
     if run.status not in LIVE_RUN and (why := run.error or run.reason):
         say(why)
+    for line in render_changes.outcome(run, "remit runs", run_ref(run.id)):
+        say(line)
     if run.status not in LIVE_RUN:
         raise typer.Exit(DONE if run.status == "succeeded" else FAILED)
     if (ahead := db.read(runs.ahead_of, actor, run.id)).id != run.id:
@@ -199,6 +202,11 @@ def _what_next(goal: views.Goal) -> None:
     say("Then" if setback else "\nOnce the cause is put right,", f" go on with:  remit goals resume {goal.id}")
 
 
+def say_if_in_place(db: Database, goal_id: int) -> None:
+    if (workspace := db.read(workspaces.of_goal, goal_id)) and workspace.reason:
+        say(render_changes.in_place(workspace.reason))
+
+
 def finish_goal(
     db: Database, actor: Actor, goal_id: int, as_json: bool, tools: Mapping[str, Tool] | None = None
 ) -> NoReturn:
@@ -206,13 +214,16 @@ def finish_goal(
         latest = db.read(goals.channel, actor, goal_id, limit=1, oldest_first=False).items[0]
         return GoalWatcher(runtime.storage, actor, goal_id, str(latest.id))
 
+    say_if_in_place(db, goal_id)
     scope = Scope(goal_ids={goal_id})
     finished = _execute(db, actor, tools or {}, scope, watch)
     goal = db.read(goals.get, actor, goal_id)
     show(goal, as_json, render.goal)
     if goal.status not in LIVE_GOAL or goal.status == "stuck":
         _what_next(goal)
-        raise typer.Exit(DONE if goal.status == "completed" and not goal.unchecked_drops else FAILED)
+        if goal.status != "completed" or goal.unchecked_drops:
+            raise typer.Exit(FAILED)
+        raise typer.Exit(WAITING if goal.held_back else DONE)
     waiting = db.read(runs.page, actor, goal=goal_id, status=RunStatus.WAITING, limit=1000).items
     if finished and db.read(runs.page, actor, goal=goal_id, status=RunStatus.PENDING, limit=1).items:
         say("It needs Python tools that this process lacks: add --app MODULE.")

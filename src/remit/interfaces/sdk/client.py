@@ -11,6 +11,7 @@ from remit.domain.specs import Budgeted, FollowUp, GoalSpec, RunSpec
 from remit.domain.states import LIVE_RUN
 from remit.insight.activity import Activity, of_goal
 from remit.interfaces.python_agents import Agent, tools_of
+from remit.interfaces.sdk.changes import Changes
 from remit.interfaces.sdk.insight import Insight
 from remit.interfaces.sdk.local import Open, blocking
 from remit.interfaces.sdk.operations import Operations
@@ -22,7 +23,7 @@ from remit.services.operations.foreground import goal_from, resume_goal, resume_
 Folder = str | PathLike[str]
 
 
-class Remit(Insight, Operations):
+class Remit(Changes, Insight, Operations):
     """Runs agents in this process, as the first user, on the same database as the CLI.
 
     `async with Remit()` keeps connections open across calls. Leaving it hands unfinished work back to the queue.

@@ -8,7 +8,20 @@ from pydantic.warnings import UnsupportedFieldAttributeWarning
 from starlette.routing import Route
 
 from remit import __version__
-from remit.interfaces.api import agents, approvals, evals, events, goals, insight, keys, runs, secrets, tasks, users
+from remit.interfaces.api import (
+    agents,
+    approvals,
+    changes,
+    evals,
+    events,
+    goals,
+    insight,
+    keys,
+    runs,
+    secrets,
+    tasks,
+    users,
+)
 from remit.interfaces.dashboard import router as dashboard
 from remit.interfaces.http import problems
 from remit.interfaces.http.guard import MAX_BODY_BYTES, Guard
@@ -24,6 +37,7 @@ API = (
     tasks.router,
     runs.router,
     goals.router,
+    changes.router,
     events.router,
     agents.router,
     approvals.router,

@@ -21,6 +21,8 @@ async def drive(context: RunContext) -> None:
         await verifier.run(context)
     elif run.role == Role.MERGE:
         await (await _imported("harnesses.merge")).run(context)
+    elif run.role == Role.APPLY:
+        await (await _imported("harnesses.applier")).run(context)
     elif run.workspace:
         async with (await _imported("files.attach")).attached(context):
             await _run_agent(context)

@@ -7,6 +7,7 @@ import sqlalchemy as sa
 
 from remit.domain.errors import Forbidden, Invalid, NotFound
 from remit.domain.ids import as_serial, is_uuid
+from remit.domain.states import Role
 from remit.services.core.actors import Actor
 from remit.services.core.leases import lock_run
 from remit.store import tables as t
@@ -98,7 +99,7 @@ def _whole_id(tx: Tx, actor: Actor, ref: str) -> str | None:
     if not actor.is_person:
         own = own.where(runs.id == actor.run_id if actor.run_id else runs.agent_id == actor.agent_id)
     if ref == "last":
-        return next(iter(tx.column(own.limit(1))), None)
+        return next(iter(tx.column(own.where(runs.role != Role.APPLY.value).limit(1))), None)
     if not _PART_OF_ID.fullmatch(ref):
         return ref if is_uuid(ref) else None
     spelt = sa.cast(runs.id, sa.Text)

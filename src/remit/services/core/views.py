@@ -2,12 +2,22 @@
 
 from collections.abc import Mapping
 from datetime import datetime
-from typing import Any, Generic, Self
+from typing import Any, Generic, Literal, Self
 
 from pydantic import BaseModel, ConfigDict, Field
 from typing_extensions import TypeVar
 
-from remit.domain.states import ApprovalKind, GoalStatus, Role, RunStatus, StepType, TaskStatus, Wait
+from remit.domain.states import (
+    ApprovalKind,
+    ChangeState,
+    GoalStatus,
+    Role,
+    RunStatus,
+    StepType,
+    TaskStatus,
+    Wait,
+    WorkspaceMode,
+)
 from remit.store.transaction import Row
 
 T = TypeVar("T")
@@ -40,6 +50,74 @@ class Limit(View):
     spent_tokens: int
     held_tokens: int
     earmarked_tokens: int
+
+
+class Change(View):
+    """One changed file. `added` and `removed` count lines."""
+
+    path: str
+    status: Literal["added", "modified", "deleted", "renamed"]
+    added: int
+    removed: int
+    old_path: str | None = Field(default=None, exclude_if=lambda path: path is None)
+
+
+class Files(View):
+    """How the change of a goal or a lone run stands in its folder."""
+
+    state: ChangeState
+    reason: str | None  # why it works in place
+    auto_apply: bool
+    note: str | None  # what the latest apply or undo has to tell
+    no_undo: str | None  # why the folder has no snapshot
+    scratch: list[str]  # ignored paths that commands wrote, which are no part of the change
+    pruned_at: datetime | None
+
+    def standing(self, applied: bool) -> str:
+        words = {"unapplied": "not applied", "applying": "being applied", "undoing": "being undone", "undone": "undone"}
+        return words.get(self.state, "applied" if applied else "applied in part")
+
+    @property
+    def warnings(self) -> list[str]:
+        scratch = ", ".join(self.scratch[:20]) + ", …" * (len(self.scratch) > 20)
+        found = [
+            self.note,
+            self.no_undo and f"It has no diff and no undo. {self.no_undo}",
+            scratch
+            and f"Commands left these ignored paths behind, which `keep` would make part of the change: {scratch}",
+            self.pruned_at
+            and f"Its snapshots were pruned on {self.pruned_at:%Y-%m-%d}, so it has no diff and no undo.",
+        ]
+        return [each for each in found if isinstance(each, str) and each]
+
+
+class WithFiles(View):
+    """`applied` says that the folder holds the whole change. `files` is null where nothing can change files."""
+
+    changes: list[Change] = []
+    workspace: WorkspaceMode = WorkspaceMode.IN_PLACE
+    applied: bool = False
+    files: Files | None = None
+
+    @property
+    def held_back(self) -> bool:
+        """Whether it was meant to be applied, and a conflict or the like stood in the way."""
+        files = self.files
+        return bool(
+            files and files.auto_apply and files.note and not self.applied and files.state != ChangeState.UNDONE
+        )
+
+
+def files_of(workspace: Row | None) -> dict[str, Any]:
+    """The fields of `WithFiles`."""
+    if workspace is None:
+        return {"workspace": WorkspaceMode.IN_PLACE}
+    return {
+        "changes": workspace.changes_json,
+        "workspace": workspace.mode,
+        "applied": workspace.state == ChangeState.APPLIED and workspace.applied_tree == workspace.head_tree,
+        "files": Files.of(workspace, scratch=[] if workspace.pruned_at else workspace.scratch_json),
+    }
 
 
 class Step(View):
@@ -99,7 +177,7 @@ class RunSummary(View):
     thread: str | None
 
 
-class Run(RunSummary, Generic[OutputT]):
+class Run(WithFiles, RunSummary, Generic[OutputT]):
     output: OutputT  # null unless it has typed output, and has succeeded
     pruned_at: datetime | None
     limit: Limit | None
@@ -136,6 +214,7 @@ class Task(View):
     superseded: bool
     dropped_by: str | None
     retry_of_task_id: int | None
+    changes: list[Change]
     billing_code: str | None
     budget_micros: int | None
     budget_tokens: int | None
@@ -198,7 +277,7 @@ class GoalSummary(View):
     completed_at: datetime | None
 
 
-class Goal(GoalSummary):
+class Goal(WithFiles, GoalSummary):
     """`tasks` is the plan. The root task, which holds planning and the goal's own verifier, isn't in it."""
 
     description: str

@@ -20,7 +20,7 @@ from remit.services.queue.runs import PAUSED
 from remit.services.queue.transitions import begin_tasks, move_run
 from remit.services.queue.waiting import park
 from remit.services.team import authority, roster
-from remit.services.workflow import run_end
+from remit.services.workflow import applies, run_end
 from remit.store import tables as t
 from remit.store.transaction import Row, Tx
 from remit.store.types import db_now
@@ -105,7 +105,7 @@ def _is_paused(tx: Tx, run: Row) -> bool:
 
 
 def _take_in(tx: Tx, run: Row, known_steps: int) -> RunSnapshot | None:
-    if _is_paused(tx, run):
+    if _is_paused(tx, run) and not applies.outlasts_a_pause(tx, run):
         park(tx, run, Wait.RESUME, PAUSED)
         return None
     if not folder_turns.take(tx, run):

@@ -6,12 +6,13 @@ from functools import partial
 import sqlalchemy as sa
 
 from remit.domain.states import LIVE_GOAL, LIVE_RUN, RunStatus
+from remit.services.core import workspaces
 from remit.services.core.actors import Lease
 from remit.services.core.leases import lock_run
 from remit.services.execution.program_runs import EXEC
 from remit.services.queue.transitions import move_run
 from remit.services.queue.waiting import end_sleep
-from remit.services.workflow import goal_control, run_end
+from remit.services.workflow import applies, goal_control, run_end
 from remit.store import tables as t
 from remit.store.bulk import without_index
 from remit.store.transaction import Tx
@@ -68,7 +69,7 @@ def time_out(tx: Tx, lease: Lease) -> None:
 
 def time_out_goal(tx: Tx, goal_id: int) -> None:
     goal = tx.get(t.goals, goal_id, lock=True)
-    if goal.status in LIVE_GOAL:
+    if goal.status in LIVE_GOAL and not applies.has_begun(workspaces.of_goal(tx, goal.id)):
         goal_control.stop(tx, goal, "It timed out. Give it a longer --timeout.")
 
 

@@ -7,7 +7,7 @@ import sqlalchemy as sa
 from remit.domain.errors import Conflict, Invalid
 from remit.domain.specs import Budgeted, FollowUp, GoalSpec, PlanSpec
 from remit.domain.states import LIVE_GOAL, GoalStatus, TaskStatus, Wait
-from remit.services.core import access, messages, paging, vault, views
+from remit.services.core import access, messages, paging, vault, views, workspaces
 from remit.services.core.actors import Actor
 from remit.services.execution import decisions
 from remit.services.money import limits
@@ -56,6 +56,7 @@ def view(tx: Tx, goal_id: int) -> views.Goal:
         goal,
         **views.progress(stages),
         unchecked_drops=task_counts.dropped_by_agents(tx, goal_id) if lacks_work else [],
+        **views.files_of(workspaces.of_goal(tx, goal_id) if goal.workspace else None),
         allow=goal.allow_json or [],
         tasks=task_views.build(tx, tasks, among),
         verdicts=task_views.verdicts(tx, goal.root_task_id),

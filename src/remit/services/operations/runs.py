@@ -14,9 +14,9 @@ from remit.domain.ids import new_id
 from remit.domain.money import Caps
 from remit.domain.parsing import refuse
 from remit.domain.specs import AgentSpec, Budgeted, RunSpec, chosen_tools
-from remit.domain.states import LIVE_RUN, GoalStatus, RunStatus, Wait, WorkspaceMode
+from remit.domain.states import LIVE_RUN, GoalStatus, Role, RunStatus, Wait, WorkspaceMode
 from remit.providers import catalog
-from remit.services.core import access, messages, paging, views
+from remit.services.core import access, messages, paging, views, workspaces
 from remit.services.core.actors import Actor
 from remit.services.money import limits
 from remit.services.operations import goals
@@ -123,9 +123,15 @@ def view(tx: Tx, run: Row) -> views.Run:
     limit = limits.view(tx, run.limit_keys[0])
     is_typed = "output_schema" in run.config and run.final_answer is not None
     output = json.loads(run.final_answer) if is_typed else None
-    return views.Run.of(
-        run, output=output, agent=run.config["agent"], limit=limit, allow=run.allow_json or [], steps=steps
-    )
+    more = {"agent": run.config["agent"], "allow": run.allow_json or [], **files_of(tx, run)}
+    return views.Run.of(run, output=output, limit=limit, steps=steps, **more)
+
+
+def files_of(tx: Tx, run: Row) -> dict[str, Any]:
+    """A goal's run has changes of its own, but it is the goal that is applied."""
+    if run.role == Role.SOLO:
+        return views.files_of(workspaces.of_run(tx, run))
+    return {"changes": run.changes_json or [], "workspace": run.workspace or WorkspaceMode.IN_PLACE}
 
 
 def summary(tx: Tx, actor: Actor, run_id: str) -> views.RunSummary:
@@ -234,6 +240,11 @@ def say(tx: Tx, actor: Actor, run_id: str, text: str) -> views.Message:
         raise Invalid("The message is empty. Write what the agent should know.")
     if run.role == "plan":
         return goals.say(tx, actor, run.goal_id, text)
-    if run.role == "check" or run.harness not in ("builtin", "external", "claude-code", "codex"):
+    if run.role in (Role.CHECK, Role.MERGE, Role.APPLY) or run.harness not in (
+        "builtin",
+        "external",
+        "claude-code",
+        "codex",
+    ):
         raise Conflict("This run is a program, which has no way to read a message. Cancel it if it is going wrong.")
     return views.Message.of(mail_run(tx, run, text, actor), sender=tx.get(t.users, actor.user_id).email)

@@ -42,6 +42,7 @@ def derive(tx: Tx, rows: Sequence[Row], among: sa.ColumnElement[bool] | None = N
         {
             "parent_task_id": row.parent_task_id if row.depth > 1 else None,
             "after": after[row.id],
+            "changes": row.changes_json or [],
             "verifier": (row.verifier_config_json or {}).get("kind", "auto"),
             "reason": waits.get(row.id) or (blocked.get(row.id) if row.status == TaskStatus.APPROVED else None),
         }

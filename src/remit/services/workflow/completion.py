@@ -4,15 +4,19 @@ import sqlalchemy as sa
 
 from remit.domain.states import GoalStatus
 from remit.services.queue.transitions import move_goal
-from remit.services.workflow import task_counts
+from remit.services.workflow import applies, task_counts
 from remit.store import tables as t
 from remit.store.transaction import Row, Tx
 
 _T = t.tasks.c
 
 
-def complete(tx: Tx, goal: Row, summary: str | None) -> None:
-    """For a goal whose root task is done."""
+def complete(tx: Tx, goal: Row, summary: str | None, *, may_apply: bool = True) -> None:
+    """For a goal whose root task is done. If its change is to be applied first, that run's end calls this again."""
+    summary = summary or goal.summary
+    if may_apply and applies.before_completing(tx, goal):
+        tx.update(t.goals, goal.id, summary=summary)
+        return
     query = sa.select(_T.id, _T.key, _T.parent_task_id, _T.is_group, _T.verified, _T.superseded).where(
         _T.goal_id == goal.id, _T.status == "done"
     )

@@ -1,10 +1,11 @@
 """Pausing and stopping a locked goal, with all of its runs."""
 
 from remit.domain.states import LIVE_TASK, GoalStatus, RunStatus, Wait
+from remit.services.core import workspaces
 from remit.services.queue.runs import PAUSED, live_runs
 from remit.services.queue.transitions import move_goal
 from remit.services.queue.waiting import park
-from remit.services.workflow import task_end
+from remit.services.workflow import applies, task_end
 from remit.store import tables as t
 from remit.store.transaction import Row, Tx
 
@@ -14,7 +15,7 @@ def pause_locked(tx: Tx, goal: Row, reason: str) -> None:
         return
     move_goal(tx, goal, GoalStatus.PAUSED, reason)
     for run in live_runs(tx, t.runs.c.goal_id == goal.id):
-        if run.status == RunStatus.PENDING:
+        if run.status == RunStatus.PENDING and not applies.outlasts_a_pause(tx, run):
             park(tx, run, Wait.RESUME, PAUSED)
         elif run.status == RunStatus.RUNNING:
             tx.update(t.runs, run.id, attention=True)
@@ -22,6 +23,7 @@ def pause_locked(tx: Tx, goal: Row, reason: str) -> None:
 
 def stop(tx: Tx, goal: Row, reason: str) -> None:
     """Cancel a locked goal with every task, run and approval below it."""
+    applies.refuse_to_stop(workspaces.of_goal(tx, goal.id) if goal.workspace else None)
     root = tx.get(t.tasks, goal.root_task_id)
     if root.status in LIVE_TASK:
         task_end.stop(tx, goal, root, reason)

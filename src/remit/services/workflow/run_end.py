@@ -8,7 +8,7 @@ from remit.domain.text import clip
 from remit.services.core import messages
 from remit.services.core.steps import append_steps, new_step
 from remit.services.queue.transitions import Move, begin_tasks, move_goal, move_run, move_runs
-from remit.services.workflow import completion, dispatch, task_end, verification
+from remit.services.workflow import apply_end, completion, dispatch, task_end, verification
 from remit.store import tables as t
 from remit.store.transaction import Row, Tx
 
@@ -32,6 +32,9 @@ def succeed(tx: Tx, answers: Sequence[tuple[Row, str]]) -> None:
 
 def fail(tx: Tx, run: Row, error: str, *, for_good: bool = False, counts: bool = True) -> None:
     """With `for_good` the task fails too. Otherwise it is tried again, and `counts` says if this used an attempt."""
+    if run.role == Role.APPLY:
+        apply_end.not_written(tx, run, error)
+        return
     move_run(tx, run, RunStatus.FAILED, error=error)
     append_steps(tx, run.id, [new_step(StepType.ERROR, content=error, is_error=True)])
     if run.role == Role.WORK:
@@ -45,6 +48,9 @@ def fail(tx: Tx, run: Row, error: str, *, for_good: bool = False, counts: bool =
 
 
 def cancel(tx: Tx, run: Row, reason: str) -> None:
+    if run.role == Role.APPLY:
+        apply_end.cancel(tx, run, reason)
+        return
     move_run(tx, run, RunStatus.CANCELLED, "it was cancelled", reason=reason)
     if run.role == Role.WORK:
         task_end.cancel(tx, *_goal_and_task(tx, run), reason)

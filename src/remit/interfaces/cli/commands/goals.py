@@ -9,6 +9,7 @@ import typer
 from remit.domain.errors import Invalid
 from remit.domain.money import dollars
 from remit.domain.states import GoalStatus
+from remit.interfaces.cli import changes
 from remit.interfaces.cli.common import (
     QUEUED,
     Allow,
@@ -37,7 +38,7 @@ from remit.interfaces.cli.render import work as render
 from remit.interfaces.cli.render.terminal import brief, listing, out, status, when
 from remit.interfaces.cli.render.terminal import say as tell
 from remit.services.core import views
-from remit.services.operations import goals, sharing
+from remit.services.operations import diffs, goals, sharing
 from remit.services.operations.foreground import resume_goal
 
 app = typer.Typer()
@@ -77,6 +78,24 @@ def list_goals(
 def show_goal(goal_id: GoalId, as_json: Json = False) -> None:
     """Show a goal's task tree, verdict and cost."""
     show(read(goals.get, goal_id), as_json, render.goal)
+
+
+@app.command()
+def diff(goal_id: GoalId, stat: changes.Stat = False, as_json: Json = False) -> None:
+    """Print what has passed so far, as a patch that `git apply` takes."""
+    changes.diff(diffs.of_goal, goal_id, stat=stat, as_json=as_json)
+
+
+@app.command()
+def apply(goal_id: GoalId, branch: changes.Branch = None, as_json: Json = False) -> None:
+    """Merge what has passed into the folder, around your own edits. On a conflict it writes nothing, and exits 3."""
+    changes.carry_out("goal", goal_id, "apply", branch, as_json)
+
+
+@app.command()
+def undo(goal_id: GoalId, as_json: Json = False) -> None:
+    """Take the goal's change out of the folder. On a conflict it writes nothing, and exits 3."""
+    changes.carry_out("goal", goal_id, "undo", None, as_json)
 
 
 @app.command()

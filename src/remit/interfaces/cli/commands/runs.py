@@ -10,6 +10,7 @@ import typer
 from remit.domain.money import dollars
 from remit.domain.parsing import parse
 from remit.domain.states import RunStatus
+from remit.interfaces.cli import changes as changed
 from remit.interfaces.cli.common import (
     QUEUED,
     Allow,
@@ -38,7 +39,7 @@ from remit.interfaces.cli.render import work as render
 from remit.interfaces.cli.render.terminal import brief, listing, out, run_ref, status
 from remit.interfaces.cli.render.terminal import say as tell
 from remit.services.core import views
-from remit.services.operations import runs
+from remit.services.operations import diffs, runs
 from remit.services.operations.foreground import resume_run
 
 if TYPE_CHECKING:
@@ -86,6 +87,24 @@ def show_run(
 ) -> None:
     """Show a run, step by step."""
     show(read(runs.get, run_id), as_json, lambda run: render.run(run, full=full))
+
+
+@app.command()
+def diff(run_id: RunId, stat: changed.Stat = False, as_json: Json = False) -> None:
+    """Print what a run changed, as a patch that `git apply` takes."""
+    changed.diff(diffs.of_run, run_id, stat=stat, as_json=as_json)
+
+
+@app.command()
+def apply(run_id: RunId, branch: changed.Branch = None, as_json: Json = False) -> None:
+    """Merge the change of a fork, or of a run that you undid, into the folder. A conflict exits 3."""
+    changed.carry_out("run", run_id, "apply", branch, as_json)
+
+
+@app.command()
+def undo(run_id: RunId, as_json: Json = False) -> None:
+    """Take a lone run's change out of the folder. On a conflict it writes nothing, and exits 3."""
+    changed.carry_out("run", run_id, "undo", None, as_json)
 
 
 @app.command()

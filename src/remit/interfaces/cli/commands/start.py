@@ -137,6 +137,12 @@ def delegate(
     require_verified: Annotated[
         bool, typer.Option("--require-verified", help="Refuse work that nothing checks.")
     ] = False,
+    in_place: Annotated[
+        bool, typer.Option("--in-place", help="Let agents edit the folder itself, and not private copies.")
+    ] = False,
+    no_apply: Annotated[
+        bool, typer.Option("--no-apply", help="Leave the folder alone, until you run `remit goals apply`.")
+    ] = False,
     tools: Tools = None,
     model: Model = None,
     budget: Budget = None,
@@ -162,13 +168,17 @@ def delegate(
         "model": model,
         "workdir": workdir and str(workdir),
         "require_verified": require_verified or None,
+        "workspace": "in_place" if in_place else None,
+        "apply": False if no_apply else None,
     }
     plan = goal_from(written, verify=verify, criteria=criteria, auto_approve=yes, **limits, **setting)
     spec = with_paths(parse(GoalSpec, {"workdir": ".", **plan}, str(file or "")), protect, editable)
     with opened() as (db, actor):
         python_tools = foreground.register_app(db, actor, app)
         if detach:
-            show(db.write(goals.create, actor, spec, python_tools), as_json, lambda goal: print(goal.id))
+            created = db.write(goals.create, actor, spec, python_tools)
+            show(created, as_json, lambda goal: print(goal.id))
+            foreground.say_if_in_place(db, created.id)
             say(QUEUED)
         else:
             foreground.finish_goal(db, actor, db.write(start_goal, actor, spec, python_tools).id, as_json, python_tools)

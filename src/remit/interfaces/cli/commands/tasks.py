@@ -6,10 +6,12 @@ import typer
 
 from remit.domain.money import Caps, dollars
 from remit.domain.states import TaskStatus
+from remit.interfaces.cli import changes
 from remit.interfaces.cli.common import Cursor, Json, Limit, read, show, write
+from remit.interfaces.cli.render.changes import listed
 from remit.interfaces.cli.render.terminal import brief, fields, listing, out, spend, status, table
 from remit.services.core import views
-from remit.services.operations import tasks
+from remit.services.operations import diffs, tasks
 
 app = typer.Typer()
 TaskId = Annotated[str, typer.Argument(metavar="ID", help="An id from `remit tasks list`.")]
@@ -41,6 +43,8 @@ def _render(task: views.TaskDetail) -> None:
             result=task.result,
         )
     )
+    if task.changes:
+        out.print("", listed(task.changes), sep="\n")
     if task.verdicts:
         rows = [(each.attempt, each.kind, status(_VERDICTS[each.passed]), each.reason) for each in task.verdicts]
         out.print("", table(("attempt", "verifier", "verdict", "reason"), rows))
@@ -66,6 +70,17 @@ def list_tasks(
 def show_task(task_id: TaskId, as_json: Json = False) -> None:
     """Show a task with its verdicts, its runs and the cost of its subtree."""
     show(read(tasks.get, task_id), as_json, _render)
+
+
+@app.command()
+def diff(
+    task_id: TaskId,
+    attempt: Annotated[int | None, typer.Option(metavar="N", help="By default, the latest.")] = None,
+    stat: changes.Stat = False,
+    as_json: Json = False,
+) -> None:
+    """Print what a task changed, whether it passed or not, as a patch that `git apply` takes."""
+    changes.diff(diffs.of_task, task_id, attempt, stat=stat, as_json=as_json)
 
 
 @app.command()

@@ -9,7 +9,8 @@ from rich.tree import Tree
 from remit.domain.money import Caps, dollars
 from remit.domain.states import LIVE_TASK
 from remit.domain.text import clip, one_line
-from remit.interfaces.cli.render.terminal import brief, fields, heading, out, spend, status, text, when
+from remit.interfaces.cli.render import changes
+from remit.interfaces.cli.render.terminal import brief, fields, heading, out, run_ref, spend, status, text, when
 from remit.services.core import views
 
 _MARKS = {"done": "✓", "failed": "✗", "cancelled": "–", "approved": "○", "proposed": "?"}
@@ -66,6 +67,8 @@ def run(run: views.Run, *, full: bool = False) -> None:
                 text(body if full or step.step_type == "final_answer" else clip(body, 600)), (0, 0, 0, 4), expand=False
             )
         )
+    for line in changes.outcome(run, "remit runs", run_ref(run.id, out)):
+        out.print(line, soft_wrap=True)
 
 
 def verdict_word(verified: bool) -> Text:
@@ -164,3 +167,5 @@ def goal(goal: views.Goal) -> None:
             by_billing_code=codes if len(codes) > 1 else None,
         )
     )
+    for line in changes.outcome(goal, "remit goals", goal.id):
+        out.print(line, soft_wrap=True)

@@ -1,0 +1,82 @@
+"""Applying a change to the user's folder, or undoing it. It is a run, so any worker finishes it after a crash."""
+
+import asyncio
+import contextlib
+import os
+from collections.abc import Sequence
+
+from remit.domain.states import WorkspaceMode
+from remit.domain.text import storable
+from remit.runtime.core.context import RunContext
+from remit.services.execution import apply_runs
+from remit.store import tables as t
+from remit.store.async_database import through_outages
+from remit.store.transaction import Row, Tx
+from remit.workspaces import applying, branches, diffs, snapshots
+from remit.workspaces.store import Store
+
+_NAMED = 20
+
+
+async def run(context: RunContext) -> None:
+    while True:
+        with contextlib.suppress(applying.Busy):
+            return await through_outages(lambda: asyncio.to_thread(_run, context))
+        await asyncio.sleep(0.1)
+
+
+def _run(context: RunContext) -> None:
+    """The lease is proved while the folder is locked, so a worker that was replaced writes nothing."""
+    db, lease = context.runtime.db, context.lease
+    workspace = db.read(Tx.get, t.workspaces, context.run.config["workspace"])
+    store = Store(context.settings, workspace.owner_user_id, workspace.folder)
+    with applying.locked(store) as folder:
+        if (begun := db.write(apply_runs.begin, lease)) is None:
+            return
+        run, workspace = begun
+        undoing = run.config["action"] == "undo"
+        folder.recover()
+        if (result := folder.receipt(run.id)) is None:
+            if not run.config["asked"] and (why := branches.reason_to_hold(store, workspace.manifest)):
+                db.write(apply_runs.not_written, lease, f"It was not applied, since {why}.")
+                return
+            if workspace.open_runs_json:
+                head = snapshots.again(store, workspace.manifest, workspace.head_tree)
+                workspace = db.write(
+                    apply_runs.record_head, lease, head, diffs.changes(store, workspace.base_tree, head)
+                )
+            target = workspace.base_tree if undoing else workspace.head_tree
+            result = folder.apply(run.id, workspace.manifest, workspace.applied_tree or workspace.base_tree, target)
+        if result.conflicts:
+            named = _some([f"{path} ({why})" for path, why in result.conflicts.items()])
+            why = (
+                f"Nothing was written, since the {'undo' if undoing else 'change'} conflicts with the folder: {named}."
+            )
+            db.write(apply_runs.not_written, lease, why, list(map(storable, result.conflicts)))
+            return
+        changes = diffs.changes(store, result.before, result.after)
+        count = f"{len(changes):,} file{'s' * (len(changes) != 1)}"
+        summary = storable(f"{'Reverted' if undoing else 'Applied the change to'} {count} in {store.folder}.")
+        note = " ".join(_notes(store, workspace, result, undoing=undoing)) or None
+        files = {"base_tree": result.before, "head_tree": result.after, "changes_json": changes}
+        db.write(apply_runs.written, lease, result.target, summary, note, files)
+        folder.forget(run.id)
+
+
+def _notes(store: Store, workspace: Row, result: applying.Result, *, undoing: bool) -> list[str]:
+    notes = []
+    if result.moved and not undoing:
+        notes.append(f"The folder had moved on, and no check saw those edits: {_some(result.moved)}.")
+    if result.unlinked:
+        notes.append(f"These were hard links, whose other names keep the old content: {_some(result.unlinked)}.")
+    if undoing and workspace.mode == WorkspaceMode.IN_PLACE:
+        manifest = snapshots.Manifest.load(store, workspace.manifest)
+        gone = sorted(path for path in {*manifest.ignored, *manifest.large} if not os.path.lexists(store.folder / path))
+        notes.append("Undo can't restore ignored files, very large ones, .env files or .git, which have no snapshot.")
+        notes += [f"These are gone: {_some(gone)}."] if gone else []
+    return notes
+
+
+def _some(items: Sequence[str]) -> str:
+    more = f" and {len(items) - _NAMED:,} more" if len(items) > _NAMED else ""
+    return storable(", ".join(items[:_NAMED]) + more)
