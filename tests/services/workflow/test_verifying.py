@@ -174,7 +174,9 @@ async def test_protected_files_cannot_be_written_and_a_change_by_other_means_is_
     provider.script = crew(a=cheat)
     check = {"kind": "command", "cmd": "sh check.sh", "protect": ["check.sh"]}
 
-    goal = await remit.delegate(plan(task("a", "bob", verifier=check, max_attempts=1), agents=PAIR))
+    goal = await remit.delegate(
+        plan(task("a", "bob", verifier=check, max_attempts=1), agents=PAIR, workspace="in_place")
+    )
 
     assert "protect" in provider.requests[2].results[1].lower()
     assert find(goal, "a").status == "failed"
