@@ -9,14 +9,16 @@ if TYPE_CHECKING:
     from remit.interfaces.sdk import Remit
     from remit.runtime.core.tool import idempotency_key
     from remit.runtime.tools.python import tool
+    from remit.runtime.tools.signatures import Context
     from remit.services.core.views import Goal, Run
 
-__all__ = ["Agent", "Goal", "Remit", "RemitError", "Run", "idempotency_key", "tool"]
+__all__ = ["Agent", "Context", "Goal", "Remit", "RemitError", "Run", "idempotency_key", "tool"]
 __version__ = "0.1.0"
 
 # Loaded on first use, so that `remit --help` doesn't pay for the runtime.
 _HOMES = {
     "Agent": "remit.interfaces.python_agents",
+    "Context": "remit.runtime.tools.signatures",
     "Goal": "remit.services.core.views",
     "Remit": "remit.interfaces.sdk",
     "RemitError": "remit.domain.errors",

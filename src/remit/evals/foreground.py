@@ -1,9 +1,10 @@
 """Starting evals that this very process will execute, and reading their files, for the CLI and Python."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 
 from remit import documents
+from remit.domain.python_tools import PythonTools
 from remit.domain.specs import Budgeted
 from remit.evals import suite_files, trials
 from remit.evals.cases import Case, EvalSpec
@@ -32,7 +33,7 @@ def read_import(path: Path) -> ImportSpec:
     )
 
 
-def start_eval(tx: Tx, actor: Actor, spec: EvalSpec, run_ids: Sequence[str], python_tools: Collection[str]) -> Eval:
+def start_eval(tx: Tx, actor: Actor, spec: EvalSpec, run_ids: Sequence[str], python_tools: PythonTools) -> Eval:
     started = trials.start(tx, actor, spec, run_ids, python_tools)
     take_on(tx, Scope(run_ids=set(run_ids)))
     return started

@@ -1,6 +1,6 @@
 """Making evals: queuing a suite's trials, scoring those that have ended, and importing recordings."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -12,6 +12,7 @@ from remit.domain.ids import new_id
 from remit.domain.masking import Masker
 from remit.domain.money import Caps
 from remit.domain.parsing import refuse
+from remit.domain.python_tools import NO_PYTHON_TOOLS, PythonTools
 from remit.domain.specs import Budgeted, RunSpec
 from remit.domain.states import LIVE_RUN, RECORDED, Role, RunStatus, StepType, Wait
 from remit.evals import recordings, results, scoring
@@ -26,7 +27,7 @@ from remit.services.execution import program_runs
 from remit.services.money import limits
 from remit.services.operations import runs
 from remit.services.queue.runs import live_runs
-from remit.services.queue.waiting import wake_all
+from remit.services.queue.waiting import unpause, wake_all
 from remit.services.workflow import run_end
 from remit.store import tables as t
 from remit.store.bulk import among
@@ -48,7 +49,9 @@ class Ended:
     answer: str
 
 
-def start(tx: Tx, actor: Actor, spec: EvalSpec, run_ids: Sequence[str], python_tools: Collection[str] = ()) -> Eval:
+def start(
+    tx: Tx, actor: Actor, spec: EvalSpec, run_ids: Sequence[str], python_tools: PythonTools = NO_PYTHON_TOOLS
+) -> Eval:
     """Queue a run for each of `run_ids`: every trial of the first case, then of the next."""
     actor.require_person("run an eval")
     row = tx.insert(t.evals, owner_user_id=actor.user_id, name=spec.name, agent=spec.agent)
@@ -139,6 +142,7 @@ def resume(tx: Tx, actor: Actor, ref: int | str, budget: Budgeted | None = None)
     """A budget is the eval's new total."""
     row = results.find(tx, actor, ref)
     if not row.finished_at:
+        unpause(tx, _of_eval(row.id))
         wake_all(tx, _of_eval(row.id), _R.waiting_for.in_((Wait.BUDGET.value, Wait.RESUME.value)))
         limits.set_caps(tx, [results.limit_key(row.id)], budget or Budgeted())
     return results.get(tx, actor, row.id)

@@ -10,8 +10,7 @@ from typing import Any
 from remit.domain.errors import Invalid
 from remit.domain.grants import Harness, Tier
 from remit.domain.parsing import parse
-from remit.domain.specs import AgentSpec
-from remit.runtime.core.tool import Tool
+from remit.domain.python_tools import Definition, Needs, PythonTools
 from remit.runtime.tools import python
 from remit.runtime.tools.python import PythonTool
 
@@ -35,18 +34,39 @@ class Agent:
     command: Sequence[str] = ()
 
     def __post_init__(self) -> None:
-        self.tools = [each if isinstance(each, str | PythonTool) else python.tool(each) for each in self.tools]
+        self._functions()
 
-    def spec(self) -> AgentSpec:
-        names = [each.tool.name if isinstance(each, PythonTool) else each for each in self.tools]
-        return parse(AgentSpec, {**vars(self), "tools": names}, f"Agent {self.name}")
+    def _functions(self) -> list[PythonTool[..., Any]]:
+        """`tools` may have been added to since the agent was made."""
+        if isinstance(self.tools, str) or callable(self.tools):
+            raise Invalid(f"Agent {self.name}: tools is a list, as in tools=[lookup].")
+        self.tools = [each if isinstance(each, str) else python.as_tool(each) for each in self.tools]
+        found: dict[str, PythonTool[..., Any]] = {}
+        for each in self.tools:
+            if isinstance(each, PythonTool) and found.setdefault(each.tool.name, each) is not each:
+                raise Invalid(f"Agent {self.name} has two tools named {each.name}. Give one another name.")
+        return list(found.values())
+
+    def needs(self) -> Needs:
+        return {each.name: each.need(self.name) for each in self._functions()}
+
+    def spec(self) -> Definition:
+        needs = self.needs()
+        names = [each.name if isinstance(each, PythonTool) else each for each in self.tools]
+        spec = parse(Definition, {**vars(self), "tools": names}, f"Agent {self.name}")
+        spec.python_tools = needs
+        return spec
 
 
-def tools_of(agents: Iterable[Agent]) -> dict[str, Tool]:
-    return {each.tool.name: each.tool for agent in agents for each in agent.tools if isinstance(each, PythonTool)}
+def tools_of(agents: Iterable[Agent], loose: Iterable[PythonTool[..., Any]] = ()) -> PythonTools:
+    own: dict[str, Needs] = {}
+    for agent in agents:
+        if own.setdefault(agent.name, needs := agent.needs()) != needs:
+            raise Invalid(f"Two agents are named {agent.name}, and have different tools. Give only one, or rename it.")
+    return PythonTools(own, {each.name: each.need("") for each in loose})
 
 
-def load_app(name: str) -> tuple[list[Agent], dict[str, Tool]]:
+def load_app(name: str) -> tuple[list[Agent], PythonTools]:
     """The agents and tools at the top level of a module, named as `package.module` or `path/to/file.py`."""
     path = Path(name)
     folder, module_name = (path.parent, path.stem) if path.suffix == ".py" else (Path(), name)
@@ -56,7 +76,7 @@ def load_app(name: str) -> tuple[list[Agent], dict[str, Tool]]:
     except Exception as error:
         raise Invalid(f"--app {name} can't be imported ({type(error).__name__}: {error}). Check it.") from None
     agents = [value for value in values if isinstance(value, Agent)]
-    loose = {value.tool.name: value.tool for value in values if isinstance(value, PythonTool)}
+    loose = [value for value in values if isinstance(value, PythonTool)]
     if not (agents or loose):
         raise Invalid(f"--app {name} defines no Agent and no tool at its top level.")
-    return agents, loose | tools_of(agents)
+    return agents, tools_of(agents, loose)

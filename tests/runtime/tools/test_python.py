@@ -104,6 +104,6 @@ def test_an_app_is_loaded_from_a_file(folder, monkeypatch):
 
     agents, tools = load_app("office_app.py")
 
-    assert ([agent.name for agent in agents], list(tools)) == (["clerk"], ["ask"])
+    assert ([agent.name for agent in agents], list(tools.agents["clerk"])) == (["clerk"], ["ask"])
     with pytest.raises(Invalid, match="ZeroDivisionError"):
         load_app("broken_app")

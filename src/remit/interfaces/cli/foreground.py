@@ -3,12 +3,13 @@
 import asyncio
 import contextlib
 import signal
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import Awaitable, Callable
 from typing import NoReturn
 
 import typer
 
 from remit.domain.errors import Invalid
+from remit.domain.python_tools import NO_PYTHON_TOOLS, PythonTools
 from remit.domain.specs import Budgeted
 from remit.domain.states import LIVE_GOAL, LIVE_RUN, RunStatus
 from remit.domain.text import printable
@@ -22,7 +23,7 @@ from remit.interfaces.cli.render.terminal import err, run_ref, say, spend, statu
 from remit.interfaces.python_agents import load_app
 from remit.providers import catalog
 from remit.runtime.core.context import Runtime
-from remit.runtime.core.tool import Tool
+from remit.runtime.core.functions import Functions
 from remit.runtime.worker.worker import Worker
 from remit.services.core import views, workspaces
 from remit.services.core.actors import Actor
@@ -35,9 +36,9 @@ from remit.store.database import Database
 INTERRUPTED = 130
 
 
-def register_app(db: Database, actor: Actor, module: str | None) -> dict[str, Tool]:
+def register_app(db: Database, actor: Actor, module: str | None) -> PythonTools:
     """Store the agents of `--app MODULE`, and return its tools."""
-    defined, tools = load_app(module) if module else ([], {})
+    defined, tools = load_app(module) if module else ([], NO_PYTHON_TOOLS)
     for agent in defined:
         db.write(agents.define, actor, agent.spec(), tools)
     return tools
@@ -45,7 +46,7 @@ def register_app(db: Database, actor: Actor, module: str | None) -> dict[str, To
 
 def work(
     db: Database,
-    tools: Mapping[str, Tool],
+    tools: PythonTools,
     job: Callable[[Worker], Awaitable[object]],
     scope: Scope | None = None,
     concurrency: int | None = None,
@@ -58,7 +59,7 @@ def work(
     async def main() -> bool:
         this, signalled = asyncio.current_task(), False
         assert this
-        runtime = Runtime(db, tools)
+        runtime = Runtime(db, Functions(tools))
 
         def stop() -> None:
             nonlocal signalled
@@ -77,9 +78,7 @@ def work(
     return asyncio.run(main())
 
 
-def _execute(
-    db: Database, actor: Actor, tools: Mapping[str, Tool], scope: Scope, watch: Callable[[Runtime], Watcher]
-) -> bool:
+def _execute(db: Database, actor: Actor, tools: PythonTools, scope: Scope, watch: Callable[[Runtime], Watcher]) -> bool:
     async def job(worker: Worker) -> None:
         storage = worker.runtime.storage
         async with Display(watch(worker.runtime)) as display, asyncio.TaskGroup() as group:
@@ -150,14 +149,14 @@ def go_on(db: Database, actor: Actor, approval: views.Approval) -> NoReturn:
 
 
 def finish_run(
-    db: Database, actor: Actor, run_id: str, as_json: bool, tools: Mapping[str, Tool] | None = None
+    db: Database, actor: Actor, run_id: str, as_json: bool, tools: PythonTools = NO_PYTHON_TOOLS
 ) -> NoReturn:
     scope = scope_of(db.read(runs.summary, actor, run_id))
 
     def watch(runtime: Runtime) -> Watcher:
         return RunWatcher(runtime, actor, run_id, db.read(runs.summary, actor, run_id).step_count)
 
-    finished = _execute(db, actor, tools or {}, scope, watch)
+    finished = _execute(db, actor, tools, scope, watch)
     run = db.read(runs.get, actor, run_id)
     show(run, as_json, lambda run: run.final_answer is not None and print(printable(run.final_answer)))
     tokens = run.input_tokens + run.output_tokens
@@ -178,7 +177,7 @@ def finish_run(
         say(f"Give that one up with:  remit runs cancel {run_ref(ahead.id)}  Or see to it:")
         run, scope = db.read(runs.get, actor, ahead.id), scope_of(ahead)
     if finished and run.status == "pending":
-        say("It needs Python tools that this process lacks: add --app MODULE.")
+        say(run.reason or "")
     _how_to_go_on(db, actor, scope, f"remit runs resume {run_ref(run.id)}", [run])
     raise typer.Exit(WAITING if finished else INTERRUPTED)
 
@@ -208,7 +207,7 @@ def say_if_in_place(db: Database, goal_id: int) -> None:
 
 
 def finish_goal(
-    db: Database, actor: Actor, goal_id: int, as_json: bool, tools: Mapping[str, Tool] | None = None
+    db: Database, actor: Actor, goal_id: int, as_json: bool, tools: PythonTools = NO_PYTHON_TOOLS
 ) -> NoReturn:
     def watch(runtime: Runtime) -> Watcher:
         latest = db.read(goals.channel, actor, goal_id, limit=1, oldest_first=False).items[0]
@@ -216,7 +215,7 @@ def finish_goal(
 
     say_if_in_place(db, goal_id)
     scope = Scope(goal_ids={goal_id})
-    finished = _execute(db, actor, tools or {}, scope, watch)
+    finished = _execute(db, actor, tools, scope, watch)
     goal = db.read(goals.get, actor, goal_id)
     show(goal, as_json, render.goal)
     if goal.status not in LIVE_GOAL or goal.status == "stuck":
@@ -225,7 +224,7 @@ def finish_goal(
             raise typer.Exit(FAILED)
         raise typer.Exit(WAITING if goal.held_back else DONE)
     waiting = db.read(runs.page, actor, goal=goal_id, status=RunStatus.WAITING, limit=1000).items
-    if finished and db.read(runs.page, actor, goal=goal_id, status=RunStatus.PENDING, limit=1).items:
-        say("It needs Python tools that this process lacks: add --app MODULE.")
+    if finished and (queued := db.read(runs.page, actor, goal=goal_id, status=RunStatus.PENDING, limit=1).items):
+        say(queued[0].reason or "")
     _how_to_go_on(db, actor, scope, f"remit goals resume {goal.id}", waiting)
     raise typer.Exit(WAITING if finished else INTERRUPTED)

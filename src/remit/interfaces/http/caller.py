@@ -1,10 +1,11 @@
 """What routes share: who is calling, and how an operation is run for them."""
 
-from collections.abc import Callable, Collection
+from collections.abc import Callable
 from typing import Annotated, Concatenate, ParamSpec, TypeVar
 
 from fastapi import Depends, Query, Request
 
+from remit.domain.python_tools import NO_PYTHON_TOOLS, PythonTools
 from remit.services.core import idempotency, paging
 from remit.services.core.actors import Actor
 from remit.store.async_database import Storage
@@ -23,9 +24,9 @@ class Caller:
         self.storage: Storage = request.state.storage
 
     @property
-    def python_tools(self) -> Collection[str]:
+    def python_tools(self) -> PythonTools:
         """The tools of `--app` run inside the server, unsandboxed, so only an admin hands them out."""
-        return list(self.request.app.state.tools) if self.actor.is_admin else []
+        return self.request.app.state.tools if self.actor.is_admin else NO_PYTHON_TOOLS
 
     async def read(self, operation: Callable[Concatenate[Tx, Actor, P], R], /, *args: P.args, **kwargs: P.kwargs) -> R:
         return await self.storage.read(operation, self.actor, *args, **kwargs)

@@ -17,6 +17,7 @@ from remit import __version__
 from remit.domain.errors import Invalid, RemitError
 from remit.domain.parsing import parse, suggest
 from remit.domain.person_only import SchemaForModels
+from remit.domain.python_tools import NO_PYTHON_TOOLS
 from remit.domain.text import storable
 from remit.interfaces.mcp.tools import TOOLS, Call
 from remit.runtime.core.context import Runtime
@@ -85,7 +86,7 @@ class Endpoint:
         given, storage = parse(tool.arguments, arguments, name), self._runtime.storage
 
         def operation(tx: Tx) -> views.View:
-            call = Call(tx, actor, list(self._runtime.tools) if actor.is_admin else [])
+            call = Call(tx, actor, self._runtime.functions.app if actor.is_admin else NO_PYTHON_TOOLS)
             if key := getattr(given, "idempotency_key", None):
                 asked = json.dumps([name, arguments], sort_keys=True).encode()
                 return idempotency.once(tx, actor, key, asked, lambda: tool.run(call, given))

@@ -1,6 +1,6 @@
 """The tools that an assistant sees. Each calls the operation that its HTTP route calls."""
 
-from collections.abc import Callable, Collection
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, Literal, TypeVar, get_type_hints
 
@@ -10,6 +10,7 @@ from pydantic.json_schema import SkipJsonSchema
 from remit.domain import person_only
 from remit.domain.errors import Invalid
 from remit.domain.parsing import refuse
+from remit.domain.python_tools import PythonTools
 from remit.domain.specs import GoalSpec, Label, NewAgent, Note, PlanSpec, Resource, Rules, Spec
 from remit.domain.states import TaskStatus
 from remit.services.core import paging, views
@@ -24,7 +25,7 @@ F = TypeVar("F", bound=Callable[..., views.View])
 class Call:
     tx: Tx
     actor: Actor
-    python_tools: Collection[str]
+    python_tools: PythonTools
 
 
 @dataclass(frozen=True)

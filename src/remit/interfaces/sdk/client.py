@@ -1,6 +1,6 @@
 """The Python API: running agents and goals, and deciding what they wait for."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from os import PathLike, fspath
 from typing import Any
 
@@ -8,17 +8,16 @@ from remit.domain.money import Amount
 from remit.domain.parsing import parse
 from remit.domain.person_only import with_paths
 from remit.domain.specs import Budgeted, FollowUp, GoalSpec, RunSpec
-from remit.domain.states import LIVE_RUN
 from remit.insight.activity import Activity, of_goal
-from remit.interfaces.python_agents import Agent, tools_of
+from remit.interfaces.python_agents import Agent
 from remit.interfaces.sdk.changes import Changes
 from remit.interfaces.sdk.insight import Insight
-from remit.interfaces.sdk.local import Open, blocking
+from remit.interfaces.sdk.local import blocking
 from remit.interfaces.sdk.operations import Operations
 from remit.services.core import views
-from remit.services.core.leases import Scope
 from remit.services.operations import approvals, foreground, forks, goals, runs, tasks
-from remit.services.operations.foreground import goal_from, resume_goal, resume_run, scope_of, start_goal
+from remit.services.operations.agents import defining
+from remit.services.operations.foreground import goal_from, resume_goal, resume_run, start_goal
 
 Folder = str | PathLike[str]
 
@@ -44,6 +43,7 @@ class Remit(Changes, Insight, Operations):
         auto_approve: bool = False,
         allow: Sequence[str] = (),
         detach: bool = False,
+        on_start: Callable[[str], object] | None = None,
     ) -> views.Run:
         """Run an agent, or the stored one of that name, until it ends or waits for a person or for money.
 
@@ -51,15 +51,18 @@ class Remit(Changes, Insight, Operations):
         the limit is $5 and 2 million tokens. `detach` only queues the run, for a worker.
         `allow` holds rules for calls that need no approval, such as `shell:pytest *`.
         With `thread`, the prompt is the next message of the conversation of that name.
+        `on_start` is given the run's id before its first call. Cancelling the awaiting task pauses the run.
         """
         given = {"budget": budget, "budget_tokens": budget_tokens, "max_steps": max_steps, "model": model}
         name = agent if isinstance(agent, str) else agent.name
         given |= {"prompt": prompt, "agent": name, "workdir": fspath(workdir), "timeout": timeout, "thread": thread}
         spec = parse(RunSpec, {**given, "auto_approve": auto_approve, "allow": allow})
-        async with self._working([] if isinstance(agent, str) else [agent]) as opened:
+        definition = None if isinstance(agent, str) else agent.spec()
+        async with self._working([] if isinstance(agent, str) else [agent], on_start) as work:
+            offered = work.offered if definition else self._kept.with_remembered(work.offered)
             if detach:
-                return await opened.storage.write(runs.create, opened.actor, spec)
-            return await _finish_run(opened, await opened.worker.adopt(lambda: opened.starts.submit(spec)))
+                return await work.begin(defining(definition, runs.create), spec, offered)
+            return await work.finish_run(await work.begin_run(runs.Start(spec, offered, definition)))
 
     async def delegate(
         self,
@@ -74,6 +77,7 @@ class Remit(Changes, Insight, Operations):
         workdir: Folder = ".",
         auto_approve: bool = False,
         detach: bool = False,
+        on_start: Callable[[int], object] | None = None,
         **options: Any,
     ) -> views.Goal:
         """Hand over a goal, in words or as a plan, and work on it until it ends or waits.
@@ -86,12 +90,10 @@ class Remit(Changes, Insight, Operations):
         plan["agents"] = [*plan.get("agents", ()), *(agent.spec() for agent in agents)]
         spec = parse(GoalSpec, {**plan, "workdir": fspath(workdir), "auto_approve": auto_approve})
         spec = with_paths(spec, protect, editable)
-        async with self._opened() as opened:
-            opened.worker.add_tools(tools := tools_of(agents))
-            opened.defined.clear()  # the plan may edit them
-            start = goals.create if detach else start_goal
-            created = await opened.storage.write(start, opened.actor, spec, tools)
-            return created if detach else await _finish_goal(opened, created.id)
+        async with self._working(agents, on_start) as work:
+            offered = self._kept.with_remembered(work.offered)
+            created = await work.begin(goals.create if detach else start_goal, spec, offered)
+            return created if detach else await work.finish_goal(created.id)
 
     async def resume(
         self,
@@ -100,20 +102,20 @@ class Remit(Changes, Insight, Operations):
         agents: Sequence[Agent] = (),
         budget: Amount | None = None,
         budget_tokens: int | str | None = None,
+        replace_tools: bool = False,
     ) -> Any:
         """Go on with a run (by its id, a string) or a goal (an integer), from the same step.
 
         A budget is the new total. In a new process, pass the `agents` whose Python tools it needs.
+        `replace_tools` uses their functions even if the work has its own, or those were made with other values.
         """
         ref = work if isinstance(work, str | int) else work.id
         change = parse(Budgeted, {"budget": budget, "budget_tokens": budget_tokens})
-        async with self._opened() as opened:
-            opened.worker.add_tools(tools_of(agents))
+        async with self._working(agents) as resumed:
             if isinstance(ref, str):
-                run = await opened.storage.write(resume_run, opened.actor, ref, change)
-                return await _finish_run(opened, run.id)
-            await opened.storage.write(resume_goal, opened.actor, ref, change)
-            return await _finish_goal(opened, ref)
+                run = await resumed.begin(resume_run, ref, change)
+                return await resumed.finish_run(run.id, replace_tools=replace_tools)
+            return await resumed.finish_goal(await resumed.begin(resume_goal, ref, change), replace_tools=replace_tools)
 
     async def continue_run(
         self, /, run: views.Run | str, text: str, *, agents: Sequence[Agent] = (), detach: bool = False, **options: Any
@@ -124,13 +126,10 @@ class Remit(Changes, Insight, Operations):
         In a new process, pass the `agents` whose Python tools it needs.
         """
         ref, spec = run if isinstance(run, str) else run.id, parse(FollowUp, {"text": text, **options})
-        async with self._opened() as opened:
+        async with self._working(agents) as work:
             if detach:
-                return await opened.storage.write(forks.continue_run, opened.actor, ref, spec)
-            opened.worker.add_tools(tools_of(agents))
-            return await _finish_run(
-                opened, await opened.storage.write(foreground.continue_run, opened.actor, ref, spec)
-            )
+                return await work.begin(forks.continue_run, ref, spec)
+            return await work.finish_run(await work.begin(foreground.continue_run, ref, spec))
 
     async def continue_goal(
         self,
@@ -144,12 +143,10 @@ class Remit(Changes, Insight, Operations):
     ) -> views.Goal:
         """Follow up on a finished goal, in a new goal with its folder, team, grant and check. See `continue_run`."""
         ref, spec = goal if isinstance(goal, int | str) else goal.id, parse(FollowUp, {"text": text, **options})
-        async with self._opened() as opened:
+        async with self._working(agents) as work:
             if detach:
-                return await opened.storage.write(goals.continue_goal, opened.actor, ref, spec)
-            opened.worker.add_tools(tools_of(agents))
-            goal_id = await opened.storage.write(foreground.continue_goal, opened.actor, ref, spec)
-            return await _finish_goal(opened, goal_id)
+                return await work.begin(goals.continue_goal, ref, spec)
+            return await work.finish_goal(await work.begin(foreground.continue_goal, ref, spec))
 
     async def activity(self, goal_id: int | str) -> list[Activity]:
         """What a goal's running agents are doing now."""
@@ -184,6 +181,7 @@ class Remit(Changes, Insight, Operations):
     async def cancel(self, work: views.Run | views.Goal | str | int) -> None:
         ref = work if isinstance(work, str | int) else work.id
         await (self.write(runs.cancel, ref) if isinstance(ref, str) else self.write(goals.cancel, ref))
+        self._kept.let_go(ref)
 
     run_sync = blocking(run)
     delegate_sync = blocking(delegate)
@@ -194,16 +192,3 @@ class Remit(Changes, Insight, Operations):
     reject_sync = blocking(reject)
     recheck_sync = blocking(recheck)
     approvals_sync = blocking(approvals)
-
-
-async def _finish_run(opened: Open, run_id: str) -> views.Run:
-    run = await opened.results.submit(run_id)
-    if run.status in LIVE_RUN:
-        await opened.worker.follow(scope_of(run))
-        run = await opened.results.submit(run_id)
-    return run
-
-
-async def _finish_goal(opened: Open, goal_id: int) -> views.Goal:
-    await opened.worker.follow(Scope(goal_ids={goal_id}))
-    return await opened.storage.read(goals.get, opened.actor, goal_id)

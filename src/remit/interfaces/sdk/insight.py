@@ -20,8 +20,8 @@ from remit.interfaces.python_agents import Agent
 from remit.interfaces.sdk.local import Connection, blocking
 from remit.runtime.worker import trace_export
 from remit.services.core import views
-from remit.services.core.leases import Scope
-from remit.services.operations import forks, runs
+from remit.services.operations import forks
+from remit.services.operations.agents import defining
 from remit.services.operations.foreground import start_fork
 
 File = str | PathLike[str]
@@ -65,10 +65,8 @@ class Insight(Connection):
         and `allow`. In a new process, pass the `agents` whose Python tools it needs.
         """
         spec = parse(forks.ForkSpec, {"at": at, "workdir": workdir and fspath(workdir), **changes})
-        async with self._working(agents) as opened:
-            fork_id = await opened.storage.write(start_fork, opened.actor, _id(run), spec)
-            await opened.worker.follow(Scope(run_ids={fork_id}))
-            return await opened.storage.read(runs.get, opened.actor, fork_id)
+        async with self._working(agents) as work:
+            return await work.finish_run(await work.begin(start_fork, _id(run), spec))
 
     async def compare_runs(
         self, run: views.RunSummary | str, source: views.RunSummary | str | None = None
@@ -103,11 +101,12 @@ class Insight(Connection):
             given = {"cases": await asyncio.to_thread(read_suite, Path(suite)), "name": Path(suite).stem}
         name = agent.name if isinstance(agent, Agent) else agent
         spec = parse(EvalSpec, {**given, "agent": name, "trials": trials, **options})
-        async with self._working([agent] if isinstance(agent, Agent) else []) as opened:
-            tools = list(opened.worker.runtime.tools)
+        definition = agent.spec() if isinstance(agent, Agent) else None
+        async with self._working([agent] if isinstance(agent, Agent) else []) as work:
+            offered = self._kept.with_remembered(work.offered)
             async with grading.Folders(self.settings, spec) as run_ids:
-                started = await opened.storage.write(start_eval, opened.actor, spec, run_ids, tools)
-            return await grading.run_and_score(opened.worker, opened.actor, started.id)
+                started = await work.begin(defining(definition, start_eval), spec, run_ids, offered)
+            return await work.finish_eval(started.id)
 
     async def resume_eval(
         self,
@@ -119,9 +118,8 @@ class Insight(Connection):
     ) -> Eval:
         """Go on with the trials that have no score. A budget is the new total."""
         change = parse(Budgeted, {"budget": budget, "budget_tokens": budget_tokens})
-        async with self._working(agents) as opened:
-            resumed = await opened.storage.write(resume_eval, opened.actor, _id(evaluation), change)
-            return await grading.run_and_score(opened.worker, opened.actor, resumed.id)
+        async with self._working(agents) as work:
+            return await work.finish_eval((await work.begin(resume_eval, _id(evaluation), change)).id)
 
     async def import_recordings(self, recordings: File | Sequence[Mapping[str, Any]]) -> Eval:
         """Store and score conversations that were recorded elsewhere, from a file or a list."""

@@ -2,24 +2,23 @@
 
 import asyncio
 import contextlib
+import copy
 from collections.abc import AsyncIterator, Callable, Coroutine, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
 from functools import wraps
 from typing import Any, Concatenate, ParamSpec, Self, TypeVar
 
-from remit.domain.specs import AgentSpec, RunSpec
-from remit.interfaces.python_agents import Agent, tools_of
+from remit.domain.errors import Unavailable
+from remit.interfaces.python_agents import Agent
+from remit.interfaces.sdk.kept_tools import KeptTools
+from remit.interfaces.sdk.work import OnStart, Open, Work
 from remit.runtime.core.context import Runtime
 from remit.runtime.worker.worker import Worker
 from remit.services.core import views
 from remit.services.core.actors import Actor
-from remit.services.execution import leased_runs
-from remit.services.operations import agents as agent_service
 from remit.services.operations import runs, users
 from remit.services.operations.foreground import start_leased
 from remit.settings import Settings
-from remit.store.async_database import Storage
 from remit.store.batching import Batches
 from remit.store.database import Database
 from remit.store.transaction import Tx
@@ -27,25 +26,20 @@ from remit.store.transaction import Tx
 P = ParamSpec("P")
 R = TypeVar("R")
 C = TypeVar("C", bound="Connection")
-# Runs that begin or end together share a transaction.
-_Starts = Batches[RunSpec, leased_runs.RunSnapshot]
-_Results = Batches[str, views.Run]
-
-
-@dataclass
-class Open:
-    actor: Actor
-    worker: Worker
-    storage: Storage
-    starts: _Starts
-    results: _Results
-    defined: dict[str, AgentSpec]
+_closing: set[asyncio.Task[None]] = set()  # the event loop holds its tasks only weakly
 
 
 def blocking(method: Callable[Concatenate[C, P], Coroutine[Any, Any, R]]) -> Callable[Concatenate[C, P], R]:
     @wraps(method)
     def call(self: C, /, *args: P.args, **kwargs: P.kwargs) -> R:
-        work = method(type(self)(settings=self.settings), *args, **kwargs)
+        alone = copy.copy(self)  # with connections of its own, and the same tools
+        alone._open, alone._exits = None, contextlib.AsyncExitStack()
+
+        async def whole() -> R:
+            async with alone:
+                return await method(alone, *args, **kwargs)
+
+        work = whole()
         try:
             asyncio.get_running_loop()
         except RuntimeError:
@@ -61,9 +55,10 @@ class Connection:
         self.settings = settings or Settings.load(database_url=database_url or None)
         self._open: Open | None = None
         self._exits = contextlib.AsyncExitStack()
+        self._kept = KeptTools()
 
     async def __aenter__(self) -> Self:
-        self._open = await self._exits.enter_async_context(self._opened())
+        self._open = await self._exits.enter_async_context(self._connected())
         return self
 
     async def __aexit__(self, *_: object) -> None:
@@ -77,28 +72,52 @@ class Connection:
         """The blocking methods keep nothing open between calls."""
 
     @contextlib.asynccontextmanager
+    async def _connected(self) -> AsyncIterator[Open]:
+        with await asyncio.to_thread(Database, self.settings) as db:
+            actor = await asyncio.to_thread(users.first_user, db)
+            async with contextlib.aclosing(Runtime(db, self._kept.functions)) as runtime, Worker(runtime) as worker:
+                storage = runtime.storage
+                opened = Open(
+                    actor,
+                    worker,
+                    storage,
+                    Batches(lambda starts: storage.write(start_leased, actor, worker.name, starts)),
+                    Batches(lambda run_ids: storage.read(_get_runs, actor, run_ids)),
+                )
+                try:
+                    yield opened
+                finally:
+                    await asyncio.gather(*opened.stopping, return_exceptions=True)
+
+    @contextlib.asynccontextmanager
     async def _opened(self) -> AsyncIterator[Open]:
         if self._open:
             yield self._open
             return
-        with await asyncio.to_thread(Database, self.settings) as db:
-            actor = await asyncio.to_thread(users.first_user, db)
-            async with contextlib.aclosing(Runtime(db)) as runtime, Worker(runtime) as worker:
-                starts = _Starts(lambda specs: runtime.storage.write(start_leased, actor, worker.name, specs))
-                results = _Results(lambda run_ids: runtime.storage.read(_get_runs, actor, run_ids))
-                yield Open(actor, worker, runtime.storage, starts, results, {})
+        async with contextlib.AsyncExitStack() as exits:
+            opened = await exits.enter_async_context(self._connected())
+            try:
+                yield opened
+            except asyncio.CancelledError:
+                # A call in flight is paid for, so it may finish. The caller doesn't wait for that.
+                _closing.add(closing := asyncio.create_task(exits.pop_all().aclose()))
+                closing.add_done_callback(_closing.discard)
+                raise
 
     @contextlib.asynccontextmanager
-    async def _working(self, agents: Sequence[Agent] = ()) -> AsyncIterator[Open]:
-        """Open, with `agents` stored and their tools in the worker."""
+    async def _working(self, agents: Sequence[Agent] = (), on_start: OnStart | None = None) -> AsyncIterator[Work]:
+        """Open, with the tools of `agents` at hand. Work that the block leaves by an exception is paused."""
         async with self._opened() as opened:
-            for agent in agents:
-                spec, tools = agent.spec(), tools_of([agent])
-                opened.worker.add_tools(tools)
-                if opened.defined.get(spec.name) != spec:
-                    await opened.storage.write(agent_service.define, opened.actor, spec, tools)
-                    opened.defined[spec.name] = spec
-            yield opened
+            work = Work(opened, self._kept, agents, on_start)
+            await work.tidy()
+            try:
+                yield work
+            except BaseException as error:
+                if not isinstance(error, Unavailable):
+                    await work.interrupt()
+                if work.ref is not None:
+                    error.add_note(f"Its work is kept, with the id {work.ref}, and can be resumed.")
+                raise
 
     async def read(self, operation: Callable[Concatenate[Tx, Actor, P], R], /, *args: P.args, **kwargs: P.kwargs) -> R:
         """Call any reading operation of `remit.services` or `remit.insight` as the first user."""

@@ -66,7 +66,7 @@ def create_app(runtime: Runtime, host: str = "localhost") -> FastAPI:
         generate_unique_id_function=lambda route: route.name,
     )
     app.openapi = cache(partial(describe, app))  # type: ignore[method-assign]
-    app.state.tools, app.state.closing, app.state.login_failures = runtime.tools, False, login.Failures()
+    app.state.tools, app.state.closing, app.state.login_failures = runtime.functions.app, False, login.Failures()
     # Requests that arrive together share these transactions. Nothing is cached, so a revoked key stops at once.
     app.state.credentials = Batches(lambda tokens: runtime.storage.read(api_keys.authenticate_all, tokens))
     app.state.claims = Batches(lambda bids: runtime.storage.write(claims.claim_all, bids))

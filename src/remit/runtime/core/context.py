@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, Concatenate, NoReturn, ParamSpec, TypeVar
 
 from remit.domain.errors import LeaseLost
 from remit.providers.clients import Clients
+from remit.runtime.core.functions import Functions
 from remit.runtime.core.listener import Listener
 from remit.runtime.core.meter import Meter
 from remit.runtime.core.run_files import RunFiles
@@ -40,9 +41,9 @@ class RunReleased(Exception):
 class Runtime:
     """The connections and queues of one process, on one event loop."""
 
-    def __init__(self, db: Database, tools: "Mapping[str, Tool] | None" = None) -> None:
+    def __init__(self, db: Database, functions: Functions | None = None) -> None:
         self.db, self.settings = db, db.settings
-        self.tools = dict(tools or {})  # the Python tools that this process has
+        self.functions = functions or Functions()
         self.storage = Storage(db)
         self.listeners: dict[str, Listener] = {}  # by run
         self.writer = Writer(self.storage, self.listeners)
@@ -82,6 +83,7 @@ class RunContext:
     def __init__(self, runtime: Runtime, snapshot: RunSnapshot) -> None:
         self.runtime, self.settings = runtime, runtime.settings
         self.lease: Lease = lease_of(snapshot.run)
+        self.python_tools: Mapping[str, Tool] = {}  # the worker finds them
         self.transcript = Transcript()
         self.transcript.files.update(snapshot.earlier_files)
         self.copy: Any = None  # the private copy that it works on, which stands at the working folder's path

@@ -114,7 +114,7 @@ class ToolExecutor:
     async def _shown(self, ready: _Ready) -> dict[str, Any]:
         """What a person needs to see beside the call's arguments."""
         context, name = self._context, ready.tool.name
-        if name not in previews.TOOLS or name in context.runtime.tools or context.run.auto_approve:
+        if name not in previews.TOOLS or name in context.python_tools or context.run.auto_approve:
             return {}
         return await on_thread(context, partial(previews.preview, context, name, ready.arguments))
 

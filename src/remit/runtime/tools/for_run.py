@@ -26,7 +26,7 @@ BUILT_IN = {
 async def tools_for_run(context: RunContext) -> dict[str, Tool]:
     """Its granted tools, and then those that come with its role."""
     run, config = context.run, context.run.config
-    known = BUILT_IN | context.runtime.tools
+    known = {**BUILT_IN, **context.python_tools}
     if run.role == Role.REVIEW:
         known["shell"] = shell.for_review
     tools = [known[name] for name in config["tools"] if name in known]
@@ -36,7 +36,7 @@ async def tools_for_run(context: RunContext) -> dict[str, Tool]:
         tools += [team.fail_task, team.request_resource, team.send_message]
     else:
         tools = [tool for tool in tools if not tool.operation]  # these need a task
-    if "check" in config:
+    if "check" in config and "run_check" not in context.python_tools:
         tools.append(check.run_check)
     if run.role == Role.PLAN:  # a coordinator's grant is for handing out
         tools = [] if config["closing"] else [_planner(context.grant), *(tool.as_incidental() for tool in tools)]

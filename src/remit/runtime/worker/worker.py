@@ -6,14 +6,14 @@ import logging
 import os
 import random
 import socket
-from collections.abc import Awaitable, Callable, Mapping
+import time
+from collections.abc import Awaitable, Callable
 from typing import Self
 
 from remit.domain.errors import LeaseLost, RemitError, Unavailable
 from remit.domain.ids import new_id
 from remit.runtime import harnesses
 from remit.runtime.core.context import RunContext, RunReleased, Runtime
-from remit.runtime.core.tool import Tool
 from remit.runtime.worker import trace_export, webhook_sender
 from remit.runtime.worker.lease_keeper import LeaseKeeper
 from remit.services.core.actors import Lease
@@ -28,6 +28,7 @@ log = logging.getLogger("remit.worker")
 GRACE_SECONDS = 10
 _POLL_SECONDS = 0.5
 _CLAIM_BATCH = 200
+_LACKING_SECONDS = 60  # then they are looked at afresh, so that those of runs long gone don't pile up
 _SET_UP_FAULTS = ("missing_key", "unknown_model")  # of this process's environment or config, and not of the run
 
 
@@ -44,6 +45,7 @@ class Worker:
         self._adopting = asyncio.Lock()
         self._freed = asyncio.Event()
         self._lacking: set[str] = set()  # the `needs` of runs that this process can't serve
+        self._lacking_until = 0.0
         self._news = asyncio.Event()
         self._exits = contextlib.ExitStack()
 
@@ -80,7 +82,8 @@ class Worker:
                 await asyncio.wait([self._claiming, *tasks.values()], timeout=self.grace_seconds)
             finally:
                 self._claiming.cancel()
-                await self._requeue(dict(self._tasks))
+                # A loop that is closing has cancelled some already.
+                await self._requeue({lease: task for lease, task in tasks.items() if task.cancelled()} | self._tasks)
 
     async def _requeue(self, tasks: dict[Lease, asyncio.Task[None]]) -> None:
         for task in tasks.values():
@@ -91,10 +94,6 @@ class Worker:
             for lease in tasks:
                 with contextlib.suppress(LeaseLost):
                     await self.runtime.storage.write(leased_runs.release, lease)
-
-    def add_tools(self, tools: Mapping[str, Tool]) -> None:
-        self.runtime.tools.update(tools)
-        self._lacking.clear()
 
     async def adopt(self, create: Callable[[], Awaitable[RunSnapshot]]) -> str:
         """Execute a run that `create` makes already leased to this worker, which saves claiming it. Returns its id."""
@@ -117,6 +116,9 @@ class Worker:
             await self.runtime.storage.write(leased_runs.release, lease)
         return lease.run_id
 
+    def holds(self, lease: Lease) -> bool:
+        return lease in self._tasks
+
     async def follow(self, scope: Scope, or_while: Callable[[Tx], bool] | None = None) -> None:
         """Work on some runs or goals until they end, or wait for something that only a person can give.
 
@@ -129,6 +131,7 @@ class Worker:
         storage = self.runtime.storage
         self.scope.run_ids |= scope.run_ids
         self.scope.goal_ids |= scope.goal_ids
+        self._lacking.clear()  # the caller may have brought them
         self._announce()
         try:
             await through_outages(lambda: storage.write(reservations.reserve, scope, self.name))
@@ -136,6 +139,7 @@ class Worker:
         finally:
             self.scope.run_ids -= scope.run_ids
             self.scope.goal_ids -= scope.goal_ids
+            self._lacking.clear()
             with contextlib.suppress(Unavailable):  # then it lapses instead
                 await storage.write(reservations.release, scope, self.name)
 
@@ -177,6 +181,8 @@ class Worker:
     async def _claim(self) -> bool:
         """Returns whether there may be more to claim at once."""
         storage, scope, limit = self.runtime.storage, self.scope.copy(), min(self.room, _CLAIM_BATCH)
+        if time.monotonic() > self._lacking_until:
+            self._lacking, self._lacking_until = set(), time.monotonic() + _LACKING_SECONDS
         needs = await storage.read(claiming.peek, scope, set(self._lacking), limit)
         lacking = {each for each in needs if not self._can_serve(each)}
         self._lacking |= lacking
@@ -189,7 +195,7 @@ class Worker:
         return bool(leases)
 
     def _can_serve(self, needs: str) -> bool:
-        return not needs or self.runtime.tools.keys() >= set(needs.split(","))
+        return self.runtime.functions.for_run(needs) is not None
 
     def _start(self, lease: Lease, snapshot: RunSnapshot | None) -> asyncio.Task[None]:
         task = self._tasks[lease] = asyncio.create_task(self.execute(lease, snapshot))
@@ -215,8 +221,12 @@ class Worker:
         log.info("Run taken up.", extra=about)
         try:
             snapshot = snapshot or await through_outages(lambda: self.runtime.check_ins.submit(lease))
-            if snapshot:
-                await harnesses.drive(context := RunContext(self.runtime, snapshot))
+            if snapshot and (python_tools := self.runtime.functions.for_run(snapshot.run.needs)) is not None:
+                context = RunContext(self.runtime, snapshot)
+                context.python_tools = python_tools
+                await harnesses.drive(context)
+            elif snapshot:  # another process has given it its own functions since the claim
+                await through_outages(lambda: storage.write(leased_runs.release, lease))
             return
         except (RunReleased, LeaseLost):
             return

@@ -1,6 +1,6 @@
 """Locking a run, proving that a lease on it still holds, and which runs a worker takes."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -52,6 +52,14 @@ class Scope:
     everything: bool = False
     run_ids: set[str] = field(default_factory=set)
     goal_ids: set[int] = field(default_factory=set)
+
+    @classmethod
+    def of(cls, refs: Collection[str | int]) -> "Scope":
+        """Of runs by their ids, which are text, and goals by theirs, which are numbers."""
+        return cls(False, {r for r in refs if isinstance(r, str)}, {r for r in refs if isinstance(r, int)})
+
+    def refs(self) -> list[str | int]:
+        return [*self.run_ids, *self.goal_ids]
 
     def copy(self) -> "Scope":
         return Scope(self.everything, set(self.run_ids), set(self.goal_ids))

@@ -16,7 +16,7 @@ from remit.services.core.leases import all_leased, leased
 from remit.services.core.steps import Step, append_steps, read_steps, result_of
 from remit.services.queue import folder_turns
 from remit.services.queue.mail import deliver_mail
-from remit.services.queue.runs import PAUSED
+from remit.services.queue.runs import INTERRUPTED, PAUSED
 from remit.services.queue.transitions import begin_tasks, move_run
 from remit.services.queue.waiting import park
 from remit.services.team import authority, roster
@@ -46,10 +46,13 @@ def snapshot(tx: Tx, run: Row, known_steps: int = 0) -> RunSnapshot:
     goal = tx.once(Tx.get, t.goals, run.goal_id) if run.goal_id else None
     grant = Grant.load(run.config["grant"])
     if run.agent_id:
-        agent = tx.once(Tx.get, t.agents, run.agent_id)
+        agent = tx.once(authority.in_goal, run.goal_id, run.agent_id)
         # Only a spawned agent's tier depends on its record in the task's domain.
         domain = tx.get(t.tasks, run.task_id).billing_code if run.task_id and agent.parent_agent_id else None
-        now = authority.acting(tx, agent, goal, domain)
+        if goal:
+            now = authority.acting(tx, agent, goal, domain)
+        else:
+            now = authority.left_to_run(tx, agent, grant, run.config.get("edit_count", 0))
         grant &= replace(now, tools=grant.tools) if run.config.get("own_tools") else now
     return RunSnapshot(
         run,
@@ -105,8 +108,8 @@ def _is_paused(tx: Tx, run: Row) -> bool:
 
 
 def _take_in(tx: Tx, run: Row, known_steps: int) -> RunSnapshot | None:
-    if _is_paused(tx, run) and not applies.outlasts_a_pause(tx, run):
-        park(tx, run, Wait.RESUME, PAUSED)
+    if run.paused or (_is_paused(tx, run) and not applies.outlasts_a_pause(tx, run)):
+        park(tx, run, Wait.RESUME, INTERRUPTED if run.paused else PAUSED)
         return None
     if not folder_turns.take(tx, run):
         return None
@@ -139,7 +142,10 @@ def fail(tx: Tx, lease: Lease, error: str, *, for_good: bool = False) -> None:
 
 def release(tx: Tx, lease: Lease) -> None:
     """Hand the run back to the queue. This costs it no attempt."""
-    move_run(tx, leased(tx, lease), RunStatus.PENDING, "its worker stopped")
+    if (run := leased(tx, lease)).paused:
+        park(tx, run, Wait.RESUME, INTERRUPTED)
+    else:
+        move_run(tx, run, RunStatus.PENDING, "its worker stopped")
 
 
 def park_misconfigured(tx: Tx, lease: Lease, problem: str) -> None:

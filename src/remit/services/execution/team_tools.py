@@ -59,8 +59,9 @@ def propose_agent(tx: Tx, run: Row, call: Step, agent: NewAgent) -> None:
 def create_subtasks(tx: Tx, run: Row, call: Step, subtasks: Subtasks) -> None:
     """Hand parts of your task to your subagents, or to agents that you spawned. Returns their results."""
     tasks = subtasks.tasks
-    goal, parent, agent = tx.get(t.goals, run.goal_id), tx.get(t.tasks, run.task_id), tx.get(t.agents, run.agent_id)
-    if not (agent.subagents_json or "create_subtasks" in authority.granted(tx, agent, goal).tools):
+    goal, parent = tx.get(t.goals, run.goal_id), tx.get(t.tasks, run.task_id)
+    agent = authority.in_goal(tx, goal.id, run.agent_id)
+    if not (authority.subagents_of(agent) or "create_subtasks" in authority.granted(tx, agent, goal).tools):
         raise Forbidden(f"{agent.name} wasn't granted create_subtasks. Do the work yourself.", code="beyond_grant")
     helpers = proposals.helpers_of(tx, goal, agent)
     # A billing code is the owner's accounting and a reputation domain, so subtasks keep their parent's.
@@ -131,7 +132,7 @@ def wait(tx: Tx, run: Row, call: Step, _: Spec) -> str | None:
 def ask_for_secret(tx: Tx, run: Row, name: str, kind: str, reason: str, step_id: str | None = None) -> Row | None:
     """Ask the owner for a secret. Returns the approval, or None if the run already has it."""
     name, masker = secret_name(name), vault.masker(tx, run.user_id)
-    goal, agent = tx.get(t.goals, run.goal_id), tx.get(t.agents, run.agent_id)
+    goal, agent = tx.get(t.goals, run.goal_id), authority.in_goal(tx, run.goal_id, run.agent_id)
     if name in secrets.held(tx, run, authority.granted(tx, agent, goal).secrets):
         return None
     payload = masker.value({"name": name, "type": kind, "reason": reason})

@@ -1,13 +1,14 @@
 """Operations on agents."""
 
-from collections.abc import Collection
-from typing import Any
+from collections.abc import Callable, Container
+from typing import Any, Concatenate, ParamSpec, TypeVar
 
 import sqlalchemy as sa
 
 from remit.domain.errors import Conflict
 from remit.domain.grants import READ_TOOLS
 from remit.domain.parsing import parse, refuse
+from remit.domain.python_tools import brought_by, with_needs
 from remit.domain.specs import AgentSpec, Budgeted
 from remit.domain.states import GoalStatus, Wait
 from remit.services.core import access, paging, views
@@ -20,17 +21,39 @@ from remit.services.workflow import dispatch
 from remit.store import tables as t
 from remit.store.transaction import Row, Tx
 
+P = ParamSpec("P")
+R = TypeVar("R")
 
-def _checked(tx: Tx, actor: Actor, spec: AgentSpec, python_tools: Collection[str] = ()) -> AgentSpec:
+
+def _checked(tx: Tx, actor: Actor, spec: AgentSpec, python_tools: Container[str] = ()) -> AgentSpec:
     actor.require_person("define or change an agent")
-    if problems := list(authority.name_problems(tx, actor.user_id, spec.tools, spec.mcp_servers, python_tools)):
+    named = [name for name in spec.tools if name not in brought_by(spec)]
+    if problems := list(authority.name_problems(tx, actor.user_id, named, spec.mcp_servers, python_tools)):
         raise refuse(problems, f"Agent {spec.name}")
     return roster.complete_spec(tx, actor, spec)
 
 
-def define(tx: Tx, actor: Actor, spec: AgentSpec, python_tools: Collection[str] = ()) -> views.AgentDetail:
-    """Add or replace an agent. Safe to repeat."""
-    return _detail(tx, roster.save(tx, actor.user_id, _checked(tx, actor, spec, python_tools)))
+def define(tx: Tx, actor: Actor, spec: AgentSpec, python_tools: Container[str] = ()) -> views.AgentDetail:
+    """Add or replace an agent, for work that starts later. Safe to repeat."""
+    return _detail(tx, store(tx, actor, spec, python_tools))
+
+
+def store(tx: Tx, actor: Actor, spec: AgentSpec, python_tools: Container[str] = ()) -> Row:
+    return roster.save(tx, actor.user_id, _checked(tx, actor, spec, python_tools))
+
+
+def defining(
+    definition: AgentSpec | None, operation: Callable[Concatenate[Tx, Actor, P], R]
+) -> Callable[Concatenate[Tx, Actor, P], R]:
+    """The operation, which first stores the agent. In one transaction, no other definition can come between."""
+
+    def both(tx: Tx, actor: Actor, /, *args: P.args, **kwargs: P.kwargs) -> R:
+        if definition:
+            tx.lock(t.agents, [store(tx, actor, definition).id])
+            store(tx, actor, definition)  # it may have changed before the lock
+        return operation(tx, actor, *args, **kwargs)
+
+    return both
 
 
 def add(tx: Tx, actor: Actor, spec: AgentSpec, monthly: Budgeted | None = None) -> views.AgentDetail:
@@ -57,7 +80,7 @@ def edit(
     agent = access.agent(tx, actor, name, lock=True)
     if changes:
         spec = parse(AgentSpec, {**authority.spec_of(agent).model_dump(), **changes, "name": name}, f"Agent {name}")
-        agent = roster.change(tx, agent, _checked(tx, actor, spec))
+        agent = roster.edit(tx, agent, _checked(tx, actor, with_needs(spec, agent.python_tools_json or {})), changes)
     if monthly:
         set_monthly_limit(tx, actor.user_id, f"agent:{agent.id}", monthly)
     return _detail(tx, agent)

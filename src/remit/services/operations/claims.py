@@ -166,6 +166,7 @@ def _admit(tx: Tx, bid: Bid, goal: Row, task: Row, just_claimed: Collection[int]
         raise Forbidden(f"Task {task.id} {why}. List the tasks that are ready for you.", code="not_eligible")
     _require_room(tx, goal, task, agent, len(just_claimed))
     seconds = (bid.terms and bid.terms.lease_seconds) or LEASE_MULTIPLE * tx.settings.lease_seconds
+    agent = tx.once(authority.in_goal, goal.id, agent.id)
     return dispatch.Attempt(task, agent, {"config": {"lease_seconds": seconds}, **_lease(tx, agent, seconds)})
 
 
@@ -321,6 +322,7 @@ def _start_review(tx: Tx, goal: Row, task: Row, agent: Row) -> Row:
             code="not_eligible",
         )
     columns = task_columns(goal, task, Role.REVIEW) | _lease(tx, agent)
+    agent = authority.in_goal(tx, goal.id, agent.id)
     spec, grant = authority.spec_of(agent), authority.acting(tx, agent, goal)
     return add_run(tx, goal.owner_user_id, spec, grant, prompts.review(tx, goal, task), agent=agent, **columns)
 

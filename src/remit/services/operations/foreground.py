@@ -5,12 +5,13 @@ Each also keeps the work from other workers, which may not have those keys.
 """
 
 import shlex
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 from remit.domain.grants import Grant
 from remit.domain.ids import new_id
 from remit.domain.money import Caps
+from remit.domain.python_tools import NO_PYTHON_TOOLS, PythonTools
 from remit.domain.specs import AgentSpec, Budgeted, FollowUp, GoalSpec, RunSpec, more_tools
 from remit.domain.states import LIVE_GOAL, LIVE_RUN, GoalStatus
 from remit.domain.text import one_line
@@ -83,22 +84,22 @@ def _require_keys(tx: Tx, models: set[str]) -> None:
         catalog.resolve(model, tx.settings).require_key()
 
 
-def start_run(tx: Tx, actor: Actor, spec: RunSpec, python_tools: Collection[str] = ()) -> str:
+def start_run(tx: Tx, actor: Actor, spec: RunSpec, python_tools: PythonTools = NO_PYTHON_TOOLS) -> str:
     run_id: str = runs.start(tx, actor, spec, python_tools).id
     take_on(tx, Scope(run_ids={run_id}))
     return run_id
 
 
-def start_leased(tx: Tx, actor: Actor, worker: str, specs: Sequence[RunSpec]) -> list[RunSnapshot]:
+def start_leased(tx: Tx, actor: Actor, worker: str, starts: Sequence[runs.Start]) -> list[RunSnapshot]:
     """Runs that `worker` holds from the start, which saves it claiming them."""
-    started = runs.start_all(tx, actor, specs, **leased_to(tx, worker))
+    started = runs.start_all(tx, actor, starts, **leased_to(tx, worker))
     _require_keys(tx, {run.model for run in started if run.harness == "builtin"})
     if in_line := {run.id for run in started if run.waiting_for}:
         reservations.reserve(tx, Scope(run_ids=in_line))
     return [leased_runs.snapshot(tx, run) for run in started]
 
 
-def start_goal(tx: Tx, actor: Actor, spec: GoalSpec, python_tools: Collection[str] = ()) -> views.Goal:
+def start_goal(tx: Tx, actor: Actor, spec: GoalSpec, python_tools: PythonTools = NO_PYTHON_TOOLS) -> views.Goal:
     goal = goals.create(tx, actor, spec, python_tools)
     take_on(tx, Scope(goal_ids={goal.id}))
     return goal

@@ -6,7 +6,7 @@ from typing import Annotated, Any
 import sqlalchemy as sa
 from pydantic import Field
 
-from remit.domain import allow_rules
+from remit.domain import allow_rules, python_tools
 from remit.domain.errors import Conflict, Invalid
 from remit.domain.grants import Grant
 from remit.domain.ids import new_id, short_id
@@ -32,6 +32,7 @@ from remit.workspaces import host
 _UNBILLED = dict.fromkeys(
     ("model", "input_tokens", "output_tokens", "cost_micros", "metering", "usage")
 ) | dict.fromkeys(("first_tool", "latency_ms", "started_at"))
+_INHERITED = {"own_tools": False, "edit_count": 0, "model_written": False}
 
 
 class ForkSpec(Budgeted):
@@ -159,7 +160,7 @@ def _queue(
         grant,
         prompt,
         agent=agent,
-        config={"own_tools": source.config.get("own_tools", False), **(more_config or {})},
+        config={key: source.config.get(key, default) for key, default in _INHERITED.items()} | (more_config or {}),
         id=fork_id,
         limit_keys=[f"run:{fork_id}"],
         auto_approve=spec.auto_approve,
@@ -210,15 +211,18 @@ def _require_forkable(tx: Tx, source: Row, agent: Row | None, spec: ForkSpec) ->
 
 
 def _config(tx: Tx, actor: Actor, source: Row, agent: Row | None, spec: ForkSpec) -> AgentSpec:
-    changes = {
+    changes: dict[str, Any] = {
         "model": authority.choose_model(tx, actor, spec.model) if spec.model else source.model,
         "system_prompt": source.system_prompt if spec.system_prompt is None else spec.system_prompt,
         "max_steps": spec.max_steps or source.max_steps,
         "tools": source.config["tools"],
         "harness": source.harness,
         "output_schema": source.config.get("output_schema"),
+        **{key: source.config.get(key, []) for key in ("subagents", "command")},
+        **{key: source.config["grant"][key] for key in ("skills", "mcp_servers")},
     }
-    return (authority.spec_of(agent) if agent else AgentSpec(name="agent")).model_copy(update=changes)
+    own = AgentSpec.model_construct(name=agent.name if agent else "agent", **changes)
+    return python_tools.with_needs(own, python_tools.load(source.needs))
 
 
 def _reused(steps: list[Step], spec: ForkSpec) -> list[Step]:

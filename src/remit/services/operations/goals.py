@@ -1,10 +1,9 @@
 """Operations on goals."""
 
-from collections.abc import Collection
-
 import sqlalchemy as sa
 
 from remit.domain.errors import Conflict, Invalid
+from remit.domain.python_tools import NO_PYTHON_TOOLS, PythonTools
 from remit.domain.specs import Budgeted, FollowUp, GoalSpec, PlanSpec
 from remit.domain.states import LIVE_GOAL, GoalStatus, TaskStatus, Wait
 from remit.services.core import access, messages, paging, vault, views, workspaces
@@ -27,7 +26,7 @@ _SELECT = sa.select(t.goals, _L.spent_micros, _L.spent_tokens, _L.held_micros, _
 
 
 def create(
-    tx: Tx, actor: Actor, spec: GoalSpec, python_tools: Collection[str] = (), coordinate: bool = True
+    tx: Tx, actor: Actor, spec: GoalSpec, python_tools: PythonTools = NO_PYTHON_TOOLS, coordinate: bool = True
 ) -> views.Goal:
     return view(tx, new_goal.create(tx, actor, spec, python_tools, coordinate=coordinate).id)
 

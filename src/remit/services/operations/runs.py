@@ -1,9 +1,9 @@
 """Operations on runs."""
 
 import json
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import sqlalchemy as sa
 
@@ -13,17 +13,18 @@ from remit.domain.grants import READ_TOOLS
 from remit.domain.ids import new_id
 from remit.domain.money import Caps
 from remit.domain.parsing import refuse
+from remit.domain.python_tools import NO_PYTHON_TOOLS, PythonTools
 from remit.domain.specs import AgentSpec, Budgeted, RunSpec, chosen_tools
 from remit.domain.states import LIVE_RUN, GoalStatus, Role, RunStatus, Wait, WorkspaceMode
 from remit.providers import catalog
 from remit.services.core import access, messages, paging, views, workspaces
 from remit.services.core.actors import Actor
 from remit.services.money import limits
-from remit.services.operations import goals
+from remit.services.operations import agents, goals
 from remit.services.queue import threads
 from remit.services.queue.mail import mail_run
 from remit.services.queue.runs import add_runs, new_run
-from remit.services.queue.waiting import wake_all
+from remit.services.queue.waiting import unpause, wake_all
 from remit.services.team import authority, roster
 from remit.services.workflow import prompts, run_end
 from remit.store import tables as t
@@ -45,29 +46,41 @@ _STEPS = (
 )
 
 
-def create(tx: Tx, actor: Actor, spec: RunSpec, python_tools: Collection[str] = ()) -> views.Run:
+class Start(NamedTuple):
+    """A run, with what the program that starts it brings: functions, and perhaps its agent's definition."""
+
+    spec: RunSpec
+    python_tools: PythonTools = NO_PYTHON_TOOLS
+    definition: AgentSpec | None = None
+
+
+def create(tx: Tx, actor: Actor, spec: RunSpec, python_tools: PythonTools = NO_PYTHON_TOOLS) -> views.Run:
     return view(tx, start(tx, actor, spec, python_tools))
 
 
-def start(tx: Tx, actor: Actor, spec: RunSpec, python_tools: Collection[str] = (), **values: Any) -> Row:
+def start(tx: Tx, actor: Actor, spec: RunSpec, python_tools: PythonTools = NO_PYTHON_TOOLS, **values: Any) -> Row:
     """Queue a run outside any goal. `values` are further columns of the run, and win."""
-    return start_all(tx, actor, [spec], python_tools, **values)[0]
+    return start_all(tx, actor, [Start(spec, python_tools)], **values)[0]
 
 
-def start_all(
-    tx: Tx, actor: Actor, specs: Sequence[RunSpec], python_tools: Collection[str] = (), **values: Any
-) -> list[Row]:
+def start_all(tx: Tx, actor: Actor, starts: Sequence[Start], **values: Any) -> list[Row]:
     actor.require_person("start a run")
-    new = [_described(tx, actor, spec, python_tools, values) for spec in specs]
+    new, agent, defined = [], None, None
+    for spec, python_tools, definition in starts:
+        if definition is None:
+            agent = tx.once(access.agent, actor, spec.agent) if spec.agent else None
+        elif definition != defined:
+            agent = agents.store(tx, actor, definition, python_tools)
+        defined = definition
+        new.append(_described(tx, actor, spec, agent, python_tools, values))
     if "limit_keys" not in values:
         limits.create_all(tx, actor.user_id, {run["limit_keys"][0]: caps for run, caps in new})
     return add_runs(tx, [run for run, _ in new])
 
 
 def _described(
-    tx: Tx, actor: Actor, spec: RunSpec, python_tools: Collection[str], values: Values
+    tx: Tx, actor: Actor, spec: RunSpec, agent: Row | None, python_tools: PythonTools, values: Values
 ) -> tuple[Values, Caps]:
-    agent = tx.once(access.agent, actor, spec.agent) if spec.agent else None
     if agent and (why := _cannot_run(agent)):
         raise Conflict(f"The run can't start: {why}.", code="agent_unavailable")
     base = authority.spec_of(agent) if agent else _plain_agent()
@@ -100,7 +113,9 @@ def _described(
         "limit_keys": [f"run:{run_id}"],
         "config": {"own_tools": spec.tools is not None},
     }
-    return new_run(tx, actor.user_id, config, grant, spec.prompt, agent=agent, **{**columns, **values}), caps
+    return new_run(
+        tx, actor.user_id, python_tools.equip(config), grant, spec.prompt, agent=agent, **{**columns, **values}
+    ), caps
 
 
 def _plain_agent() -> AgentSpec:
@@ -218,6 +233,7 @@ def resume(tx: Tx, actor: Actor, run_id: str, budget: Budgeted | None = None) ->
         _raise_limit(tx, actor, run, key, budget)
     if run.goal_id and (on_goal or tx.get(t.goals, run.goal_id).status == GoalStatus.PAUSED):
         goals.resume(tx, actor, run.goal_id, budget if on_goal else None)
+    unpause(tx, _R.id == run.id)
     waits = _R.waiting_for.in_((Wait.BUDGET.value, Wait.RESUME.value))
     wake_all(tx, waits, _R.goal_id == run.goal_id if run.goal_id else _R.id == run.id)
     return view(tx, tx.get(t.runs, run.id))

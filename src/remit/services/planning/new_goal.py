@@ -2,7 +2,7 @@
 
 import functools
 import operator
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 
 from remit.domain import allow_rules, plan_checks
@@ -11,6 +11,7 @@ from remit.domain.grants import GOAL_TOOLS, READ_TOOLS, TASK_TOOLS, Grant
 from remit.domain.ids import new_id
 from remit.domain.money import Caps
 from remit.domain.parsing import refuse
+from remit.domain.python_tools import NO_PYTHON_TOOLS, PythonTools
 from remit.domain.specs import AgentSpec, GoalSpec, VerifierSpec, chosen_tools
 from remit.domain.states import GoalStatus, TaskStatus
 from remit.domain.text import slugify
@@ -28,7 +29,9 @@ from remit.store.transaction import Row, Tx
 _ROOT_ATTEMPTS = 3
 
 
-def create(tx: Tx, actor: Actor, spec: GoalSpec, python_tools: Collection[str] = (), *, coordinate: bool = True) -> Row:
+def create(
+    tx: Tx, actor: Actor, spec: GoalSpec, python_tools: PythonTools = NO_PYTHON_TOOLS, *, coordinate: bool = True
+) -> Row:
     """With `coordinate` off, a goal without tasks waits for a plan from outside."""
     actor.require_person("create a goal")
     trace_id = new_id()
@@ -47,15 +50,13 @@ def create(tx: Tx, actor: Actor, spec: GoalSpec, python_tools: Collection[str] =
         raise refuse(problems, "The plan", code="invalid_plan")
 
     planned_outside = not (spec.tasks or coordinate)
-    workspace = workspace_mode.columns(tx, spec, grant, (), planned_outside=planned_outside)
+    writers = python_tools.that_may_write(grant.tools, spec.agents)
+    workspace = workspace_mode.columns(tx, spec, grant, writers, planned_outside=planned_outside)
     for verifiers in ([_whole_check(spec)], [task.verifier for task, _, _ in spec.walk()]):
         task_rows.digests(tx, workdir, workspace.get("mode"), verifiers)  # now, so that a second try uses up no id
     goal = insert(tx, actor, spec, grant, caps, workdir, model=model, trace_id=trace_id)
     goal = workspace_mode.add(tx, goal, workspace)
-    team = {agent.name: roster.save(tx, actor.user_id, agent) for agent in spec.agents}
-    for agent in team.values():
-        roster.enlist(tx, goal, agent)
-    ids = {name: agent.id for name, agent in team.items()}
+    ids = roster.enlist_all(tx, goal, spec.agents, python_tools)
     root = insert_root(tx, goal, spec, ids)
     planner = None if spec.tasks else coordinator.agent_for(tx, actor.user_id, model).id
     goal = tx.update(t.goals, goal.id, root_task_id=root.id, coordinator_agent_id=planner)
@@ -126,7 +127,7 @@ def rule_problems(spec: GoalSpec, grant: Grant, team: Iterable[AgentSpec]) -> It
 
 
 def _problems(
-    tx: Tx, actor: Actor, spec: GoalSpec, grant: Grant, caps: Caps, python_tools: Collection[str]
+    tx: Tx, actor: Actor, spec: GoalSpec, grant: Grant, caps: Caps, python_tools: PythonTools
 ) -> Iterator[str]:
     tasks = [task for task, _, _ in spec.walk()]
     yield from rules.size_problems(tx, len(spec.agents), len(tasks))

@@ -70,7 +70,7 @@ def _last_asked(tx: Tx, run: Row | None) -> datetime:
 
 def propose_agent(tx: Tx, goal: Row, run: Row, spec: AgentSpec, reason: str, step_id: str | None = None) -> Row:
     """A specialist that the agent of a locked run wants below itself."""
-    proposer = tx.get(t.agents, run.agent_id)
+    proposer = authority.in_goal(tx, goal.id, run.agent_id)
     plan = _checked_agent(tx, goal, proposer, run.task_id, spec)
     payload = {**_shown(tx, goal, plan), "reason": vault.masker(tx, goal.owner_user_id).text(reason)}
     title = f"{proposer.name} wants to spawn {plan.agents[0].name}"
@@ -114,7 +114,7 @@ def _replace(tx: Tx, goal: Row, old: Row, new_id: int) -> None:
 
 def accept_agent(tx: Tx, goal: Row, approval: Row) -> str:
     """Create the agent, and return its name."""
-    proposer = tx.get(t.agents, approval.agent_id)
+    proposer = authority.in_goal(tx, goal.id, approval.agent_id)
     plan = _checked_agent(tx, goal, proposer, approval.task_id, _plan_in(approval).agents[0])
     _materialize(tx, goal, proposer, approval, plan)
     return plan.agents[0].name
@@ -122,8 +122,8 @@ def accept_agent(tx: Tx, goal: Row, approval: Row) -> str:
 
 def helpers_of(tx: Tx, goal: Row, agent: Row) -> dict[str, int]:
     """The agents that `agent` may hand subtasks to: itself, its subagents, and those it spawned."""
-    listed = set(agent.subagents_json)
-    parent = tx.find(t.agents, agent.parent_agent_id)
+    listed = set(authority.subagents_of(agent))
+    parent = agent.parent_agent_id and authority.in_goal(tx, goal.id, agent.parent_agent_id)
     if parent and not parent.is_coordinator:
         listed.intersection_update(helpers_of(tx, goal, parent))
     return {
@@ -184,6 +184,7 @@ def _staffed(
         names[spec.name] = existing.name if existing else roster.free_name(tx, goal.owner_user_id, spec.name, taken)
     _rename(plan, names)
     problems += rules.model_problems(tx, goal, proposer, parent, plan, stored=stored)
+    problems += roster.ambiguous_tools(tx, goal, proposer, plan.agents)
     if problems:
         raise refuse(problems, "The proposal", code="invalid_plan")
     return plan
@@ -271,7 +272,7 @@ def _materialize(tx: Tx, goal: Row, proposer: Row, approval: Row, plan: PlanSpec
         agent = roster.create(tx, goal.owner_user_id, spec, proposer)
         if agent.config_hash != roster.hash_of(spec) or not _repeats(tx, goal, proposer, spec, agent):
             raise Conflict(f"Another goal has just made an agent named {spec.name}. Approve this again.")
-        roster.enlist(tx, goal, agent)
+        roster.enlist_spawned(tx, goal, agent, proposer)
         tx.update(t.agent_proposals, proposal_id, status="materialized", materialized_agent_id=agent.id)
         messages.event(tx, goal, "agent.materialized", f"Agent {agent.name} joins, at depth {agent.spawn_depth}.")
     return {agent.name: agent.id for agent in roster.members(tx, goal.id)}

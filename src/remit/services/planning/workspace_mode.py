@@ -1,6 +1,6 @@
 """Whether a goal works in private copies or in its folder. It is settled at creation, so no model can change it."""
 
-from collections.abc import Collection
+from collections.abc import Sequence
 from typing import Any
 
 from remit.domain.errors import Invalid
@@ -13,13 +13,14 @@ from remit.store.transaction import Row, Tx
 from remit.workspaces import host
 
 
-def columns(
-    tx: Tx, spec: GoalSpec, grant: Grant, read_only: Collection[str], *, planned_outside: bool
-) -> dict[str, Any]:
-    """Those of the goal's workspace. Empty if nothing in the goal can change files."""
+def columns(tx: Tx, spec: GoalSpec, grant: Grant, writers: Sequence[str], *, planned_outside: bool) -> dict[str, Any]:
+    """Those of the goal's workspace. Empty if nothing in the goal can change files.
+
+    `writers` are its Python tools that aren't read-only.
+    """
     if not grant.can_write:
         return {}
-    obstacle = _obstacle(tx, spec, grant, read_only, planned_outside=planned_outside)
+    obstacle = _obstacle(tx, spec, grant, writers, planned_outside=planned_outside)
     if obstacle and spec.workspace == "copy":
         raise Invalid(f"The goal can't have `workspace: copy`, since {obstacle}. Remove that cause, or the key.")
     reason = "its owner asked for that" if spec.workspace == "in_place" else obstacle
@@ -32,11 +33,11 @@ def columns(
     return {"mode": mode.value, "reason": reason, "auto_apply": spec.apply, "keep_json": spec.keep}
 
 
-def _obstacle(tx: Tx, spec: GoalSpec, grant: Grant, read_only: Collection[str], *, planned_outside: bool) -> str | None:
+def _obstacle(tx: Tx, spec: GoalSpec, grant: Grant, writers: Sequence[str], *, planned_outside: bool) -> str | None:
     if "external" in grant.harnesses or planned_outside:
         return "external agents work in the folder itself"
-    if tools := sorted(grant.tools.difference(BUILTIN_TOOLS, read_only)):
-        return f"the Python tool {tools[0]} isn't read-only"
+    if writers:
+        return f"the Python tool {writers[0]} isn't read-only"
     if servers := sorted(name for name in grant.mcp_servers if not tx.settings.mcp_servers[name].read_only):
         return f"the MCP server {servers[0]} isn't set to read_only"
     if any(task.heartbeat and task.heartbeat.interval_sec for task, _, _ in spec.walk()):
@@ -50,7 +51,7 @@ def following(tx: Tx, source: Row, spec: GoalSpec, grant: Grant) -> dict[str, An
     """The `columns` of a follow-up. It works as its source did, and starts from a change that is yet to be applied."""
     earlier = workspaces.of_goal(tx, source.id)
     if earlier is None:
-        return columns(tx, spec, grant, (), planned_outside=False)
+        return columns(tx, spec, grant, sorted(grant.tools.difference(BUILTIN_TOOLS)), planned_outside=False)
     kept = {name: getattr(earlier, name) for name in ("mode", "reason", "auto_apply", "keep_json")}
     return kept | workspaces.unapplied(earlier)
 

@@ -51,5 +51,6 @@ def is_moving(tx: Tx, scope: Scope, skipping: Collection[str]) -> bool:
 def models_of(tx: Tx, scope: Scope) -> set[str]:
     """The models that Remit itself will call for this work."""
     own = sa.select(t.runs.c.model).where(claiming.within(scope.everything, *LIVE_RUN), t.runs.c.harness == "builtin")
-    team = sa.select(t.agents.c.model).join(t.goal_agents).where(t.goal_agents.c.goal_id.in_(scope.goal_ids))
-    return set(filter(None, tx.column(sa.union(own, team.where(t.agents.c.harness == "builtin")), scope.params())))
+    member = t.goal_agents.c
+    team = sa.select(member.model).where(member.goal_id.in_(scope.goal_ids), member.harness == "builtin")
+    return set(filter(None, tx.column(sa.union(own, team), scope.params())))

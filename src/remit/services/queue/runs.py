@@ -5,7 +5,8 @@ from typing import Any
 
 import sqlalchemy as sa
 
-from remit.domain.grants import BUILTIN_TOOLS, Grant
+from remit.domain import python_tools
+from remit.domain.grants import Grant
 from remit.domain.ids import new_id
 from remit.domain.specs import DEFAULT_MAX_STEPS, AgentSpec
 from remit.domain.states import GoalStatus, Role, RunStatus, Wait
@@ -19,6 +20,7 @@ from remit.store.types import db_now
 
 _R = t.runs.c
 PAUSED = "Its goal is paused."
+INTERRUPTED = "The program that waited for it was cancelled or timed out. Resume it to go on."
 COOLING = sa.select(t.cooldowns.c.id).where(t.cooldowns.c.until > db_now())
 _NOW_AND_COOLING = sa.select(db_now(), COOLING.exists())
 
@@ -50,6 +52,7 @@ def new_run(
 ) -> Values:
     """A run's columns, with its configuration frozen. `values` are further columns, and win."""
     tools = [name for name in dict.fromkeys(spec.tools) if name in grant.tools]
+    needs = python_tools.dump(python_tools.needs_of(spec, tools))
     frozen = {
         "agent": agent and agent.name,
         "tools": tools,
@@ -57,6 +60,7 @@ def new_run(
         "subagents": spec.subagents,
         "command": spec.command,
         "model_written": bool(agent and agent.model_written),
+        "edit_count": agent.edit_count if agent else 0,
     }
     if spec.output_schema and values.get("role", Role.SOLO) in (Role.SOLO, Role.WORK):  # a reviewer gives a verdict
         frozen["output_schema"] = spec.output_schema
@@ -72,7 +76,8 @@ def new_run(
         "harness": spec.harness,
         "config_hash": agent.config_hash if agent and "task_id" in values else roster.hash_of(spec),
         "max_steps": spec.max_steps or DEFAULT_MAX_STEPS,
-        "needs": ",".join(sorted(set(tools).difference(BUILTIN_TOOLS))),
+        "needs": needs,
+        "reason": None if "worker" in values else python_tools.describe(needs),
         "limit_keys": [*limit_keys, *(_monthly_keys(tx, agent) if agent else []), f"user:{owner_id}"],
         "config": frozen | (config or {}),
         "system_prompt": masker.text(spec.system_prompt),

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import sqlalchemy as sa
 
-from remit.domain import states
+from remit.domain import python_tools, states
 from remit.domain.states import GoalStatus, RunStatus, TaskStatus
 from remit.services.core import messages
 from remit.services.money import holds
@@ -63,6 +63,8 @@ def move_runs(tx: Tx, status: RunStatus, moves: Sequence[Move], why: str = _STOP
         _withdraw(tx, _WITHDRAW_CALLS, runs=[run.id for run in runs])
     for goal_id in {run.goal_id for run in runs if run.goal_id and (run.folder_turn or status not in states.LIVE_RUN)}:
         mark(tx, goal_id)
+    if status == RunStatus.PENDING:
+        moves = [Move(run, {"reason": python_tools.describe(run.needs), **more}) for run, more, _ in moves]
     tx.announce()
     moved = tx.update_all(t.runs, [{"_id": run.id, "fence": run.fence + 1, **shared, **more} for run, more, _ in moves])
     if status not in states.LIVE_RUN:

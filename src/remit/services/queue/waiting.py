@@ -6,7 +6,7 @@ from remit.domain.states import GoalStatus, RunStatus, Wait
 from remit.services.core import vault
 from remit.services.core.leases import lock_run
 from remit.services.core.steps import append_steps, result_of
-from remit.services.queue.runs import PAUSED
+from remit.services.queue.runs import INTERRUPTED, PAUSED, live_runs
 from remit.services.queue.transitions import move_run
 from remit.store import tables as t
 from remit.store.transaction import Row, Tx
@@ -28,6 +28,8 @@ def wake(tx: Tx, run: Row) -> None:
         return
     if run.goal_id and tx.get(t.goals, run.goal_id).status == GoalStatus.PAUSED:
         park(tx, run, Wait.RESUME, PAUSED)
+    elif run.paused:
+        park(tx, run, Wait.RESUME, INTERRUPTED)
     else:
         move_run(tx, run, RunStatus.PENDING)
 
@@ -36,6 +38,11 @@ def wake_all(tx: Tx, *where: sa.ColumnElement[bool]) -> None:
     waiting = sa.select(_R.id, _R.task_id, _R.goal_id).where(_R.status == RunStatus.WAITING.value, *where)
     for found in tx.all(waiting.order_by(_R.goal_id, _R.id)):
         wake(tx, lock_run(tx, *found))
+
+
+def unpause(tx: Tx, *where: sa.ColumnElement[bool]) -> None:
+    """Let lone runs that were interrupted be woken again."""
+    tx.update_many(t.runs, [{"_id": run.id, "paused": False} for run in live_runs(tx, _R.paused, *where)])
 
 
 def answer_call(tx: Tx, run: Row, text: str, *, is_error: bool = False) -> None:

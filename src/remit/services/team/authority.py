@@ -1,8 +1,9 @@
 """What an agent may do right now: its own grant, cut by every agent above it and by its goal."""
 
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Container, Iterable, Iterator
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 import sqlalchemy as sa
 
@@ -10,6 +11,7 @@ from remit.domain import reputation as rules
 from remit.domain.errors import Invalid
 from remit.domain.grants import BUILTIN_TOOLS, TASK_TOOLS, Grant
 from remit.domain.parsing import suggest
+from remit.domain.python_tools import Definition, brought_by
 from remit.domain.specs import AgentSpec
 from remit.providers import catalog
 from remit.services.core.actors import Actor
@@ -17,9 +19,29 @@ from remit.services.team import reputation
 from remit.store import tables as t
 from remit.store.transaction import Row, Tx
 
+# The keys of an agent that a person's edit can narrow in live work, with their names in a grant.
+_GRANT_KEYS = {"model": "models", "harness": "harnesses", "autonomy_tier": "tier"} | {
+    name: name for name in ("tools", "mcp_servers", "secrets", "skills")
+}
+NARROWED_LIVE = {*_GRANT_KEYS, "subagents"}
+_M = t.goal_agents.c
+# Rows like those of `agents`, with the definition that each had when it joined the goal.
+MEMBERS = (
+    sa.select(*(_M.get(column.name, column) for column in t.agents.c))
+    .select_from(t.agents.join(t.goal_agents))
+    .where(_M.goal_id == sa.bindparam("goal"))
+)
+_MEMBER = MEMBERS.where(_M.agent_id == sa.bindparam("agent"))
 
-def spec_of(agent: Row) -> AgentSpec:
-    return AgentSpec.model_construct(
+
+def in_goal(tx: Tx, goal_id: int | None, agent_id: int) -> Row:
+    """The agent as the goal has it. Outside a goal, or if it isn't a member, as it is stored."""
+    member = tx.first(_MEMBER, {"goal": goal_id, "agent": agent_id}) if goal_id else None
+    return member or tx.get(t.agents, agent_id)
+
+
+def spec_of(agent: Row) -> Definition:
+    return Definition.model_construct(
         name=agent.name,
         system_prompt=agent.system_prompt,
         tools=agent.tool_scope_json,
@@ -33,6 +55,7 @@ def spec_of(agent: Row) -> AgentSpec:
         harness=agent.harness,
         command=agent.command_json,
         output_schema=agent.output_schema_json,
+        python_tools=agent.python_tools_json or {},
     )
 
 
@@ -43,7 +66,7 @@ def spec_in(goal: Row, agent: Row) -> AgentSpec:
 def asked_by(spec: AgentSpec) -> Grant:
     """The grant that a spec amounts to."""
     return Grant(
-        tools=frozenset(spec.tools).difference(TASK_TOOLS),
+        tools=frozenset(name for name in spec.tools if name not in TASK_TOOLS or name in brought_by(spec)),
         mcp_servers=frozenset(spec.mcp_servers),
         models=frozenset([spec.model] if spec.model else []),
         harnesses=frozenset([spec.harness]) - {"builtin"},
@@ -53,36 +76,66 @@ def asked_by(spec: AgentSpec) -> Grant:
     )
 
 
-def lineage(tx: Tx, agent: Row) -> Iterator[Row]:
+def lineage(tx: Tx, agent: Row, goal: Row | None = None) -> Iterator[Row]:
     """The agent, then its parent, and so on up."""
     yield agent
     while agent.parent_agent_id:
-        agent = tx.get(t.agents, agent.parent_agent_id)
+        agent = in_goal(tx, goal.id if goal else None, agent.parent_agent_id)
         yield agent
 
 
-def granted(tx: Tx, agent: Row, goal: Row | None) -> Grant:
-    """What the agent holds and may hand on. A coordinator holds exactly what its goal was granted."""
-    grant = Grant.load(goal.grant_json) if goal else asked_by(spec_of(agent))
-    for each in lineage(tx, agent):
+def _edited(agent: Row, since: int) -> dict[str, Any]:
+    return {key: edit["value"] for key, edit in (agent.edits_json or {}).items() if edit["count"] > since}
+
+
+def _after_edits(grant: Grant, agent: Row, since: int) -> Grant:
+    """What is left of `grant` after a person's later edits. No program's or plan's definition narrows it."""
+    if not (edited := _edited(agent, since)):
+        return grant
+    left = asked_by(spec_of(agent).model_copy(update=edited))
+    return grant & replace(grant, **{name: getattr(left, name) for key, name in _GRANT_KEYS.items() if key in edited})
+
+
+def subagents_of(agent: Row) -> list[str]:
+    left = _edited(agent, agent.edit_count).get("subagents", agent.subagents_json)
+    return [name for name in agent.subagents_json if name in left]
+
+
+def _within(grant: Grant, agents: Iterable[Row], goal: Row | None) -> Grant:
+    for each in agents:
         if not each.is_coordinator:
-            own = asked_by(spec_of(each))
+            own = _after_edits(asked_by(spec_of(each)), each, each.edit_count)
             # A program with no model of its own can still hand on its goal's.
             grant &= replace(own, models=frozenset([goal.model])) if goal and not each.model else own
     return grant
 
 
-def acting(tx: Tx, agent: Row, goal: Row | None, domain: str | None = None) -> Grant:
-    """What the agent may use. A spawned one must earn its autonomy.
+def _earned(tx: Tx, grant: Grant, agents: Iterable[Row], domain: str | None) -> Grant:
+    """A spawned agent must earn its autonomy.
 
     So must the spawned agents above it, or one could set its child easy tasks and then act through the child.
     """
-    grant = granted(tx, agent, goal)
-    spawned = (each for each in lineage(tx, agent) if each.parent_agent_id)
+    spawned = (each for each in agents if each.parent_agent_id)
     scores = (reputation.score(tx, each.owner_user_id, each.config_hash, domain) for each in spawned)
     if grant.tier == "autonomous" and any(score < rules.AUTONOMOUS_FROM for score in scores):
         return grant.at_most("assisted")
     return grant
+
+
+def granted(tx: Tx, agent: Row, goal: Row | None) -> Grant:
+    """What the agent holds and may hand on. A coordinator holds exactly what its goal was granted."""
+    return _within(Grant.load(goal.grant_json) if goal else asked_by(spec_of(agent)), lineage(tx, agent, goal), goal)
+
+
+def acting(tx: Tx, agent: Row, goal: Row | None, domain: str | None = None) -> Grant:
+    """What the agent may use. In a goal, `agent` is the row that `in_goal` gives."""
+    return _earned(tx, granted(tx, agent, goal), lineage(tx, agent, goal), domain)
+
+
+def left_to_run(tx: Tx, agent: Row, grant: Grant, edit_count: int) -> Grant:
+    """What a lone run may still use of the grant that it began with, when its agent had had `edit_count` edits."""
+    agents = list(lineage(tx, agent))
+    return _earned(tx, _within(_after_edits(grant, agent, edit_count), agents[1:], None), agents, None)
 
 
 def choose_model(tx: Tx, actor: Actor, spec: str | None) -> str:
@@ -111,7 +164,7 @@ def _existing_folder(path: Path) -> Path:
 
 
 def name_problems(
-    tx: Tx, owner_id: str, tools: Collection[str], mcp_servers: Iterable[str], python_tools: Collection[str] = ()
+    tx: Tx, owner_id: str, tools: Collection[str], mcp_servers: Iterable[str], python_tools: Container[str] = ()
 ) -> Iterator[str]:
     """Tools and MCP servers that nothing provides, or the owner may not grant.
 
@@ -119,7 +172,7 @@ def name_problems(
     """
     if (online := sorted({"fetch_url", "network"}.intersection(tools))) and not tx.get(t.users, owner_id).is_admin:
         yield f"Only an admin can grant {' or '.join(online)}, which reaches out from the server. Leave it out."
-    if unknown := set(tools).difference(BUILTIN_TOOLS, python_tools):
+    if unknown := {name for name in tools if name not in BUILTIN_TOOLS and name not in python_tools}:
         scopes = tx.column(sa.select(t.agents.c.tool_scope_json).where(t.agents.c.owner_user_id == owner_id))
         for name in sorted(unknown.difference(*scopes)):
             hint = suggest(name, BUILTIN_TOOLS) or f" The built-in tools are {', '.join(BUILTIN_TOOLS)}."

@@ -1,13 +1,14 @@
 """Writing agents' rows, and finding a goal's agents."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
 import sqlalchemy as sa
 
 from remit.domain.errors import Conflict, Forbidden, Invalid
-from remit.domain.grants import config_hash
+from remit.domain.grants import BUILTIN_TOOLS, config_hash
+from remit.domain.python_tools import Needs, PythonTools, brought_by, for_any_run
 from remit.domain.specs import AgentSpec
 from remit.domain.states import LIVE_RUN
 from remit.services.core import access, protected_files, vault
@@ -33,22 +34,31 @@ def complete_spec(tx: Tx, actor: Actor, spec: AgentSpec, model: str | None = Non
         "model": None if modelless else authority.choose_model(tx, actor, named),
         "autonomy_tier": spec.autonomy_tier or "assisted",
         "skills": [str(skill) for skill in skills],
-        "system_prompt": vault.masker(tx, actor.user_id).text(spec.system_prompt),
+        "system_prompt": tx.once(vault.masker, actor.user_id).text(spec.system_prompt),
     }
     return spec.model_copy(update=filled)
 
 
 def save(tx: Tx, owner_id: str, spec: AgentSpec) -> Row:
-    """Create the agent of a completed spec, or change the one that has its name."""
-    return change(tx, create(tx, owner_id, spec), spec)
+    """Create the agent of a completed spec, or change the one that has its name, for work that starts later."""
+    stored = access.agent_named(tx, owner_id, spec.name)
+    if stored and _is_stored(stored, _columns(spec)):  # the usual case, which takes no lock
+        return stored
+    return _change(tx, create(tx, owner_id, spec), spec)
 
 
-_MEMBERS = (
-    sa.select(t.agents)
-    .join(t.goal_agents)
-    .where(t.goal_agents.c.goal_id == sa.bindparam("goal"))
-    .order_by(t.agents.c.id)
-)
+def edit(tx: Tx, agent: Row, spec: AgentSpec, keys: Iterable[str]) -> Row:
+    """A person's edit of some keys of a locked agent. Runs in progress look at their grant before their next call."""
+    changed, count = _change(tx, agent, spec), agent.edit_count + 1
+    edits = {key: {"count": count, "value": getattr(spec, key)} for key in authority.NARROWED_LIVE.intersection(keys)}
+    if not edits or agent.is_coordinator:
+        return changed
+    call_attention(tx, t.runs.c.user_id == agent.owner_user_id)
+    return tx.update(t.agents, agent.id, edit_count=count, edits_json=(agent.edits_json or {}) | edits)
+
+
+_MEMBERS = authority.MEMBERS.order_by(t.agents.c.id)
+_PINNED = [column.name for column in t.goal_agents.c if column.name in t.agents.c]
 
 
 def hash_of(spec: AgentSpec) -> str:
@@ -79,7 +89,12 @@ def _columns(spec: AgentSpec) -> dict[str, Any]:
         "command_json": spec.command,
         "max_steps": spec.max_steps,
         "output_schema_json": spec.output_schema,
+        "python_tools_json": {name: for_any_run(need) for name, need in brought_by(spec).items() if name in spec.tools},
     }
+
+
+def _is_stored(agent: Row, columns: dict[str, Any]) -> bool:
+    return all(getattr(agent, name) == value for name, value in columns.items())
 
 
 def create(tx: Tx, owner_id: str, spec: AgentSpec, parent: Row | None = None, *, is_coordinator: bool = False) -> Row:
@@ -103,10 +118,9 @@ def create(tx: Tx, owner_id: str, spec: AgentSpec, parent: Row | None = None, *,
     return agent
 
 
-def change(tx: Tx, agent: Row, spec: AgentSpec) -> Row:
-    """A person's edit. Runs in progress look at their grant again before their next tool call."""
+def _change(tx: Tx, agent: Row, spec: AgentSpec) -> Row:
     columns = _columns(spec)
-    if all(getattr(agent, name) == value for name, value in columns.items()):
+    if _is_stored(agent, columns):
         return agent
     if agent.is_coordinator or agent.retired_at:
         state = "retired" if agent.retired_at else "one of Remit's own"
@@ -123,7 +137,6 @@ def change(tx: Tx, agent: Row, spec: AgentSpec) -> Row:
     model_written = agent.model_written and spec.command == agent.command_json
     changed = tx.update(t.agents, agent.id, **columns, model_written=model_written)
     reputation.inherit(tx, agent.owner_user_id, changed.config_hash, agent)
-    call_attention(tx, t.runs.c.user_id == agent.owner_user_id)
     return changed
 
 
@@ -151,11 +164,46 @@ def builtin(tx: Tx, owner_id: str, spec: AgentSpec, *, is_coordinator: bool = Fa
 
 
 def members(tx: Tx, goal_id: int) -> Sequence[Row]:
+    """Each as it was when it joined, whatever has been stored under its name since."""
     return tx.all(_MEMBERS, {"goal": goal_id})
 
 
-def enlist(tx: Tx, goal: Row, agent: Row) -> None:
-    tx.insert_new(t.goal_agents, goal_id=goal.id, agent_id=agent.id)
+def enlist(tx: Tx, goal: Row, agent: Row, python_tools: Needs | None = None) -> None:
+    """The goal keeps the agent's definition as it is now."""
+    pinned = {name: getattr(agent, name) for name in _PINNED}
+    pinned |= {} if python_tools is None else {"python_tools_json": python_tools}
+    tx.insert_new(t.goal_agents, goal_id=goal.id, agent_id=agent.id, **pinned)
+
+
+def enlist_all(tx: Tx, goal: Row, specs: Iterable[AgentSpec], python_tools: PythonTools) -> dict[str, int]:
+    """Store the agents of an owner's plan, as members of its goal. Returns their ids by name."""
+    ids = {}
+    for spec in specs:
+        agent = save(tx, goal.owner_user_id, spec)
+        enlist(tx, goal, agent, python_tools.equip(spec).python_tools)
+        ids[agent.name] = agent.id
+    return ids
+
+
+def handed_on(tx: Tx, goal: Row, proposer: Row) -> PythonTools:
+    """The functions that an agent can give to one that it spawns. A coordinator has those of the whole team."""
+    if not proposer.is_coordinator:
+        return PythonTools(loose=proposer.python_tools_json or {})
+    return PythonTools({agent.name: agent.python_tools_json or {} for agent in members(tx, goal.id)})
+
+
+def enlist_spawned(tx: Tx, goal: Row, agent: Row, proposer: Row) -> None:
+    known = handed_on(tx, goal, proposer).by_name
+    enlist(tx, goal, agent, {name: known[name] for name in agent.tool_scope_json if name in known})
+
+
+def ambiguous_tools(tx: Tx, goal: Row, proposer: Row, specs: Iterable[AgentSpec]) -> Iterator[str]:
+    """Names under which the goal's agents have different functions, so that no new agent can be given one."""
+    offered = handed_on(tx, goal, proposer)
+    for spec in specs:
+        for name in (name for name in spec.tools if name not in BUILTIN_TOOLS and name not in offered.by_name):
+            if len(owners := [agent for agent, needs in offered.agents.items() if "origin" in needs.get(name, ())]) > 1:
+                yield f"Agent {spec.name}: {' and '.join(owners)} each have their own {name}. Give them the work."
 
 
 def unavailable(agent: Row) -> str | None:

@@ -161,7 +161,7 @@ def impartial(tx: Tx, task: Row, candidates: Iterable[Row]) -> list[Row]:
 
 def reviewers(tx: Tx, goal: Row, task: Row) -> list[Row]:
     named = task.verifier_config_json.get("agent_id")
-    return impartial(tx, task, [tx.get(t.agents, named)] if named else roster.members(tx, goal.id))
+    return impartial(tx, task, [authority.in_goal(tx, goal.id, named)] if named else roster.members(tx, goal.id))
 
 
 def _start_review(tx: Tx, goal: Row, task: Row) -> None:
@@ -176,7 +176,7 @@ def _start_review(tx: Tx, goal: Row, task: Row) -> None:
     grant = authority.acting(tx, agent, goal)
     if task.created_by_agent_id and not task.verifier_config_json["agent_id"]:
         # Whoever set the task wrote the reviewer's brief, and mustn't gain the use of its tools by that.
-        grant &= authority.acting(tx, tx.get(t.agents, task.created_by_agent_id), goal, task.billing_code)
+        grant &= authority.acting(tx, authority.in_goal(tx, goal.id, task.created_by_agent_id), goal, task.billing_code)
     columns = heartbeats.first_wake(tx, goal, task, Role.REVIEW)
     columns["config"] = {**columns.get("config", {}), "verifier": task.verifier_config_json}
     add_run(

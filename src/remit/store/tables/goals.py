@@ -54,6 +54,7 @@ goals = serial_table(
     column("continued_from_goal_id", sa.BigInteger, null=True),
     column("workspace", null=True),  # the mode of its row in `workspaces`; null if nothing in it can change files
     flag("awaits_baseline"),  # its checks are yet to be tried, which comes before any spending
+    column("context_json", Json, null=True),  # the application's data, for the Python tools of all its runs
     one_of("status", GoalStatus),
     sa.UniqueConstraint("owner_user_id", "slug"),
     index("owner_user_id", "id"),
@@ -68,6 +69,16 @@ goal_agents = sa.Table(
     metadata,
     ref("goal_id", "goals"),
     ref("agent_id", "agents"),
+    # The agent's definition, as it was when it joined.
+    *(column(name, null=True) for name in ("config_hash", "model", "system_prompt", "autonomy_tier", "harness")),
+    *(
+        column(f"{name}_json", Json, null=True)
+        for name in ("tool_scope", "skills", "mcp_servers", "subagents", "secrets", "command", "python_tools")
+    ),
+    column("output_schema_json", Json, null=True),
+    column("max_steps", sa.Integer, null=True),
+    flag("model_written"),
+    count("edit_count"),
     sa.PrimaryKeyConstraint("goal_id", "agent_id"),
     index("agent_id"),
 )

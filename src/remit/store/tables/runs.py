@@ -81,6 +81,8 @@ runs = uuid_table(
     column("thread_position", sa.Integer, null=True),  # its place in line there
     column("thread_offset", sa.BigInteger, null=True),  # a thread numbers its steps throughout: this is its first
     column("history_start", sa.BigInteger, null=True),  # the first of the thread's steps that it was shown
+    column("context_json", Json, null=True),  # the application's data, for its Python tools; in a goal, the goal has it
+    flag("paused"),  # the program that awaited it gave up, so it starts nothing until it is resumed
     one_of("status", RunStatus),
     one_of("role", Role),
     index("user_id", "id"),

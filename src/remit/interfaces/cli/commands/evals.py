@@ -2,7 +2,6 @@
 
 import asyncio
 import gc
-from collections.abc import Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -10,6 +9,7 @@ import typer
 
 from remit.domain.errors import Invalid
 from remit.domain.parsing import parse
+from remit.domain.python_tools import PythonTools
 from remit.evals import junit, results, suite_files, trials
 from remit.evals.cases import Case, EvalSpec
 from remit.evals.foreground import read_import, read_suite, resume_eval, start_eval, suite_text
@@ -40,7 +40,6 @@ from remit.services.core.leases import Scope
 from remit.store.database import Database
 
 if TYPE_CHECKING:
-    from remit.runtime.core.tool import Tool
     from remit.runtime.worker.worker import Worker
 
 
@@ -123,7 +122,7 @@ def _finish(
     db: Database,
     actor: Actor,
     started: Eval,
-    tools: "Mapping[str, Tool]",
+    tools: PythonTools,
     as_json: bool,
     junit_file: Path | None,
     min_pass_rate: float | None,

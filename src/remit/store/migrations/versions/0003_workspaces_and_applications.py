@@ -1,5 +1,8 @@
 """Private copies with their snapshots, and what applications keep with a run."""
 
+import json
+from typing import Any
+
 import sqlalchemy as sa
 from alembic import op
 from sqlalchemy.dialects.postgresql import JSONB
@@ -17,6 +20,7 @@ def upgrade() -> None:
     add_roles()
     add_workspaces()
     add_threads_and_output()
+    add_definitions()
 
 
 def add_threads_and_output() -> None:
@@ -97,3 +101,54 @@ def add_workspaces() -> None:
     for name in ("goal_id", "run_id"):
         present = sa.text(f"{name} IS NOT NULL")
         op.create_index(f"ix_workspaces_{name}", "workspaces", [name], sqlite_where=present, postgresql_where=present)
+
+
+def add_definitions() -> None:
+    op.add_column("runs", sa.Column("context_json", JSON, nullable=True))
+    op.add_column("runs", sa.Column("paused", sa.Boolean(), server_default=sa.false(), nullable=False))
+    op.add_column("goals", sa.Column("context_json", JSON, nullable=True))
+    op.add_column("agents", sa.Column("python_tools_json", JSON, nullable=True))
+    op.add_column("agents", sa.Column("edit_count", sa.BigInteger(), server_default=sa.text("0"), nullable=False))
+    op.add_column("agents", sa.Column("edits_json", JSON, nullable=True))
+    texts = ("config_hash", "model", "system_prompt", "autonomy_tier", "harness")
+    lists = ("tool_scope", "skills", "mcp_servers", "subagents", "secrets", "command", "python_tools", "output_schema")
+    pinned: list[sa.Column[Any]] = [
+        *(sa.Column(name, sa.Text(), nullable=True) for name in texts),
+        *(sa.Column(f"{name}_json", JSON, nullable=True) for name in lists),
+        sa.Column("max_steps", sa.Integer(), nullable=True),
+        sa.Column("model_written", sa.Boolean(), server_default=sa.false(), nullable=False),
+        sa.Column("edit_count", sa.BigInteger(), server_default=sa.text("0"), nullable=False),
+    ]
+    for each in pinned:
+        op.add_column("goal_agents", each)
+    keep_edits(name_owners_of_needs())
+    names = ", ".join(each.name for each in pinned)
+    op.execute(f"UPDATE goal_agents SET ({names}) = (SELECT {names} FROM agents WHERE id = goal_agents.agent_id)")
+
+
+def name_owners_of_needs() -> set[tuple[str, str]]:
+    """A run's Python tools were bare names. Returns each user's."""
+    connection, seen = op.get_bind(), set()
+    runs = sa.table("runs", sa.column("needs"), sa.column("agent_id"))
+    found = "SELECT DISTINCT needs, user_id, agent_id, name FROM runs LEFT JOIN agents ON agents.id = agent_id"
+    for needs, user_id, agent_id, agent in connection.exec_driver_sql(f"{found} WHERE needs != ''").all():
+        named = json.dumps({name: {"agent": agent or ""} for name in needs.split(",")}, separators=(",", ":"))
+        connection.execute(runs.update().where(runs.c.needs == needs, runs.c.agent_id == agent_id).values(needs=named))
+        seen |= {(user_id, name) for name in needs.split(",")}
+    return seen
+
+
+def keep_edits(python_tools: set[tuple[str, str]]) -> None:
+    """Every change to an agent narrowed its older runs, so what it holds now counts as a person's edit."""
+    connection = op.get_bind()
+    plain = ("id", "owner_user_id", "name", "edit_count", "model", "harness", "autonomy_tier")
+    lists = ("tool_scope", "skills", "mcp_servers", "secrets", "python_tools", "edits")
+    agents = sa.table("agents", *map(sa.column, plain), *(sa.column(f"{name}_json", JSON) for name in lists))
+    for agent in connection.execute(sa.select(agents)).all():
+        held = {name: getattr(agent, name) for name in ("model", "harness", "autonomy_tier")}
+        held |= {name: getattr(agent, f"{name}_json") for name in ("skills", "mcp_servers", "secrets")}
+        edits = {key: {"count": 1, "value": value} for key, value in (held | {"tools": agent.tool_scope_json}).items()}
+        # Some of these names have since become those of built-in tools too.
+        own = {n: {"agent": agent.name} for n in agent.tool_scope_json if (agent.owner_user_id, n) in python_tools}
+        values = {"edit_count": 1, "edits_json": edits, "python_tools_json": own}
+        connection.execute(agents.update().where(agents.c.id == agent.id).values(values))

@@ -1,0 +1,146 @@
+"""One call of the Python API that starts or resumes work, and sees it through."""
+
+import asyncio
+import contextlib
+from collections.abc import Awaitable, Callable, Coroutine, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Concatenate, ParamSpec, TypeVar
+
+from remit.domain.errors import LeaseLost
+from remit.domain.states import LIVE_GOAL, LIVE_RUN
+from remit.evals import grading, trials
+from remit.evals.views import Eval
+from remit.interfaces.python_agents import Agent
+from remit.interfaces.sdk.kept_tools import KeptTools, Ref
+from remit.runtime.worker.worker import Worker
+from remit.services.core import views
+from remit.services.core.actors import Actor
+from remit.services.core.leases import Scope, lease_of
+from remit.services.execution import leased_runs
+from remit.services.execution.leased_runs import RunSnapshot
+from remit.services.operations import goals, interruptions, python_needs, runs
+from remit.services.operations.foreground import scope_of
+from remit.store.async_database import Storage, through_outages
+from remit.store.batching import Batches
+from remit.store.transaction import Tx
+
+P = ParamSpec("P")
+R = TypeVar("R")
+OnStart = Callable[[Any], object]
+
+
+@dataclass
+class Open:
+    actor: Actor
+    worker: Worker
+    storage: Storage
+    # Runs that begin or end together share a transaction.
+    starts: Batches[runs.Start, RunSnapshot]
+    results: Batches[str, views.Run]
+    stopping: set[asyncio.Task[None]] = field(default_factory=set)  # the work of calls that were cancelled
+
+
+class Work:
+    """`begin` it and then `finish` it. If the caller is cancelled anywhere between, `interrupt` it."""
+
+    def __init__(self, opened: Open, kept: KeptTools, agents: Sequence[Agent], on_start: OnStart | None) -> None:
+        self.opened, self._kept, self._on_start = opened, kept, on_start
+        self.offered, self._tools = kept.take(agents)
+        self.ref: Ref | None = None
+        self._scope = Scope()
+        self._beginning: asyncio.Future[Any] | None = None
+        self._following: asyncio.Future[Any] | None = None
+
+    async def begin(self, operation: Callable[Concatenate[Tx, Actor, P], R], /, *args: P.args, **kwargs: P.kwargs) -> R:
+        """Commit an operation that returns the work, or its id."""
+        return await self._begin(self.opened.storage.write(operation, self.opened.actor, *args, **kwargs))
+
+    async def begin_run(self, start: runs.Start) -> str:
+        """Start a lone run, and execute it until it ends or waits."""
+        return await self.opened.worker.adopt(lambda: self._begin(self.opened.starts.submit(start)))
+
+    async def _begin(self, commit: Awaitable[R]) -> R:
+        self._beginning = beginning = asyncio.ensure_future(commit)  # it commits even if the caller is cancelled
+        begun: Any = await asyncio.shield(beginning)
+        await self._note(begun)
+        return beginning.result()
+
+    async def _note(self, begun: RunSnapshot | views.RunSummary | views.Goal | Eval | Ref) -> None:
+        ref = begun if isinstance(begun, str | int) else begun.run.id if isinstance(begun, RunSnapshot) else begun.id
+        if isinstance(begun, Eval):
+            self._scope = Scope.of(await self.opened.storage.read(trials.unscored_runs, begun.id))
+        else:
+            self._scope = scope_of(begun) if isinstance(begun, views.RunSummary) else Scope.of([ref])
+        self.ref = ref
+        self._keep()
+        if self._on_start:
+            self._on_start(ref)
+
+    def _keep(self) -> None:
+        for ref in self._scope.refs():
+            self._kept.keep(ref, self._tools)
+
+    async def finish_run(self, run_id: str, *, replace_tools: bool = False) -> views.Run:
+        run = await self.opened.results.submit(run_id)
+        if run.status in LIVE_RUN:
+            await self._follow(lambda: self.opened.worker.follow(self._scope), replace_tools)
+            run = await self.opened.results.submit(run_id)
+        if run.status not in LIVE_RUN:
+            self._kept.let_go(run.id, run)
+        return run
+
+    async def finish_goal(self, goal_id: int, *, replace_tools: bool = False) -> views.Goal:
+        await self._follow(lambda: self.opened.worker.follow(self._scope), replace_tools)
+        goal = await self.opened.storage.read(goals.get, self.opened.actor, goal_id)
+        if goal.status not in LIVE_GOAL:
+            self._kept.let_go(goal.id, goal)
+        return goal
+
+    async def finish_eval(self, eval_id: int) -> Eval:
+        found = await self._follow(lambda: grading.run_and_score(self.opened.worker, self.opened.actor, eval_id))
+        if found.finished_at:
+            self._kept.sweep(self._scope.refs())
+        return found
+
+    async def _follow(self, follow: Callable[[], Coroutine[Any, Any, R]], replace_tools: bool = False) -> R:
+        functions, storage = self._kept.functions, self.opened.storage
+        named = await through_outages(
+            lambda: storage.write(python_needs.bind, self._scope, self.offered, functions, replace_tools)
+        )
+        self._tools = functions.named(named) or self._tools
+        self._keep()
+        # Shielded, so that it is kept from other workers until `interrupt` has paused it.
+        self._following = following = asyncio.create_task(follow())
+        return await asyncio.shield(following)
+
+    async def tidy(self) -> None:
+        """Let go of the tools of work that has ended elsewhere."""
+        if refs := self._kept.to_sweep():
+            self._kept.sweep(set(refs) - await self.opened.storage.read(python_needs.unfinished, refs))
+
+    async def interrupt(self) -> None:
+        """It goes on in a task of its own, since web frameworks cancel a handler again at every `await`."""
+        stopping = asyncio.create_task(self._pause())
+        self.opened.stopping.add(stopping)
+        stopping.add_done_callback(self.opened.stopping.discard)
+        await asyncio.wait([stopping])
+
+    async def _pause(self) -> None:
+        if self._beginning is None:
+            return
+        await asyncio.wait([self._beginning])
+        if self._beginning.cancelled() or self._beginning.exception():
+            return
+        begun, storage = self._beginning.result(), self.opened.storage
+        try:
+            if self.ref is None:
+                with contextlib.suppress(Exception):  # the caller's own callback, with nobody left to tell
+                    await self._note(begun)
+            await storage.write(interruptions.pause, self._scope)
+            if isinstance(begun, RunSnapshot) and not self.opened.worker.holds(lease_of(begun.run)):
+                with contextlib.suppress(LeaseLost):
+                    await storage.write(leased_runs.release, lease_of(begun.run))
+        finally:
+            if self._following:
+                self._following.cancel()
+                await asyncio.wait([self._following])
