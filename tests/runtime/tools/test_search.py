@@ -18,7 +18,7 @@ pytestmark = pytest.mark.parametrize("database_url", ["sqlite"], indirect=True)
 @pytest.fixture(params=["with git", "without git"])
 def any_machine(request, monkeypatch):
     if request.param == "without git":
-        monkeypatch.setattr("remit.runtime.tools.git.find", lambda workdir: None)
+        monkeypatch.setattr("remit.runtime.sandbox.git.find", lambda workdir: None)
 
 
 async def test_globs(do, folder):
@@ -183,7 +183,7 @@ async def test_caps_are_stated(do, folder):
 def workspace_in(db):
     def workspace_in(root):
         run, grant = SimpleNamespace(workdir=str(root)), SimpleNamespace(skills=())
-        parts = {"settings": db.settings, "runtime": SimpleNamespace(db=db), "protected": []}
+        parts = {"settings": db.settings, "runtime": SimpleNamespace(db=db), "protected": [], "copy": None}
         return Workspace(SimpleNamespace(workdir=lambda: root, run=run, grant=grant, **parts))
 
     return workspace_in

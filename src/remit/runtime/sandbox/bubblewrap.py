@@ -39,21 +39,24 @@ class Jail(contextlib.ExitStack):
         return b'"exit-code"' in os.pread(self._status, 65536, 0)
 
     def _mount(self, mount: Mount) -> Iterator[str]:
-        path = str(mount.path)
+        source = mount.source or mount.path
         match mount.kind:
             case "read":
-                yield from ("--ro-bind-try", path)
+                yield from ("--ro-bind-try", str(source))
             case "write":
-                yield from ("--bind", path)
+                yield from ("--bind", str(source))
             case "pin":
-                yield from ("--ro-bind-fd", str(self._pin(mount.path)))
+                yield from ("--ro-bind-fd", str(self._pin(source)))
             case "anchor":
-                yield from ("--bind-fd", str(self._pin(mount.path)))
+                yield from ("--bind-fd", str(self._pin(source)))
+            case "overlay":
+                yield from (word for lower in mount.lowers for word in ("--overlay-src", str(lower)))
+                yield from ("--overlay", str(source), str(mount.work)) if mount.source else ["--ro-overlay"]
             case "empty":
                 yield "--tmpfs"
             case "replace":
                 yield from ("--ro-bind-data", str(self._file(mount.content)))
-        yield path
+        yield str(mount.path)
 
     def _pin(self, path: Path) -> int:
         fd = self._keep(os.open(path, os.O_PATH))

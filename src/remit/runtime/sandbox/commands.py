@@ -6,16 +6,20 @@ import os
 from collections.abc import AsyncIterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from remit.domain.errors import Forbidden, Invalid
+from remit.domain.errors import Forbidden, Invalid, RemitError
 from remit.domain.masking import Masker
 from remit.runtime.core.context import RunContext
-from remit.runtime.sandbox import bubblewrap, mounts, paths, processes
+from remit.runtime.sandbox import bubblewrap, copy_mounts, mounts, paths, processes
 from remit.runtime.sandbox.processes import Capture, Child, Sink
+from remit.runtime.sandbox.view import View
 from remit.services.team import secrets
 from remit.settings import Settings
 from remit.workspaces.host import sandbox_problem
+
+if TYPE_CHECKING:
+    from remit.workspaces.copies import Copy
 
 NETWORK = "network"  # granted like a tool
 MAX_OUTPUT_BYTES = 512 * 1024
@@ -37,11 +41,13 @@ class Site:
     owner_is_admin: bool
     masker: Masker
     protected: Sequence[str] = ()
+    copy: "Copy | None" = None  # shown in the folder's place
 
     @classmethod
-    def of(cls, context: RunContext) -> "Site":
-        protected = paths.protected(context)
-        return cls(context.settings, context.workdir(), context.owner_is_admin, context.masker, protected)
+    def of(cls, context: RunContext, copy: "Copy | None" = None) -> "Site":
+        """In the given copy, or else in the run's own if it has one."""
+        folder, protected = context.workdir(), paths.protected(context)
+        return cls(context.settings, folder, context.owner_is_admin, context.masker, protected, copy or context.copy)
 
 
 @dataclass(frozen=True)
@@ -54,17 +60,26 @@ class Command:
     writable: bool = True  # whether it may change the working folder
     readable: Sequence[Path] = ()  # what else it must see
     scratch: Path | None = None  # a folder of its own, which outlasts it
+    overlaps: bool = False  # whether other commands of its run may start while it runs
+    folder_programs: bool = False  # whether the folder's own virtualenv and node_modules/.bin come first on PATH
 
 
 @dataclass(frozen=True)
 class Finished:
     exit_code: int | None  # None: it ran out of time
     output: str  # masked
+    had_network: bool = True
+
+
+def require_for_copy(settings: Settings, copy: "Copy | None") -> None:
+    """Without a sandbox a command would run on the user's real folder. The run waits for a worker that has one."""
+    if copy and (why := sandbox_problem(settings)):
+        raise RemitError(f"Commands in a private copy need the sandbox, and {why}. Fix that.", code="no_sandbox")
 
 
 def warning(context: RunContext) -> str | None:
     """Why a command that a model wrote needs a person's own approval."""
-    if context.owner_is_admin and (why := sandbox_problem(context.settings)):
+    if context.owner_is_admin and context.copy is None and (why := sandbox_problem(context.settings)):
         return f"It would run unsandboxed, with all of your access to files and the network: {why}."
     return None
 
@@ -89,15 +104,17 @@ async def granted_secrets(context: RunContext) -> dict[str, str]:
 @contextlib.asynccontextmanager
 async def started(site: Site, command: Command, stdout: Sink, stderr: Sink | None = None) -> AsyncIterator[Child]:
     """The process, and all that it started, end with the block. The caller has dealt with `warning`."""
-    folder, why_not = site.folder, sandbox_problem(site.settings)
+    require_for_copy(site.settings, site.copy)
+    folder, view, why_not = site.folder, View(site.folder, site.copy), sandbox_problem(site.settings)
     if why_not and not site.owner_is_admin:
         raise Forbidden(f"Only an admin's commands run without a sandbox, and {why_not}. Ask the operator to fix that.")
-    cwd = (folder / command.cwd).resolve()
-    if not (cwd.is_dir() and cwd.is_relative_to(folder)):
+    cwd = view.resolve(folder / command.cwd)
+    if not (cwd.is_relative_to(folder) and view.locate(cwd).is_dir()):
         raise Invalid(f"{folder / command.cwd} is not a folder inside the working folder, so nothing can run there.")
     if max(len(word.encode()) for word in command.argv) > 100_000:
         raise Invalid("A command can't be over 100 KB. Put it in a file, and run that.")
     inherited = {name: os.environ[name] for name in _INHERITED if name in os.environ}
+    inherited |= _folder_programs(view, cwd) if command.folder_programs else {}
     env = {**inherited, "HOME": str(Path.home().resolve()), "TERM": "dumb", **command.env}
     if why_not:
         async with processes.started(
@@ -105,16 +122,8 @@ async def started(site: Site, command: Command, stdout: Sink, stderr: Sink | Non
         ) as child:
             yield child
         return
-    plan = await asyncio.to_thread(
-        mounts.plan,
-        site.settings,
-        folder,
-        site.protected,
-        writable=command.writable,
-        readable=command.readable,
-        scratch=command.scratch,
-    )
     with bubblewrap.Jail() as jail:
+        plan = await asyncio.to_thread(_mounts, site, view, command, jail)
         argv = jail.argv(command.argv, plan, cwd, env, network=command.network)
         async with processes.started(
             argv, cwd=Path("/"), env={}, stdout=stdout, stderr=stderr, stdin=command.stdin, pass_fds=jail.fds
@@ -124,9 +133,36 @@ async def started(site: Site, command: Command, stdout: Sink, stderr: Sink | Non
             child.exit_code = CANNOT_RUN[0]
 
 
+def _mounts(site: Site, view: View, command: Command, exits: contextlib.ExitStack) -> list[mounts.Mount]:
+    outside, writable = mounts.Surroundings(site.settings, site.folder, command.readable, command.scratch), command.writable
+    if site.copy is None:
+        return outside.around(mounts.in_place(outside, site.folder, site.protected, writable=writable))
+    return outside.around(copy_mounts.plan(outside, view, site.protected, exits, writable=writable, overlaps=command.overlaps))
+
+
+def _folder_programs(view: View, cwd: Path) -> dict[str, str]:
+    """The variables that activate the project's own tools. Those nearest to the command come first."""
+
+    def has(path: Path) -> bool:
+        with contextlib.suppress(OSError, RuntimeError):
+            found = view.resolve(path)
+            return (view.locate(found) if found.is_relative_to(view.folder) else found).exists()
+        return False
+
+    folders = [each for each in (cwd, *cwd.parents) if each.is_relative_to(view.folder)]
+    # Without its marker, `venv` is an ordinary folder, in which file tools could put a false test runner.
+    marked = (each / name for each in folders for name in (".venv/bin", "venv/pyvenv.cfg"))
+    environment = next((each.parent for each in marked if has(each)), None)
+    programs = [environment / "bin"] if environment else []
+    programs += filter(has, (each / "node_modules/.bin" for each in folders))
+    path = os.pathsep.join([*(str(each) for each in programs if os.pathsep not in str(each)), *os.get_exec_path()])
+    return {"PATH": path} | ({"VIRTUAL_ENV": str(environment)} if environment else {})
+
+
 async def run_shell(site: Site, script: str, timeout: float, **options: Any) -> Finished:
     """`options` are those of a `Command`."""
     output = Capture(MAX_OUTPUT_BYTES)
-    async with started(site, Command([_SHELL, "-c", script], **options), output.feed) as child:
+    command = Command([_SHELL, "-c", script], folder_programs=True, **options)
+    async with started(site, command, output.feed) as child:
         await child.wait(timeout)
-    return Finished(child.exit_code, output.text(site.masker).rstrip())
+    return Finished(child.exit_code, output.text(site.masker).rstrip(), command.network)

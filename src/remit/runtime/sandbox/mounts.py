@@ -1,11 +1,12 @@
 """The files that a sandboxed process sees. What isn't mounted doesn't exist for it."""
 
-import contextlib
 import os
 import re
 import sys
+import time
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 from itertools import islice
 from pathlib import Path
 from typing import Literal
@@ -17,56 +18,65 @@ from remit.domain.private_files import is_env_file
 from remit.runtime.sandbox import toolchains
 from remit.services.core import protected_files
 from remit.settings import Settings
+from remit.workspaces.repositories import repository_of
 
 _MAX_COVERED = 400  # each takes a file descriptor
+_SETTLED_SECONDS = 3
 _GIT_CREDENTIALS = re.compile(rb"(?im)^\s*(extraheader|helper|pass\w*|token)\s*=.*$|(?<=://)[^/@\s]+@")
 
 
 @dataclass(frozen=True, slots=True)
 class Mount:
     path: Path
-    # pin: read-only, at a path that agents could swap for a link. anchor: the same, but writable.
-    # empty: a new folder. replace: a file of `content`.
-    kind: Literal["read", "write", "pin", "anchor", "empty", "replace"]
+    # pin: read-only, from a path that agents could swap for a link. anchor: the same, but writable.
+    # empty: a new folder. replace: a file of `content`. overlay: `lowers`, with writes going to `source` if it has one.
+    kind: Literal["read", "write", "pin", "anchor", "empty", "replace", "overlay"]
     content: bytes = b""
+    source: Path | None = None  # on the host, if that isn't `path`
+    lowers: Sequence[Path] = ()
+    work: Path | None = None
 
 
-def plan(
-    settings: Settings,
-    folder: Path,
-    protected: Sequence[str],
-    *,
-    writable: bool,
-    readable: Iterable[Path],
-    scratch: Path | None,
-) -> list[Mount]:
-    """Parents come first, so that the nearest mount decides."""
-    home, remits = Path.home().resolve(), [settings.home.resolve(), settings.workspaces_dir.resolve()]
-    private = [*remits, *_database_files(settings), *(home.glob(".*") if home.is_relative_to(folder) else ())]
-    hidden = {path for path in private if path.exists() and not path.is_symlink()}
-    linked = [path for path in toolchains.for_virtualenvs(folder) if not set(remits) & set(path.resolve().parents)]
-    tools = {*toolchains.system(), *toolchains.on_path(folder), *linked, *_extra_paths(settings), *readable}
-    inside = {path for path in tools if path.is_relative_to(folder)}
-    shown = [
-        *(Mount(path, "read") for path in _outermost(tools - inside)),
-        Mount(folder, "write" if writable else "read"),
-        *([Mount(scratch, "write")] if scratch else []),
-    ]
-    if (main := _main_repository(folder)) and not set(remits) & set(main.parents):
-        shown += _repository(main, main)
-    covers = [_cover(path) for path in hidden if any(path.is_relative_to(mount.path) for mount in shown)]
-    frozen = [path for path in (*inside, *_frozen(folder, protected)) if _within(path, folder)]
-    pinned = [Mount(path, "pin") for path in _outermost(path for path in frozen if path not in hidden)]
-    inner = list(islice(_private_files(folder, hidden), _MAX_COVERED + 1))
-    if len(inner) > _MAX_COVERED:
-        raise TooLarge(f"{folder} holds too many .env files and repositories to hide. Work in a smaller folder.")
-    fresh = [Mount(path, "empty") for path in (Path("/tmp"), Path("/var/tmp"), home) if path != Path("/")]
-    by_path = [*covers, *(mount for mount in pinned if mount.path.is_dir())]  # a moved file is caught at the verdict
-    anchors = _anchors(folder, by_path, [*covers, *pinned, *inner]) if writable else []
-    return sorted([*fresh, *shown, *anchors, *pinned, *inner, *covers], key=lambda mount: len(mount.path.parts))
+class Surroundings:
+    """What a command sees outside the working folder. It is the same with a private copy and without."""
+
+    def __init__(self, settings: Settings, folder: Path, readable: Iterable[Path] = (), scratch: Path | None = None) -> None:
+        home, remits = Path.home().resolve(), {settings.home.resolve(), settings.workspaces_dir.resolve()}
+        private = [*remits, *_database_files(settings), *(home.glob(".*") if home.is_relative_to(folder) else ())]
+        self.hidden = {path for path in private if path.exists() and not path.is_symlink()}
+        self.named = set(_extra_paths(settings))
+        linked = [path for path in toolchains.for_virtualenvs(folder) if remits.isdisjoint(path.resolve().parents)]
+        tools = {*toolchains.system(), *toolchains.on_path(folder), *linked, *self.named, *readable}
+        self.inside = {path for path in tools if path.is_relative_to(folder)}  # to be kept read-only
+        self._shown = [Mount(path, "read") for path in outermost(tools - self.inside)]
+        self._shown += [Mount(scratch, "write")] if scratch else []
+        if (main := _main_repository(folder)) and remits.isdisjoint(main.parents):
+            self._shown += repository(main, main)
+        self._folder, self._home = folder, home
+
+    def shows(self, path: Path) -> bool:
+        return any(path.is_relative_to(mount.path) for mount in self._shown)
+
+    def around(self, inner: Iterable[Mount]) -> list[Mount]:
+        """With the folder's own mounts. Parents come first, so that the nearest mount decides."""
+        fresh = [Mount(path, "empty") for path in (Path("/tmp"), Path("/var/tmp"), self._home) if path != Path("/")]
+        covers = [cover(path) for path in self.hidden if self.shows(path) and not path.is_relative_to(self._folder)]
+        return sorted([*fresh, *self._shown, *inner, *covers], key=lambda mount: len(mount.path.parts))
 
 
-def _anchors(folder: Path, by_path: Iterable[Mount], guarded: Iterable[Mount]) -> list[Mount]:
+def in_place(outside: Surroundings, folder: Path, protected: Sequence[str], *, writable: bool) -> list[Mount]:
+    covers = [cover(path) for path in outside.hidden if path.is_relative_to(folder)]
+    # The worker goes on importing from its own Python.
+    frozen = (*outside.inside, Path(sys.prefix).resolve(), *protected_paths(folder, protected))
+    pinned = outermost(path for path in frozen if _within(path, folder) and path not in outside.hidden)
+    pins = [Mount(path, "pin") for path in pinned]
+    inner = guards(private_files(folder, outside), folder, outside)
+    by_path = [*covers, *(mount for mount in pins if mount.path.is_dir())]  # a moved file is caught at the verdict
+    fixed = anchors(folder, by_path, [*covers, *pins, *inner]) if writable else []
+    return [Mount(folder, "write" if writable else "read"), *fixed, *pins, *inner, *covers]
+
+
+def anchors(folder: Path, by_path: Iterable[Mount], guarded: Iterable[Mount]) -> list[Mount]:
     """What is guarded by its path would be bare to the next command if a folder above it moved. A mount can't."""
     taken = {mount.path for mount in guarded}
     above = {parent for mount in by_path for parent in mount.path.parents if folder in parent.parents}
@@ -85,7 +95,7 @@ def _database_files(settings: Settings) -> list[Path]:
     return [each for each in file.parent.iterdir() if each.name.startswith(file.name)]
 
 
-def _outermost(paths: Iterable[Path]) -> list[Path]:
+def outermost(paths: Iterable[Path]) -> list[Path]:
     kept: list[Path] = []
     for path in sorted(set(paths)):
         if not (kept and path.is_relative_to(kept[-1])):
@@ -97,62 +107,83 @@ def _within(path: Path, folder: Path) -> bool:
     return path.is_relative_to(folder) and path.exists() and path == path.resolve()
 
 
-def _cover(path: Path) -> Mount:
+def cover(path: Path) -> Mount:
     return Mount(path, "empty" if path.is_dir() else "replace")
 
 
-def _frozen(folder: Path, protected: Sequence[str]) -> Iterator[Path]:
+def protected_paths(root: Path, protected: Sequence[str]) -> Iterator[Path]:
     """Beyond the cap, a change to a protected file is still caught at the verdict."""
-    yield Path(sys.prefix).resolve()  # the worker goes on importing from it
-    # A link is left out, since an agent could aim it at something hidden.
-    yield from islice(protected_files.matches(str(folder), protected), _MAX_COVERED)
+    return islice(protected_files.matches(str(root), protected), _MAX_COVERED)
 
 
-def _private_files(folder: Path, hidden: set[Path]) -> Iterator[Mount]:
-    """No folder is skipped by name, since a command could rename one to that name."""
-    skipped, waiting = set(map(str, hidden)), [str(folder)]
+def private_files(top: Path, outside: Surroundings) -> Iterator[Path]:
+    """Each .env file and .git, and each folder that can't be looked into.
+
+    No folder is skipped by name, since a command could rename one to that name.
+    """
+    skipped, waiting = set(map(str, outside.hidden)), [str(top)]
     while waiting:
-        current = waiting.pop()
-        try:
-            entries = list(os.scandir(current))
-        except PermissionError:
-            yield Mount(Path(current), "empty")  # or a command could give itself the permission
+        if (current := waiting.pop()) in skipped:
             continue
+        try:
+            status = os.lstat(current)
+            # A folder that has just changed may change again within the same tick of the clock.
+            look = _look if status.st_ctime > time.time() - _SETTLED_SECONDS else _look_once
+            folders, private = look(current, (status.st_ino, status.st_ctime_ns))
+        except PermissionError:
+            yield Path(current)
         except OSError:
             continue  # it has just been removed
-        for entry in entries:
-            if entry.path in skipped:
-                continue
-            if entry.is_dir(follow_symlinks=False):
-                waiting.append(entry.path)
-            if entry.name == ".git":
-                yield from _repository(Path(entry.path), folder)
-            elif is_env_file(entry.name) and entry.is_file():
-                target = Path(entry.path).resolve()
-                yield from [Mount(target, "replace")] if target.is_relative_to(folder) else []
+        else:
+            waiting += folders
+            yield from (Path(each) for each in private if each not in skipped)
+
+
+def _look(folder: str, _version: tuple[int, int]) -> tuple[tuple[str, ...], tuple[str, ...]]:
+    with os.scandir(folder) as found:
+        entries = list(found)
+    private = (each for each in entries if each.name == ".git" or (is_env_file(each.name) and each.is_file()))
+    return tuple(each.path for each in entries if each.is_dir(follow_symlinks=False)), tuple(each.path for each in private)
+
+
+_look_once = lru_cache(maxsize=50_000)(_look)  # so that later commands pay only a stat for each folder
+
+
+def guards(private: Iterable[Path], folder: Path, outside: Surroundings) -> list[Mount]:
+    """What hides or guards each of them. An .env file that `sandbox_paths` names is left in view."""
+    found: list[Mount] = []
+    for path in private:
+        if path.name == ".git" and (path.is_file() or os.access(path, os.R_OK)):
+            found += repository(path, folder)
+        elif path.is_dir():
+            found.append(Mount(path, "empty"))  # or a command could give itself the permission
+        elif path.name != ".git" and (target := path.resolve()).is_relative_to(folder) and target.is_file():
+            found.append(Mount(target, "pin" if path in outside.named else "replace"))
+        if len(found) > _MAX_COVERED:
+            raise TooLarge(f"{folder} holds too many .env files and repositories to hide. Work in a smaller folder.")
+    return found
 
 
 def _main_repository(folder: Path) -> Path | None:
-    """Where a git worktree keeps its history. An agent could write the pointer, so the other end must point back."""
-    with contextlib.suppress(OSError, ValueError, RuntimeError):
-        own = _pointed_to(folder / ".git")
-        if own.parent.name == "worktrees" and _pointed_to(own / "gitdir") == folder / ".git":
-            return None if own.is_relative_to(folder) else own.parents[1]
-    return None
+    """Where a git worktree or a submodule keeps its history."""
+    found = repository_of(folder) if (folder / ".git").is_file() else None
+    return found.common_dir if found and not found.common_dir.is_relative_to(folder) else None
 
 
-def _pointed_to(pointer: Path) -> Path:
-    if not pointer.is_file():  # opening a pipe would block
-        raise FileNotFoundError(pointer)
-    with pointer.open(encoding="utf-8") as file:
-        return (pointer.parent / file.readline(4096).removeprefix("gitdir:").strip()).resolve()
-
-
-def _repository(git: Path, folder: Path) -> Iterator[Mount]:
+def repository(git: Path, folder: Path) -> Iterator[Mount]:
     """Read-only, since hooks and settings in it would run outside the sandbox. CI systems leave a token in it."""
     if _within(git, folder):
         yield Mount(git, "pin")
-    if _within(config := git / "config", folder) and config.is_file():
-        with config.open("rb") as file:
-            cleaned, found = _GIT_CREDENTIALS.subn(b"", file.read(1 << 20))
-        yield from [Mount(config, "replace", cleaned)] if found else []
+    # Its submodules' are in it too, each under a name that may have slashes.
+    for each in (git, *(_submodules(git / "modules") if git.is_dir() else ())):
+        if _within(config := each / "config", folder) and config.is_file():
+            with config.open("rb") as file:
+                cleaned, found = _GIT_CREDENTIALS.subn(b"", file.read(1 << 20))
+            yield from [Mount(config, "replace", cleaned)] if found else []
+
+
+def _submodules(modules: Path) -> Iterator[Path]:
+    for folder, inner, files in os.walk(modules):
+        if "HEAD" in files:
+            inner[:] = {"modules"} & {*inner}
+            yield Path(folder)

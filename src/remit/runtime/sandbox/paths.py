@@ -5,81 +5,109 @@ import os
 import sys
 import unicodedata
 from collections.abc import Iterable
+from functools import cached_property
 from importlib.machinery import PathFinder
 from pathlib import Path
 
 from remit.domain.errors import Forbidden, Invalid
 from remit.domain.private_files import is_private
 from remit.runtime.core.context import RunContext
+from remit.runtime.sandbox.view import View
 from remit.services.core import protected_files
+from remit.workspaces import ignore
 
 _PYTHON_PARTS = ("bin", "lib", "lib64", "pyvenv.cfg")  # not the whole prefix, which may be /usr or the project itself
 
 
 class Workspace:
-    """A run's working folder. Paths are judged after links are resolved."""
+    """A run's working folder, or its private copy. Paths are judged after links are resolved.
+
+    It takes paths as an agent knows them, in `folder`. Those that it gives are where the files are on the host, which
+    is below `root` unless they are in a layer, and `name` turns them back.
+    """
 
     def __init__(self, context: RunContext) -> None:
-        self.root = context.workdir()
+        self.view = View(context.workdir(), context.copy)
+        self.folder, self.root = self.view.folder, self.view.root
         self._protected = protected(context)
         starts = [f"{str(context.settings.home.resolve()).rstrip('/')}/"]
         if not context.runtime.db.postgres:  # the database, and its journals beside it
             starts.append(str(Path(str(context.runtime.db.engine.url.database)).resolve()))
         # A home's dotfiles hold keys, and scripts that run at each login.
-        if (user_home := Path.home().resolve()).is_relative_to(self.root):
+        if (user_home := Path.home().resolve()).is_relative_to(self.folder):
             starts.append(f"{str(user_home).rstrip('/')}/.")
         self._hidden_starts = tuple(starts)
 
     def resolve(self, path: str, *, follow: bool = True) -> Path:
         """Without `follow`, a path that ends in a link stands for the link itself."""
         try:
-            given = self.root / path if path.isascii() else _as_saved(self.root / path)
-            resolved = given.resolve() if follow or given.name == ".." else given.parent.resolve() / given.name
+            given, real = self.folder / path if path.isascii() else self._as_saved(self.folder / path), self.view.resolve
+            resolved = real(given) if follow or given.name == ".." else real(given.parent) / given.name
         except (OSError, ValueError, RuntimeError):
             raise Invalid(f"{path[:200]} is not a usable path.") from None
-        if not resolved.is_relative_to(self.root):
+        if not resolved.is_relative_to(self.folder):
             raise Forbidden(f"{path} is outside the working folder. Use a path inside it.")
-        if self.is_hidden(resolved) or any(map(is_private, Path(path).parts)):
+        if self.hides(resolved) or any(map(is_private, Path(path).parts)):
             raise Forbidden(f"{path} is private: agents never reach .git, .env, a home's dotfiles or Remit's own data.")
-        return resolved
+        return self.view.locate(resolved)
 
     def is_hidden(self, resolved: Path) -> bool:
-        parts = resolved.relative_to(self.root).parts
-        return f"{resolved}/".startswith(self._hidden_starts) or any(map(is_private, parts))
+        return self.hides(self.view.path_of(resolved))
+
+    def hides(self, path: Path) -> bool:
+        """`is_hidden`, for a path as an agent knows it."""
+        return f"{path}/".startswith(self._hidden_starts) or any(map(is_private, path.relative_to(self.folder).parts))
 
     def visible(self, folder: Path, entries: Iterable[os.DirEntry[str]]) -> list[os.DirEntry[str]]:
-        """The entries of a folder that aren't hidden. It is `is_hidden`, made quick for a walk."""
-        if f"{folder}/".startswith(self._hidden_starts):
+        """The entries of a folder that aren't hidden. It is `hides`, made quick for a walk."""
+        if (prefix := f"{str(folder).rstrip('/')}/").startswith(self._hidden_starts):
             return []
-        if any(start.startswith(str(folder)) for start in self._hidden_starts):
-            entries = (entry for entry in entries if not f"{entry.path}/".startswith(self._hidden_starts))
+        if any(start.startswith(prefix) for start in self._hidden_starts):
+            entries = (entry for entry in entries if not f"{prefix}{entry.name}/".startswith(self._hidden_starts))
         return [entry for entry in entries if not is_private(entry.name)]
 
     def check_writable(self, resolved: Path) -> None:
+        path, name = self.view.path_of(resolved), self.name(resolved)
         # The worker goes on importing from there, so a write would be code that runs outside any sandbox.
-        if any(resolved.is_relative_to(Path(sys.prefix, part).resolve()) for part in _PYTHON_PARTS):
-            raise Forbidden(f"{self.name(resolved)} is part of the Python that Remit runs on, and can't be changed.")
-        if module := _shadowed_by(resolved):
-            raise Forbidden(f"Remit would import {self.name(resolved)} in place of {module}. Use another name.")
-        if protected_files.covers(self.root, self._protected, resolved):
-            raise Forbidden(f"{self.name(resolved)} is protected by a verifier or as a skill, and can't be written.")
+        if any(path.is_relative_to(Path(sys.prefix, part).resolve()) for part in _PYTHON_PARTS):
+            raise Forbidden(f"{name} is part of the Python that Remit runs on, and can't be changed.")
+        if not resolved.exists() and (module := _shadowed_by(path)):
+            raise Forbidden(f"Remit would import {name} in place of {module}. Use another name.")
+        if protected_files.covers(self.root, self._protected, self.view.own(path)):
+            raise Forbidden(f"{name} is protected by a verifier or as a skill, and can't be written.")
+        if installed := self._dependency_folder(path):
+            raise Forbidden(
+                f"{name} is in {installed.relative_to(self.folder)}, which holds installed packages or programs on "
+                "PATH. File tools can't change those: change the project's own source, or its list of dependencies."
+            )
+        if path in self.view.layers:
+            raise Forbidden(f"{name} is ignored or very large, so your copy only shows it. It must stay where it is.")
+
+    def _dependency_folder(self, path: Path) -> Path | None:
+        if path.name in ignore.ENVIRONMENT_MARKERS:  # it would turn what was written beside it into one
+            return path
+        inside = [each for each in (path, *path.parents) if self.folder in each.parents]
+        found = (each for each in inside if each in self._on_path or each.name in ignore.DEPENDENCIES or any(map(ignore.is_dependency, self.view.places(each))))
+        return next(found, None)
+
+    @cached_property
+    def _on_path(self) -> set[Path]:
+        return {Path(os.path.realpath(self.folder / entry)) for entry in os.get_exec_path()}
 
     def name(self, resolved: Path) -> str:
-        return str(resolved.relative_to(self.root))
+        return str(self.view.path_of(resolved).relative_to(self.folder))
 
-
-def _as_saved(path: Path) -> Path:
-    """An accent is saved as part of its letter or after it, and the two look the same."""
-    if os.path.lexists(path):
-        return path
-    folder, name = _as_saved(path.parent), unicodedata.normalize("NFC", path.name)
-    with contextlib.suppress(OSError):
-        if not os.path.lexists(folder / path.name):
-            return next(
-                (each for each in folder.iterdir() if unicodedata.normalize("NFC", each.name) == name),
-                folder / path.name,
-            )
-    return folder / path.name
+    def _as_saved(self, path: Path) -> Path:
+        """An accent is saved as part of its letter or after it, and the two look the same."""
+        if self.folder not in path.parents:
+            return path
+        folder, name = self._as_saved(path.parent), unicodedata.normalize("NFC", path.name)
+        with contextlib.suppress(OSError):
+            real = self.view.resolve(folder)
+            if real.is_relative_to(self.folder) and not os.path.lexists(self.view.locate(real / path.name)):
+                alike = (each for each in self.view.entries(real) if unicodedata.normalize("NFC", each) == name)
+                return folder / next(alike, path.name)
+        return folder / path.name
 
 
 def protected(context: RunContext) -> list[str]:
@@ -89,7 +117,7 @@ def protected(context: RunContext) -> list[str]:
 
 def _shadowed_by(path: Path) -> str | None:
     """The installed module that a file would replace. A script, and `--app`, put their own folder first in line."""
-    if path.suffix != ".py" or path.exists():
+    if path.suffix != ".py":
         return None
     module = path.parent if path.name == "__init__.py" else path.with_suffix("")
     if module.name in ("test", "tests"):  # often installed, and never imported

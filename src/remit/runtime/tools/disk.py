@@ -61,11 +61,13 @@ def check_not_read_only(path: Path, name: str) -> None:
 
 def replace(workspace: Workspace, path: Path, data: bytes) -> str:
     """Put the bytes on disk, keeping all else about the file. Returns what the model must be told, if anything."""
-    name, draft = workspace.name(path), path.with_name(f".remit-{new_id()}")
+    name = workspace.name(path)
     with explaining(name):
-        before = path.stat() if path.exists() else None
-        if before:
+        if path.exists():
             check_not_read_only(path, name)
+        path = workspace.view.take_over(workspace.folder / name)
+        draft = path.with_name(f".remit-{new_id()}")
+        before = path.stat() if path.exists() else None
         linked = before is not None and before.st_nlink > 1
         if before and linked and _writable_links(workspace, before) == before.st_nlink:
             _overwrite(path, data)
@@ -127,7 +129,7 @@ def _writable_links(workspace: Workspace, file: os.stat_result) -> int:
         for name in names:
             with contextlib.suppress(OSError, Forbidden):
                 if os.path.samestat(os.lstat(f"{folder}/{name}"), file):
-                    workspace.check_writable(workspace.resolve(f"{folder}/{name}"))
+                    workspace.check_writable(workspace.resolve(workspace.name(Path(folder, name))))
                     count += 1
             if count == file.st_nlink:
                 return count

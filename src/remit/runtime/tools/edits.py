@@ -200,20 +200,24 @@ def move_file(context: RunContext, wanted: Move) -> str:
     with _writing, disk.explaining(name):
         if os.path.lexists(target):
             raise Conflict(f"{new_name} already exists, and a move never replaces anything. Give a new full path.")
-        if target.is_relative_to(source):
+        view, old, new = workspace.view, workspace.folder / name, workspace.folder / new_name
+        if new.is_relative_to(old):
             raise Invalid(f"{name} can't be moved into itself.")
+        if source.is_dir() and (view.places(old) != [view.own(old)] or any(old in each.parents for each in view.layers)):
+            raise Forbidden(f"{name} holds ignored or very large files that your copy only shows. Move its parts.")
         for path in _with_contents(source, name):
-            moved = target / path.relative_to(source)
+            moved = view.own(new) / path.relative_to(source)
             if workspace.is_hidden(path) or workspace.is_hidden(moved):
                 raise Forbidden(f"{name} holds private files, such as .git or .env. Move the others one by one.")
             workspace.check_writable(path)
             workspace.check_writable(moved)
             if path.is_symlink():
-                _check_link_survives(workspace.name(path), path, moved, source)
+                _check_link_survives(workspace, path, new / path.relative_to(source), old)
             elif path == source:
                 disk.check_not_read_only(path, name)
-        target.parent.mkdir(parents=True, exist_ok=True)
-        source.rename(target)
+        (target := view.take_over(new)).parent.mkdir(parents=True, exist_ok=True)
+        view.take_over(old).rename(target)
+        view.hide(old)
     return f"Moved {name} to {new_name}."
 
 
@@ -230,8 +234,9 @@ def _with_contents(source: Path, name: str) -> list[Path]:
     return paths
 
 
-def _check_link_survives(name: str, link: Path, moved: Path, source: Path) -> None:
-    was, will_be = (Path(os.path.normpath(each.parent / link.readlink())) for each in (link, moved))
+def _check_link_survives(workspace: Workspace, link: Path, moved: Path, source: Path) -> None:
+    name = workspace.name(link)
+    was, will_be = (Path(os.path.normpath(each.parent / link.readlink())) for each in (workspace.folder / name, moved))
     if was != will_be and not was.is_relative_to(source):
         raise Conflict(f"{name} is a relative link, and would point somewhere else after the move.")
 
@@ -247,14 +252,15 @@ def delete_file(context: RunContext, wanted: Delete) -> Output:
     path = project.existing(workspace, wanted.path, follow=False)
     name = workspace.name(path)
     workspace.check_writable(path)
+    view, known = workspace.view, workspace.folder / name
     with _writing, disk.explaining(name):
         if path.is_symlink():
-            path.unlink()
+            view.remove(known)
             return Output(f"Deleted the link {name}, and not what it points to.")
         if path.is_dir():
-            if path == workspace.root or any(path.iterdir()):
+            if path == workspace.root or view.entries(known):
                 raise Conflict(f"{name} is a folder that isn't empty. Delete its files first.")
-            path.rmdir()
+            view.remove(known)
             return Output(f"Deleted the empty folder {name}.")
         disk.check_not_read_only(path, name)
         if (size := path.stat().st_size) <= disk.MAX_FILE_BYTES:
@@ -263,5 +269,5 @@ def delete_file(context: RunContext, wanted: Delete) -> Output:
                 raise Conflict(f"{name} has changed since you read it. Read it again first.")
             if not disk.is_binary(data) and context.masker.text(text := data.decode(errors="replace")) != text:
                 raise Conflict(f"{name} holds a secret that you can't see, and deleting the file would lose it.")
-        path.unlink()
+        view.remove(known)
     return Output(f"Deleted {name} ({size:,} bytes).", extra={"file": name, "sha256": None})

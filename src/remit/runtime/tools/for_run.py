@@ -6,6 +6,7 @@ from typing import Any
 
 from remit.domain.grants import Grant
 from remit.domain.states import Role
+from remit.runtime import sandbox
 from remit.runtime.core.context import RunContext
 from remit.runtime.core.tool import Tool, on_thread
 from remit.runtime.tools import calculate, check, fetch, files, final_output, output, shell, skills, team
@@ -47,6 +48,8 @@ async def tools_for_run(context: RunContext) -> dict[str, Tool]:
     tools += [output.read_output] if tools else []
     if schema := config.get("output_schema"):
         tools.append(final_output.tool_for(schema))
+    if context.copy and (run.harness != "builtin" or any(tool.name in ("shell", "run_check") for tool in tools)):
+        sandbox.require_for_copy(context.settings, context.copy)
     return {tool.name: tool for tool in tools}
 
 

@@ -8,10 +8,10 @@ from collections.abc import Callable
 from pathlib import Path
 
 from remit.domain.errors import Forbidden, Invalid
-from remit.domain.private_files import is_private
 from remit.runtime.sandbox.paths import Workspace
 from remit.runtime.tools import project
 from remit.runtime.tools.project import Tree
+from remit.domain.private_files import is_private
 
 _SECONDS = 10
 _EXAMPLES = "Globs look like *.py, src/**/*.ts or *.{ts,tsx}."
@@ -20,21 +20,23 @@ _EXAMPLES = "Globs look like *.py, src/**/*.ts or *.{ts,tsx}."
 class Selection:
     def __init__(self, workspace: Workspace, path: str, glob: str) -> None:
         self._workspace, self._glob = workspace, "" if glob.strip() == "*" else glob.strip()
-        self.start, self.pattern = project.existing(workspace, path), ""  # the pattern is relative to the start
-        if self._glob and self.start.is_dir():
+        found = project.existing(workspace, path)
+        self.is_folder = found.is_dir()
+        self.start, self.pattern = workspace.view.path_of(found), ""  # the pattern is relative to the start
+        if self._glob and self.is_folder:
             if is_private(self._glob.rpartition("/")[2].rstrip("*")):
                 raise Forbidden(f"{glob} names private files: agents never reach .git or .env.")
             self.start, self.pattern = _narrowed(workspace, self.start, self._glob)
 
     def walk(self) -> Tree:
         workspace, pattern = self._workspace, self.pattern
-        if not self.start.is_dir():
-            return Tree([workspace.name(self.start)])
+        if not self.is_folder:
+            return Tree([str(self.start.relative_to(workspace.folder))])
         tree = project.walk(workspace, self.start)
         if not pattern:
             return tree
         matches = _matcher(pattern, anywhere="/" not in self._glob)
-        skip = len(project.prefix_of(workspace.root, self.start))
+        skip = len(project.prefix_of(workspace.folder, self.start))
         named = [name for name in tree.ignored if pattern in (name[skip:], name.rpartition("/")[2])]
         every = tree.files
         tree.files = sorted([*(name for name in every if matches(name[skip:])), *named])
@@ -56,12 +58,12 @@ def _folders(files: list[str], skip: int) -> list[str]:
 def _narrowed(workspace: Workspace, start: Path, glob: str) -> tuple[Path, str]:
     """The folders that a glob begins with are part of the path. So it can name an ignored one, or `[id]`."""
     if glob.startswith("/"):
-        start, glob = workspace.root, os.path.relpath(glob, workspace.root)
-    elif not (start / glob.partition("/")[0]).exists():
-        glob = glob.removeprefix(project.prefix_of(workspace.root, start))  # it repeats the path
+        start, glob = workspace.folder, os.path.relpath(glob, workspace.folder)
+    elif not workspace.view.locate(start / glob.partition("/")[0]).exists():
+        glob = glob.removeprefix(project.prefix_of(workspace.folder, start))  # it repeats the path
     parts = [part for part in glob.split("/") if part]
     while parts and (len(parts) > 1 or "/" in glob) and (inner := workspace.resolve(str(start / parts[0]))).is_dir():
-        start, parts = inner, parts[1:]
+        start, parts = workspace.view.path_of(inner), parts[1:]
     return start, "/".join([*parts, "**"] if glob.endswith("/") or not parts else parts)
 
 

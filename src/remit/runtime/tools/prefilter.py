@@ -8,11 +8,13 @@ import contextlib
 import os
 import re
 import warnings
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from importlib import import_module
+from pathlib import Path
 from typing import Any
 
+from remit.runtime.sandbox.git import Git, find, opened
 from remit.runtime.sandbox.paths import Workspace
 from remit.runtime.tools import disk, project
 from remit.runtime.tools.globs import Selection
@@ -30,11 +32,11 @@ _CATEGORIES = {"DIGIT": r"\d", "SPACE": r"\s", "WORD": r"\w", "NOT_DIGIT": r"\D"
 
 
 def ruled_out(workspace: Workspace, among: Selection, query: str, *, regex: bool) -> set[str]:
-    start = among.start
-    if not (start.is_dir() and (pattern := _pattern(query, regex=regex))):
+    if not (among.is_folder and (pattern := _pattern(query, regex=regex))):
         return set()
-    prefix, suffix = project.prefix_of(workspace.root, start), re.search(r"\*\.\w+$", among.pattern)
-    with project.git_in(workspace, start) as (git, _):
+    prefix, suffix = project.prefix_of(workspace.folder, among.start), re.search(r"\*\.\w+$", among.pattern)
+    *above, start = workspace.view.places(among.start)  # most of a layer's files are the user's own
+    with _git_in(workspace, start) as git:
         if git is None:
             return set()
         # Git reads each file whole. With this limit it gives up at a huge one, and is asked again without those.
@@ -42,10 +44,26 @@ def ruled_out(workspace: Workspace, among: Selection, query: str, *, regex: bool
         options = ("--no-index", "--exclude-standard", "--no-color", "-zIL")
         words = ("grep", *options, *pattern, "--", suffix[0] if suffix else ".")
         if (found := git.ask(start, *words)) is None:
-            huge = [name for name in project.walk(workspace, start).files if _is_huge(f"{workspace.root}/{name}")]
+            names = project.walk(workspace, among.start).files
+            huge = [name for name in names if _is_huge(f"{start}/{name.removeprefix(prefix)}")]
             without = [f":(exclude,literal){name.removeprefix(prefix)}" for name in huge[:1000]]
             found = git.ask(start, *words, *without) if huge else None
-    return {prefix + name for name in (found or "").split("\0")}
+    names = (found or "").split("\0")
+    for place in above:
+        names = [name for name in names if not os.path.lexists(f"{place}/{name}")]
+    return {prefix + name for name in names}
+
+
+@contextlib.contextmanager
+def _git_in(workspace: Workspace, folder: Path) -> Iterator[Git | None]:
+    if workspace.view.copy is None:
+        with project.git_in(workspace, folder) as (asked, _):
+            yield asked
+    elif installed := find(workspace.folder):
+        with opened(installed, workspace.root if folder.is_relative_to(workspace.root) else folder, None) as asked:
+            yield asked
+    else:
+        yield None
 
 
 def _is_huge(path: str) -> bool:

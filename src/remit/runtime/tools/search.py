@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 
 from pydantic import Field
 
-from remit.domain.errors import Invalid, TooLarge
+from remit.domain.errors import Forbidden, Invalid, TooLarge
 from remit.domain.specs import Spec
 from remit.domain.text import clip
 from remit.runtime.core.context import RunContext
@@ -110,8 +110,8 @@ def _compiled(wanted: Search) -> "Pattern[str]":
 def _text(workspace: Workspace, name: str, query: str, skipped: dict[str, str]) -> str:
     """What can be searched of a file. If that isn't all of it, `skipped` gets the reason."""
     try:
-        data = disk.read(workspace.root / name, name)
-    except (TooLarge, Invalid) as error:
+        data = disk.read(workspace.resolve(name) if workspace.view.copy else workspace.root / name, name)
+    except (Invalid, Forbidden) as error:
         skipped[name] = f"over {disk.MAX_FILE_BYTES // 10**6} MB" if isinstance(error, TooLarge) else "unreadable"
         return ""
     if disk.is_binary(data):

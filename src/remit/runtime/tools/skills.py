@@ -11,12 +11,13 @@ import yaml
 from pydantic import Field
 
 from remit.domain.errors import Forbidden, Invalid
-from remit.domain.private_files import is_private
 from remit.domain.specs import Spec
 from remit.domain.text import one_line
 from remit.runtime.core.context import RunContext
 from remit.runtime.core.tool import Tool, described, on_thread
+from remit.runtime.sandbox.view import View
 from remit.runtime.tools import files
+from remit.domain.private_files import is_private
 
 _MAIN = "SKILL.md"
 _FRONT_MATTER = re.compile(r"\A\s*---[ \t\r]*\n(.*?)^---[ \t\r]*$", re.S | re.M)
@@ -53,9 +54,12 @@ def _summary(folder: Path) -> str:
 
 
 def _read(context: RunContext, folder: Path, name: str) -> str:
-    path = (folder / name).resolve()
+    view = View(context.workdir(), context.copy)
+    path = view.resolve(folder / name)
     if not path.is_relative_to(folder) or any(map(is_private, path.relative_to(folder).parts)):
         raise Forbidden(f"{name} is not part of the skill.")
     if path.is_relative_to(home := context.settings.home.resolve()) and home not in folder.parents:
         raise Forbidden(f"{name} is Remit's own data.")
-    return files.text_of(path, name)
+    # The copy lacks a skill that is hidden from it, such as one among a home's dotfiles.
+    in_copy = folder.is_relative_to(view.folder) and view.locate(folder).is_dir()
+    return files.text_of(view.locate(path) if in_copy else path.resolve(), name)

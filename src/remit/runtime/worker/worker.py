@@ -29,7 +29,7 @@ GRACE_SECONDS = 10
 _POLL_SECONDS = 0.5
 _CLAIM_BATCH = 200
 _LACKING_SECONDS = 60  # then they are looked at afresh, so that those of runs long gone don't pile up
-_SET_UP_FAULTS = ("missing_key", "unknown_model")  # of this process's environment or config, and not of the run
+_SET_UP_FAULTS = ("missing_key", "unknown_model", "no_sandbox")  # of this process's environment, and not of the run
 
 
 class Worker:

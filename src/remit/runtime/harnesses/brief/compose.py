@@ -75,7 +75,7 @@ async def brief_for(context: RunContext, window: int | None) -> Brief:
 
 def _environment(workspace: Workspace) -> str:
     system = {"Darwin": "macOS"}.get(platform.system(), platform.system())
-    return f"Working folder: {workspace.root}\nPlatform: {system}\nDate: {clock.now().astimezone():%Y-%m-%d}"
+    return f"Working folder: {workspace.folder}\nPlatform: {system}\nDate: {clock.now().astimezone():%Y-%m-%d}"
 
 
 async def _instructions(context: RunContext, workspace: Workspace, share: float) -> str:

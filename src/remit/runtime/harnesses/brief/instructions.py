@@ -18,10 +18,10 @@ _IMPORT = re.compile(r"(?<![^\s(*_])@((?:\\ |\S){1,500})")
 def read(workspace: Workspace, chars: int) -> str:
     """The first of `NAMES` that has any text. Reading stops soon after `chars`."""
     for name in NAMES:
-        if not os.path.lexists(workspace.root / name):  # or in a home folder, it would be reported as private
+        if not os.path.lexists(workspace.view.locate(workspace.folder / name)):  # or in a home folder, it would be reported as private
             continue
         text = ""
-        for part in _parts(workspace, workspace.root, name, set(), 0):
+        for part in _parts(workspace, workspace.folder, name, set(), 0):
             if len(text := f"{text}\n\n{part}".strip()) > chars:
                 break
         if text:
@@ -48,4 +48,4 @@ def _parts(workspace: Workspace, folder: Path, name: str, seen: set[Path], depth
     for written in _IMPORT.findall(_CODE.sub("", text)):
         imported = written.replace("\\ ", " ").partition("#")[0].rstrip(".,;:!?)*_")
         if not imported.startswith("/") or Path(imported).suffix:  # @/lib/utils is a project's alias for a module
-            yield from _parts(workspace, path.parent, imported, seen, depth + 1)
+            yield from _parts(workspace, workspace.view.path_of(path).parent, imported, seen, depth + 1)

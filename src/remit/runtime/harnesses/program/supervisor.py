@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import os
 import shlex
+import shutil
 import time
 from collections.abc import AsyncIterator, Iterator
 from pathlib import Path
@@ -123,14 +124,19 @@ class _Attempt:
         isolated = not network and sandbox.problem(self.settings) is None
         async with endpoint.opened(listener, program.home, isolated=isolated) as address, contextlib.aclosing(tools):
             launch = program.launch(address.origin)
+            # A coding CLI's own shell finds the folder's programs too, but none of them stands in for the CLI.
+            has_shell = program.resumable and sandbox.problem(self.settings) is None
+            name, *arguments = launch.argv
             command = sandbox.Command(
-                [*address.prefix, *launch.argv],
+                [*address.prefix, (has_shell and "/" not in name and shutil.which(name)) or name, *arguments],
                 env=secrets | self._environment(address.origin, session.token) | launch.env,
                 stdin="\n\n".join(filter(None, parts)).encode(),
                 network=network,
                 writable=program.writes,
                 readable=[*toolchains.for_program(endpoint.PYTHON), *self._named_files()],
                 scratch=program.home,
+                overlaps=True,
+                folder_programs=has_shell,
             )
             output = listener.hearing(program.feed), listener.hearing(self.log.feed)
             async with sandbox.started(sandbox.Site.of(context), command, *output) as child:

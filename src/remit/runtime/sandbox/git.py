@@ -40,11 +40,11 @@ class Git:
     env: dict[str, str]
     seconds: float = SECONDS  # for each question
 
-    def ask(self, cwd: Path, *words: str) -> str | None:
+    def ask(self, cwd: Path, *words: str, stdin: str = "") -> str | None:
         """What it printed, or None if it failed or took too long."""
         with contextlib.suppress(OSError, subprocess.SubprocessError):
-            argv, nothing, limit = [self.program, *words], subprocess.DEVNULL, self.seconds
-            done = subprocess.run(argv, cwd=cwd, env=self.env, stdin=nothing, capture_output=True, timeout=limit)
+            argv, given, limit = [self.program, *words], os.fsencode(stdin), self.seconds
+            done = subprocess.run(argv, cwd=cwd, env=self.env, input=given, capture_output=True, timeout=limit)
             return None if done.returncode else os.fsdecode(done.stdout)
         return None
 
@@ -79,6 +79,8 @@ def opened(git: Git, top: Path, repository: Repository | None) -> Iterator[Git]:
             for part in _BORROWED:
                 if is_plain(source := (repository.git_dir if part == "index" else repository.common_dir) / part):
                     (stand_in / part).symlink_to(source)
+            for shared in repository.git_dir.glob("sharedindex.*"):  # the rest of a split index
+                (stand_in / shared.name).symlink_to(shared)
             for key, value in _settings(git, repository.common_dir, _KEPT_SETTINGS).items():
                 if re.fullmatch(r"\w+", value):
                     config += "[{}]\n{} = {}\n".format(*key.split("."), value)
