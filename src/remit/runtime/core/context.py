@@ -28,6 +28,7 @@ from remit.store.transaction import Tx
 
 if TYPE_CHECKING:
     from remit.runtime.core.tool import Tool
+    from remit.workspaces.copies import Copy
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -86,7 +87,7 @@ class RunContext:
         self.python_tools: Mapping[str, Tool] = {}  # the worker finds them
         self.transcript = Transcript()
         self.transcript.files.update(snapshot.earlier_files)
-        self.copy: Any = None  # the private copy that it works on, which stands at the working folder's path
+        self.copy: Copy | None = None  # the private copy that it works on, which stands at the working folder's path
         self.files: RunFiles | None = None  # if its changes are recorded
         self._unsaved: list[Step] = []
         self._take(snapshot)

@@ -61,6 +61,7 @@ class Command:
     readable: Sequence[Path] = ()  # what else it must see
     scratch: Path | None = None  # a folder of its own, which outlasts it
     overlaps: bool = False  # whether other commands of its run may start while it runs
+    disposable: bool = False  # whether its copy is discarded afterwards
     folder_programs: bool = False  # whether the folder's own virtualenv and node_modules/.bin come first on PATH
 
 
@@ -137,6 +138,8 @@ def _mounts(site: Site, view: View, command: Command, exits: contextlib.ExitStac
     outside, writable = mounts.Surroundings(site.settings, site.folder, command.readable, command.scratch), command.writable
     if site.copy is None:
         return outside.around(mounts.in_place(outside, site.folder, site.protected, writable=writable))
+    if command.disposable:
+        copy_mounts.take_over_small_layers(view, outside)
     return outside.around(copy_mounts.plan(outside, view, site.protected, exits, writable=writable, overlaps=command.overlaps))
 
 

@@ -7,19 +7,24 @@ nothing: the copy holds no private files of its own.
 import contextlib
 import os
 import shutil
+import stat
 import tempfile
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from itertools import islice
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from remit.domain.private_files import is_private
 from remit.runtime.sandbox import copy_git, mounts
 from remit.runtime.sandbox.mounts import Mount, Surroundings
 from remit.runtime.sandbox.view import View
-from remit.workspaces import host, ignore
+from remit.workspaces import host
 
 if TYPE_CHECKING:
     from remit.workspaces.copies import Layer
+
+_MOST_COPIED_FILES, _MOST_COPIED_BYTES = 2000, 100_000_000
 
 
 def plan(
@@ -45,9 +50,8 @@ def plan(
     assert view.copy
     # Elsewhere the copy has only what the base had, but a layer shows the user's folder as it is now.
     in_layers = [each for mount in layers if mount.path.is_dir() for each in mounts.private_files(mount.path, outside)]
-    at_base = [each for name in view.copy.manifest.private if not _is_environment(each := folder / name)]
+    at_base = (folder / name for name in view.copy.manifest.private)
     private = mounts.guards([*at_base, *in_layers], folder, outside)
-    private += [Mount(folder / name, "pin") for name in view.copy.manifest.private if _is_environment(folder / name)]
     repositories = copy_git.plan(view, outside, private)
     covers = [mount for mount in private if ".git" not in mount.path.relative_to(folder).parts]
     covers += [mounts.cover(path) for path in outside.hidden if _is_needed(view, outside, path)]
@@ -69,6 +73,36 @@ def plan(
     ]
 
 
+def take_over_small_layers(view: View, outside: Surroundings) -> None:
+    """A mount point can't be removed, so a check such as `rm -rf dist && make` needs a plain folder."""
+    files, size = _MOST_COPIED_FILES, _MOST_COPIED_BYTES
+    for top, layer in list(view.layers.items()):
+        if layer.is_dependency or not (view.is_plain(top) and view.locate(top).is_dir() and _has_overlays(view)):
+            continue
+        with contextlib.suppress(OSError):  # it is then mounted as usual
+            found = dict(islice(_contents(view, top), files + 1))
+            needed = sum(entry.stat(follow_symlinks=False).st_size for entry in found.values())
+            is_secret = any(is_private(path.name) or path in outside.hidden for path in (top, *found))
+            if len(found) <= files and needed <= size and not is_secret:
+                for path, entry in found.items():
+                    view.make_folder(path) if entry.is_dir(follow_symlinks=False) else view.take_over(path)
+                for path in view.own(top).rglob("*"):
+                    path.unlink() if stat.S_ISCHR(path.lstat().st_mode) else None  # a deletion mark
+                files, size = files - len(found), size - needed
+                del view.layers[top]
+
+
+def _contents(view: View, folder: Path) -> Iterator[tuple[Path, os.DirEntry[str]]]:
+    for name, entry in view.entries(folder).items():
+        yield folder / name, entry
+        if entry.is_dir(follow_symlinks=False):
+            yield from _contents(view, folder / name)
+
+
+def _has_overlays(view: View) -> bool:
+    return view.copy is not None and host.has_overlays(view.copy.store.root.parent)
+
+
 def _layer(view: View, layer: "Layer", exits: contextlib.ExitStack, *, writable: bool) -> Iterator[Mount]:
     path = view.folder / layer.path
     upper = view.own(path)
@@ -83,8 +117,7 @@ def _layer(view: View, layer: "Layer", exits: contextlib.ExitStack, *, writable:
         yield from [Mount(path, "pin", source=lowers[0])] if upper.is_file() and not upper.is_symlink() else []
         return
     upper.mkdir(exist_ok=True)
-    assert view.copy
-    if not host.has_overlays(view.copy.store.root) or upper.is_relative_to(lowers[0]):
+    if not _has_overlays(view) or upper.is_relative_to(lowers[0]):
         if layer.is_dependency:
             yield Mount(path, "pin", source=lowers[0])
         elif not writable:
@@ -103,11 +136,6 @@ def _remove(work: Path) -> None:
     with contextlib.suppress(OSError):
         (work / "work").chmod(0o700)  # the kernel leaves it closed to all
     shutil.rmtree(work, ignore_errors=True)
-
-
-def _is_environment(path: Path) -> bool:
-    """A virtualenv may be called .env too."""
-    return path.is_dir() and not path.is_symlink() and ignore.is_dependency(path)
 
 
 def _is_needed(view: View, outside: Surroundings, hidden: Path) -> bool:

@@ -110,18 +110,18 @@ class View:
         own, shown = self.own(path), self.locate(path)
         if shown == own or path == self.folder:
             return own
-        self._make_folder(path.parent)
+        self.make_folder(path.parent)
         if os.path.lexists(shown):
             shutil.copy2(shown, own, follow_symlinks=False)
         else:
             own.unlink(missing_ok=True)  # a deletion mark
         return own
 
-    def _make_folder(self, path: Path) -> None:
+    def make_folder(self, path: Path) -> None:
         if self.layer_of(path) is None:
             self.own(path).mkdir(parents=True, exist_ok=True)
             return
-        self._make_folder(path.parent)
+        self.make_folder(path.parent)
         if was_deleted := (own := self.own(path)).is_char_device():
             own.unlink()
         own.mkdir(exist_ok=True)
@@ -140,7 +140,7 @@ class View:
     def hide(self, path: Path) -> None:
         """After its own file is gone, keep the one below it from showing."""
         if self.layer_of(path) and self.places(path):
-            self._make_folder(path.parent)
+            self.make_folder(path.parent)
             os.mknod(self.own(path), stat.S_IFCHR, 0)
 
 

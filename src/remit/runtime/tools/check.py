@@ -1,21 +1,36 @@
 """Running the command that judges a run's work."""
 
 import contextlib
+import re
+import signal
 from collections.abc import Mapping
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
+from remit.domain.errors import Conflict, Forbidden, Invalid
 from remit.domain.specs import Spec
 from remit.domain.text import clip_middle
 from remit.runtime import sandbox
 from remit.runtime.core.context import RunContext
 from remit.runtime.core.tool import Output, always, builtin
+from remit.runtime.tools import blame, pipelines
 from remit.services.execution import briefs
+
+if TYPE_CHECKING:
+    from remit.workspaces.copies import Copy
 
 Check = Mapping[str, Any]  # a command verifier, as it is stored
 
 _KEPT_CHARS = 16_000
 # Python trusts its bytecode while a file has the same size and second, which a quick one-character fix keeps.
 _ENVIRONMENT = {"PYTHONDONTWRITEBYTECODE": "1"}
+# Signals from outside. A crash, such as SIGSEGV or a failed assert's SIGABRT, is the code's own failure.
+_KILLS = (signal.SIGKILL, signal.SIGTERM, signal.SIGINT, signal.SIGHUP, signal.SIGQUIT, signal.SIGPIPE, signal.SIGXCPU, signal.SIGXFSZ, signal.SIGALRM, signal.SIGUSR1, signal.SIGUSR2)
+# Not where the command sets PATH, defines the program as a function, or has another way to go if it is missing.
+_LEADING = re.compile(
+    r"(?!.*\|\|)\s*(?P<cd>cd [\w./-]+ *&&)?\s*(?:(?!PATH=)\w+=[\w./:,-]* +)*(?P<program>\w[\w.+-]*)(?=[\s;&|<>]|$)(?!\s*\()", re.DOTALL
+)
+
+suspicion = blame.suspicion
 
 
 def warning(context: RunContext, check: Check) -> str | None:
@@ -23,15 +38,19 @@ def warning(context: RunContext, check: Check) -> str | None:
     return sandbox.warning(context) if check["model_written"] else None
 
 
-async def execute(context: RunContext, check: Check, *, network: bool, copy: Any = None) -> sandbox.Finished:
-    """It gets no secrets. A model's command gets no network either, since that might be more than its author has."""
+async def execute(context: RunContext, check: Check, *, network: bool, copy: "Copy | None" = None) -> sandbox.Finished:
+    """It gets no secrets. A model's command gets no network either, since that might be more than its author has.
+
+    `copy` is one of the check's own, whose writes will be discarded.
+    """
     done = await sandbox.run_shell(
-        sandbox.Site.of(context),
-        check["cmd"],
+        sandbox.Site.of(context, copy),
+        pipelines.strict(check["cmd"]),
         check["timeout_sec"],
         cwd=check["cwd"] or "",
         env=_ENVIRONMENT,
         network=network and not check["model_written"],
+        disposable=copy is not None,
     )
     await context.call(briefs.record_check, check, clip_middle(report(context, check, done), _KEPT_CHARS))
     return done
@@ -43,17 +62,29 @@ def broken(context: RunContext, check: Check, done: sandbox.Finished) -> str | N
         return f"The verifier ran past its {check['timeout_sec']} s (timeout_sec)."
     if done.exit_code in sandbox.CANNOT_RUN:
         return f"The verifier could not be run (exit {done.exit_code}).{sandbox.hint(context)}"
-    return "The verifier was killed." if done.exit_code == sandbox.KILLED else None
+    if name := _killer(done):
+        return f"The verifier was killed ({name}){', perhaps for want of memory' * (name == 'SIGKILL')}."
+    lack = blame.evidence(context, check["cmd"], check["cwd"] or "", done) if done.exit_code else None
+    return lack and f"The verifier failed (exit {done.exit_code}), but that says nothing of the work. {lack}"
 
 
-def suspicion(context: RunContext, done: sandbox.Finished) -> str:
-    """A sentence to add to a rejection that the sandbox may have caused."""
-    return ""
+def _killer(done: sandbox.Finished) -> str | None:
+    """A shell reports a signal as 128 more than its number, and a process that it ended as the negative."""
+    return next((each.name for each in _KILLS if done.exit_code in (128 + each, -each)), None)
 
 
-async def missing_program(context: RunContext, check: Check, copy: Any = None) -> str | None:
-    """The command's leading program, if it isn't installed."""
-    return None
+async def missing_program(context: RunContext, check: Check, copy: "Copy | None" = None) -> str | None:
+    """The command's leading program, if it isn't installed. A path may be that of a script which agents are to write."""
+    found = _LEADING.match(check["cmd"])
+    if found is None:
+        return None
+    # The `cd` is the only part of the command that is run, and it is a plain word.
+    script = f"{found['cd'] or ''} {{ command -v {found['program']} || exit 127; }}"
+    try:
+        done = await sandbox.run_shell(sandbox.Site.of(context, copy), script, 60, cwd=check["cwd"] or "")
+    except (Conflict, Forbidden, Invalid):  # running the check will say what is wrong
+        return None
+    return found["program"] if done.exit_code == 127 else None
 
 
 def report(context: RunContext, check: Check, done: sandbox.Finished) -> str:
@@ -62,8 +93,12 @@ def report(context: RunContext, check: Check, done: sandbox.Finished) -> str:
         outcome = f"The check was stopped after {check['timeout_sec']} s."
     elif done.exit_code in sandbox.CANNOT_RUN:
         outcome = f"The check could not be run (exit {done.exit_code}).{sandbox.hint(context)}"
+    elif name := _killer(done):
+        outcome = f"The check was killed ({name})."
+    elif done.exit_code:
+        outcome = f"The check failed (exit {done.exit_code}). {suspicion(context, done)}".strip()
     else:
-        outcome = f"The check failed (exit {done.exit_code})." if done.exit_code else "The check passed."
+        outcome = "The check passed."
     return f"{outcome}\n{done.output}".rstrip()
 
 

@@ -1,0 +1,46 @@
+import asyncio
+from types import SimpleNamespace
+
+import pytest
+
+from remit.domain.masking import Masker
+from remit.runtime import sandbox
+from remit.runtime.core.transcript import Transcript
+from remit.workspaces import snapshots
+from remit.workspaces.copies import Copy
+from remit.workspaces.store import Store
+
+
+class Attempt:
+    """A private copy of a folder as it is now, with as much of a run as commands and file tools need."""
+
+    def __init__(self, db, folder, protected=()):
+        self.store = Store(db.settings, "user", folder)
+        self.manifest, self.base = snapshots.first(self.store)
+        self.copy = self.another("attempt", self.base)
+        self.context = SimpleNamespace(
+            copy=self.copy,
+            workdir=lambda: folder,
+            settings=db.settings,
+            runtime=SimpleNamespace(db=db),
+            run=SimpleNamespace(workdir=str(folder)),
+            grant=SimpleNamespace(skills=()),
+            protected=protected,
+            owner_is_admin=True,
+            masker=Masker({}),
+            transcript=Transcript(),
+        )
+
+    def another(self, name, tree, **options):
+        return Copy.take(self.store, self.manifest, tree, name, base=self.base, **options)
+
+    def run(self, script, copy=None, **options):
+        return asyncio.run(sandbox.run_shell(sandbox.Site.of(self.context, copy), script, 60, **options)).output
+
+    def changed(self):
+        return sorted(self.store.differences(self.base, self.copy.snapshot()))
+
+
+@pytest.fixture
+def attempt_in(db):
+    return lambda folder, **options: Attempt(db, folder, **options)
