@@ -44,3 +44,15 @@ def make(folder, contents):
 def git(folder, *words):
     identity = ["-c", "user.name=Test", "-c", "user.email=test@example.com", "-c", "init.defaultBranch=main"]
     subprocess.run(["git", *identity, *words], cwd=folder, check=True, capture_output=True)
+
+
+def commit(folder, contents):
+    make(folder, contents)
+    for words in (["init"], ["add", "-A"], ["commit", "-m", "Start"]):
+        git(folder, *words)
+
+
+def contents_of(folder):
+    """Every file and link below it, .git included."""
+    paths = (path for path in folder.rglob("*") if path.is_symlink() or not path.is_dir())
+    return {path: path.readlink() if path.is_symlink() else path.read_bytes() for path in paths}

@@ -26,6 +26,7 @@ class Copy:
     def __init__(self, store: Store, manifest: Manifest, slot: Path, state: State, taken_over: bool) -> None:
         self.store, self.manifest, self.taken_over = store, manifest, taken_over
         self.path = slot / "files"
+        self.base = EMPTY_TREE  # the tree of the user's folder that it descends from
         self.too_large: list[str] = []  # files that the last snapshot had to leave as they were
         self._slot, self._state = slot, state
         self._key, self._fence = slots.holder_of(slot)
@@ -55,6 +56,7 @@ class Copy:
             slot = slots.held(store, key, fence)
             left = _take_over(store, slot, manifest_id)
             copy = cls(store, manifest, slot, left or _take_free(store, slot), left is not None)
+            copy.base = base
             try:
                 copy._prepare(manifest_id, tree, base, inherit)
             except Exception:

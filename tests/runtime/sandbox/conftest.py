@@ -3,9 +3,11 @@ from types import SimpleNamespace
 
 import pytest
 
+from remit.domain.errors import RemitError
 from remit.domain.masking import Masker
 from remit.runtime import sandbox
 from remit.runtime.core.transcript import Transcript
+from remit.runtime.tools import files
 from remit.workspaces import snapshots
 from remit.workspaces.copies import Copy
 from remit.workspaces.store import Store
@@ -22,12 +24,12 @@ class Attempt:
             copy=self.copy,
             workdir=lambda: folder,
             settings=db.settings,
-            runtime=SimpleNamespace(db=db),
+            runtime=SimpleNamespace(db=db, tool_threads=None),
             run=SimpleNamespace(workdir=str(folder)),
             grant=SimpleNamespace(skills=()),
             protected=protected,
             owner_is_admin=True,
-            masker=Masker({}),
+            masker=Masker(),
             transcript=Transcript(),
         )
 
@@ -36,6 +38,18 @@ class Attempt:
 
     def run(self, script, copy=None, **options):
         return asyncio.run(sandbox.run_shell(sandbox.Site.of(self.context, copy), script, 60, **options)).output
+
+    def do(self, *calls):
+        """The outputs of calls to the file tools, with `!` before an error."""
+        return [self._call(*each) for each in calls]
+
+    def _call(self, name, arguments):
+        tool = next(each for each in files.TOOLS if each.name == name)
+        try:
+            output = asyncio.run(tool.run(self.context, tool.parse(arguments)))
+        except RemitError as error:
+            return f"!{error.message}"
+        return getattr(output, "text", output)
 
     def changed(self):
         return sorted(self.store.differences(self.base, self.copy.snapshot()))

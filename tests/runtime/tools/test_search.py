@@ -9,7 +9,7 @@ from remit.runtime.sandbox.paths import Workspace
 from remit.runtime.tools import disk, lines, prefilter, project
 from remit.runtime.tools import search as searching
 from remit.runtime.tools.globs import Selection
-from tests.support.files import git, listing, make, search
+from tests.support.files import commit, git, listing, make, search
 from tests.support.provider import KEY
 
 pytestmark = pytest.mark.parametrize("database_url", ["sqlite"], indirect=True)
@@ -187,12 +187,6 @@ def workspace_in(db):
         return Workspace(SimpleNamespace(workdir=lambda: root, run=run, grant=grant, **parts))
 
     return workspace_in
-
-
-def commit(folder, contents):
-    make(folder, contents)
-    for words in (["init"], ["add", "-A"], ["commit", "-m", "Start"]):
-        git(folder, *words)
 
 
 def test_the_status_covers_only_the_folder_and_writes_nothing(workspace_in, folder):

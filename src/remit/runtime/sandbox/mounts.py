@@ -40,7 +40,9 @@ class Mount:
 class Surroundings:
     """What a command sees outside the working folder. It is the same with a private copy and without."""
 
-    def __init__(self, settings: Settings, folder: Path, readable: Iterable[Path] = (), scratch: Path | None = None) -> None:
+    def __init__(
+        self, settings: Settings, folder: Path, readable: Iterable[Path] = (), scratch: Path | None = None
+    ) -> None:
         home, remits = Path.home().resolve(), {settings.home.resolve(), settings.workspaces_dir.resolve()}
         private = [*remits, *_database_files(settings), *(home.glob(".*") if home.is_relative_to(folder) else ())]
         self.hidden = {path for path in private if path.exists() and not path.is_symlink()}
@@ -143,7 +145,9 @@ def _look(folder: str, _version: tuple[int, int]) -> tuple[tuple[str, ...], tupl
     with os.scandir(folder) as found:
         entries = list(found)
     private = (each for each in entries if each.name == ".git" or (is_env_file(each.name) and each.is_file()))
-    return tuple(each.path for each in entries if each.is_dir(follow_symlinks=False)), tuple(each.path for each in private)
+    return tuple(each.path for each in entries if each.is_dir(follow_symlinks=False)), tuple(
+        each.path for each in private
+    )
 
 
 _look_once = lru_cache(maxsize=50_000)(_look)  # so that later commands pay only a stat for each folder

@@ -41,7 +41,10 @@ class Workspace:
     def resolve(self, path: str, *, follow: bool = True) -> Path:
         """Without `follow`, a path that ends in a link stands for the link itself."""
         try:
-            given, real = self.folder / path if path.isascii() else self._as_saved(self.folder / path), self.view.resolve
+            given, real = (
+                self.folder / path if path.isascii() else self._as_saved(self.folder / path),
+                self.view.resolve,
+            )
             resolved = real(given) if follow or given.name == ".." else real(given.parent) / given.name
         except (OSError, ValueError, RuntimeError):
             raise Invalid(f"{path[:200]} is not a usable path.") from None
@@ -87,7 +90,13 @@ class Workspace:
         if path.name in ignore.ENVIRONMENT_MARKERS:  # it would turn what was written beside it into one
             return path
         inside = [each for each in (path, *path.parents) if self.folder in each.parents]
-        found = (each for each in inside if each in self._on_path or each.name in ignore.DEPENDENCIES or any(map(ignore.is_dependency, self.view.places(each))))
+        found = (
+            each
+            for each in inside
+            if each in self._on_path
+            or each.name in ignore.DEPENDENCIES
+            or any(map(ignore.is_dependency, self.view.places(each)))
+        )
         return next(found, None)
 
     @cached_property

@@ -103,7 +103,11 @@ class View:
         if self.layer_of(path) is None:
             return found
         plain = {name for name, entry in found.items() if entry.is_file() or entry.is_dir()}
-        return {name: entry for name, entry in found.items() if name in plain or not _is_deletion(entry.stat(follow_symlinks=False))}
+        return {
+            name: entry
+            for name, entry in found.items()
+            if name in plain or not _is_deletion(entry.stat(follow_symlinks=False))
+        }
 
     def take_over(self, path: Path) -> Path:
         """Give the copy a file of its own at that path, like the one that shows there, if any. Returns its place."""

@@ -80,7 +80,11 @@ def _hidden_paths(lines: list[str], folder: Path, cwd: Path, outside: Surroundin
             # A link in the folder may lead out of it.
             real = path.resolve(strict=True)
             is_there = real.is_relative_to(folder) or outside.shows(real) or path.parts[1:2] in (("proc",), ("dev",))
-            is_on_the_way = folder.is_relative_to(real) or real in (Path.home().resolve(), Path("/tmp"), Path("/var/tmp"))
+            is_on_the_way = folder.is_relative_to(real) or real in (
+                Path.home().resolve(),
+                Path("/tmp"),
+                Path("/var/tmp"),
+            )
             if not (is_there or is_on_the_way or any(map(real.is_relative_to, outside.hidden))):
                 yield real
 
@@ -88,7 +92,9 @@ def _hidden_paths(lines: list[str], folder: Path, cwd: Path, outside: Surroundin
 def _env_files(folder: Path, cwd: str, outside: Surroundings) -> Iterator[Path]:
     for place in dict.fromkeys((folder / cwd, folder)):
         with contextlib.suppress(OSError):
-            yield from (path for path in sorted(place.iterdir()) if is_env_file(path.name) and path not in outside.named)
+            yield from (
+                path for path in sorted(place.iterdir()) if is_env_file(path.name) and path not in outside.named
+            )
 
 
 def _needs(file: Path, command: str, lines: list[str]) -> bool:

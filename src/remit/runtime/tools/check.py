@@ -24,10 +24,23 @@ _KEPT_CHARS = 16_000
 # Python trusts its bytecode while a file has the same size and second, which a quick one-character fix keeps.
 _ENVIRONMENT = {"PYTHONDONTWRITEBYTECODE": "1"}
 # Signals from outside. A crash, such as SIGSEGV or a failed assert's SIGABRT, is the code's own failure.
-_KILLS = (signal.SIGKILL, signal.SIGTERM, signal.SIGINT, signal.SIGHUP, signal.SIGQUIT, signal.SIGPIPE, signal.SIGXCPU, signal.SIGXFSZ, signal.SIGALRM, signal.SIGUSR1, signal.SIGUSR2)
+_KILLS = (
+    signal.SIGKILL,
+    signal.SIGTERM,
+    signal.SIGINT,
+    signal.SIGHUP,
+    signal.SIGQUIT,
+    signal.SIGPIPE,
+    signal.SIGXCPU,
+    signal.SIGXFSZ,
+    signal.SIGALRM,
+    signal.SIGUSR1,
+    signal.SIGUSR2,
+)
 # Not where the command sets PATH, defines the program as a function, or has another way to go if it is missing.
 _LEADING = re.compile(
-    r"(?!.*\|\|)\s*(?P<cd>cd [\w./-]+ *&&)?\s*(?:(?!PATH=)\w+=[\w./:,-]* +)*(?P<program>\w[\w.+-]*)(?=[\s;&|<>]|$)(?!\s*\()", re.DOTALL
+    r"(?!.*\|\|)\s*(?P<cd>cd [\w./-]+ *&&)?\s*(?:(?!PATH=)\w+=[\w./:,-]* +)*(?P<program>\w[\w.+-]*)(?=[\s;&|<>]|$)(?!\s*\()",
+    re.DOTALL,
 )
 
 suspicion = blame.suspicion

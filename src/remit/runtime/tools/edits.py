@@ -203,7 +203,9 @@ def move_file(context: RunContext, wanted: Move) -> str:
         view, old, new = workspace.view, workspace.folder / name, workspace.folder / new_name
         if new.is_relative_to(old):
             raise Invalid(f"{name} can't be moved into itself.")
-        if source.is_dir() and (view.places(old) != [view.own(old)] or any(old in each.parents for each in view.layers)):
+        if source.is_dir() and (
+            view.places(old) != [view.own(old)] or any(old in each.parents for each in view.layers)
+        ):
             raise Forbidden(f"{name} holds ignored or very large files that your copy only shows. Move its parts.")
         for path in _with_contents(source, name):
             moved = view.own(new) / path.relative_to(source)

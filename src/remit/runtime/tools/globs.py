@@ -8,10 +8,10 @@ from collections.abc import Callable
 from pathlib import Path
 
 from remit.domain.errors import Forbidden, Invalid
+from remit.domain.private_files import is_private
 from remit.runtime.sandbox.paths import Workspace
 from remit.runtime.tools import project
 from remit.runtime.tools.project import Tree
-from remit.domain.private_files import is_private
 
 _SECONDS = 10
 _EXAMPLES = "Globs look like *.py, src/**/*.ts or *.{ts,tsx}."

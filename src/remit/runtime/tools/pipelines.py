@@ -139,7 +139,9 @@ class _Scanner:
             return
         texts = [self._text[start:end] for start, end in stages]
         # In `! pytest | grep FAILED`, counting the failure of the tests would make the check pass.
-        asks = texts[-1].startswith(("grep", "egrep")) and (is_condition or _FAILS_NEXT.match(self._text, stages[-1].end))
+        asks = texts[-1].startswith(("grep", "egrep")) and (
+            is_condition or _FAILS_NEXT.match(self._text, stages[-1].end)
+        )
         for index, (start, end) in enumerate(stages):
             reads_on = index and not any(map(_FOLLOWS.search, texts[:index]))
             role = "last" if index == len(stages) - 1 else "unjudged" if negated or asks else "writer"

@@ -75,7 +75,11 @@ def _status_of_copy(asked: git.Git, copy: "Copy", prefix: str, users: list[str])
     kinds = dict(zip(found[1::2], found[::2], strict=False))
     # Bytes may differ from the commit's through line endings or a filter, so git has the last word on the user's edits.
     lines = {entry[3:]: entry[:3] for entry in users if entry.endswith("/") or entry[3:].removeprefix(prefix) in kinds}
-    lines = {name: mark for name, mark in lines.items() if store.find(copy.tree, name.removeprefix(prefix).rstrip("/")) or "D" in mark}
+    lines = {
+        name: mark
+        for name, mark in lines.items()
+        if store.find(copy.tree, name.removeprefix(prefix).rstrip("/")) or "D" in mark
+    }
     lines |= {prefix + name: "?? " if kinds[name] == "A" else f" {kinds[name]} " for name in changed if name in kinds}
     return [mark + name for name, mark in sorted(lines.items())]
 
@@ -90,7 +94,9 @@ def existing(workspace: Workspace, name: str, *, follow: bool = True) -> Path:
     with contextlib.suppress(OSError):
         folder = workspace.view.path_of(path).parent
         beside = [entry.name for entry in workspace.visible(folder, workspace.view.entries(folder).values())]
-        close += [prefix_of(workspace.folder, folder) + each for each in difflib.get_close_matches(path.name, beside, 2, 0.75)]
+        close += [
+            prefix_of(workspace.folder, folder) + each for each in difflib.get_close_matches(path.name, beside, 2, 0.75)
+        ]
     hint = f" Did you mean {' or '.join(map(shown, dict.fromkeys(close)))}?" if close else ""
     if not hint and "*" in name:
         hint = " A path can't have wildcards: list_files and search_files take those as `glob`."

@@ -11,13 +11,13 @@ import yaml
 from pydantic import Field
 
 from remit.domain.errors import Forbidden, Invalid
+from remit.domain.private_files import is_private
 from remit.domain.specs import Spec
 from remit.domain.text import one_line
 from remit.runtime.core.context import RunContext
 from remit.runtime.core.tool import Tool, described, on_thread
 from remit.runtime.sandbox.view import View
 from remit.runtime.tools import files
-from remit.domain.private_files import is_private
 
 _MAIN = "SKILL.md"
 _FRONT_MATTER = re.compile(r"\A\s*---[ \t\r]*\n(.*?)^---[ \t\r]*$", re.S | re.M)
