@@ -76,12 +76,25 @@ class Manifest:
         is_folder, path = path.endswith("/"), path.rstrip("/")
         if self.is_hidden(path):
             return True
-        scope, inside = self.scope("", ()), False
-        for folder in reversed(list(parents_of(path))):
-            inside = self.ignores(scope, folder, True, inside) and folder not in self.nested
-            scope = self.scope(f"{folder}/", scope)
+        scope, inside = self._rules_in(path.rpartition("/")[0])
         is_folder = is_folder or path in self.ignored_folders
         return self.ignores(scope, path, is_folder, inside) and path not in self.tracked
+
+    def _rules_in(self, folder: str) -> tuple[Scope, bool]:
+        """A folder's scope, and whether it is ignored. They are remembered, since a listing asks for each file."""
+        known = self._known_folders
+        if folder not in known:
+            scope, inside = known[""]
+            for each in reversed([folder, *parents_of(folder)]):
+                if each not in known:
+                    inside = self.ignores(scope, each, True, inside) and each not in self.nested
+                    known[each] = self.scope(f"{each}/", scope), inside
+                scope, inside = known[each]
+        return known[folder]
+
+    @cached_property
+    def _known_folders(self) -> dict[str, tuple[Scope, bool]]:
+        return {"": (self.scope("", ()), False)}
 
     def scope(self, prefix: str, outer: Scope) -> Scope:
         """The ignore files that hold in a folder, strongest first, given those of its parent."""

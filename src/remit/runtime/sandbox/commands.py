@@ -125,6 +125,7 @@ async def started(site: Site, command: Command, stdout: Sink, stderr: Sink | Non
         return
     with bubblewrap.Jail() as jail:
         plan = await asyncio.to_thread(_mounts, site, view, command, jail)
+        env["GIT_DISCOVERY_ACROSS_FILESYSTEM"] = "1"  # each mount is a file system to git
         argv = jail.argv(command.argv, plan, cwd, env, network=command.network)
         async with processes.started(
             argv, cwd=Path("/"), env={}, stdout=stdout, stderr=stderr, stdin=command.stdin, pass_fds=jail.fds

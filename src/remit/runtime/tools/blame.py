@@ -1,6 +1,6 @@
 """Whether a check failed for want of something that the sandbox hides.
 
-The output is partly the agent's work, so it can forge any of this. That gains it nothing: such a check goes to a person.
+The output is partly the agent's work, so it can forge any of this. That gains it nothing, since a person then decides.
 """
 
 import contextlib
@@ -21,7 +21,7 @@ _MISSING = re.compile(
     r"(?i)no such file|ENOENT|not found|(can(no|')t|could(n't| not)|failed to|unable to) (find|open|read|access|load)"
     r"|does(n't| not) exist"
 )
-_START = r"(?:/|~/|\$HOME/|\.\./)"
+_START = r"(?:/|~/|\$HOME/|\.\.?/)"
 _PATH = re.compile(rf"""(['"`])({_START}[^'"`]+)\1|(?<![\w.:/}})*-])({_START}[^\s'"`:;,|&<>()\[\]]+)""")
 _NO_NETWORK = re.compile(
     r"(?i)temporary failure (in name resolution|resolving)|(could not|couldn't|failed to) resolve (host|proxy|address)"
@@ -36,7 +36,7 @@ _SHOW_IT = "List it under the sandbox_paths setting"
 
 
 def evidence(context: RunContext, command: str, cwd: str, done: sandbox.Finished) -> str | None:
-    """What the check lacked, and the remedy. It tells of the host's files, so it is for a person and not for a model."""
+    """What the check lacked, and the remedy. It tells of the host's files, so it is only for a person."""
     if sandbox.problem(context.settings):
         return None
     folder, lines = context.workdir(), [line[:_LINE_CHARS] for line in done.output.splitlines()]

@@ -24,22 +24,14 @@ _KEPT_CHARS = 16_000
 # Python trusts its bytecode while a file has the same size and second, which a quick one-character fix keeps.
 _ENVIRONMENT = {"PYTHONDONTWRITEBYTECODE": "1"}
 # Signals from outside. A crash, such as SIGSEGV or a failed assert's SIGABRT, is the code's own failure.
-_KILLS = (
-    signal.SIGKILL,
-    signal.SIGTERM,
-    signal.SIGINT,
-    signal.SIGHUP,
-    signal.SIGQUIT,
-    signal.SIGPIPE,
-    signal.SIGXCPU,
-    signal.SIGXFSZ,
-    signal.SIGALRM,
-    signal.SIGUSR1,
-    signal.SIGUSR2,
-)
+_KILLS = [
+    signal.Signals[f"SIG{name}"]
+    for name in ("KILL", "TERM", "INT", "HUP", "QUIT", "PIPE", "ALRM", "XCPU", "XFSZ", "USR1", "USR2")
+]
 # Not where the command sets PATH, defines the program as a function, or has another way to go if it is missing.
 _LEADING = re.compile(
-    r"(?!.*\|\|)\s*(?P<cd>cd [\w./-]+ *&&)?\s*(?:(?!PATH=)\w+=[\w./:,-]* +)*(?P<program>\w[\w.+-]*)(?=[\s;&|<>]|$)(?!\s*\()",
+    r"(?!.*\|\|)\s*(?P<cd>cd [\w./-]+ *&&)?\s*"
+    r"(?:(?!PATH=)\w+=[\w./:,-]* +)*(?P<program>\w[\w.+-]*)(?=[\s;&|<>]|$)(?!\s*\()",
     re.DOTALL,
 )
 
@@ -87,7 +79,7 @@ def _killer(done: sandbox.Finished) -> str | None:
 
 
 async def missing_program(context: RunContext, check: Check, copy: "Copy | None" = None) -> str | None:
-    """The command's leading program, if it isn't installed. A path may be that of a script which agents are to write."""
+    """The command's leading program, if it isn't installed. A path may be a script that agents are to write."""
     found = _LEADING.match(check["cmd"])
     if found is None:
         return None

@@ -70,7 +70,7 @@ def _status_of_copy(asked: git.Git, copy: "Copy", prefix: str, users: list[str])
     store, commit = copy.store, copy.manifest.commit
     changed = store.differences(copy.base, copy.tree)
     asked = replace(asked, env=asked.env | {"GIT_ALTERNATE_OBJECT_DIRECTORIES": f'"{store.root}/objects"'})
-    words = ("diff-tree", "-rz", "--name-status", f"{commit}:{prefix}" if commit else EMPTY_TREE, copy.tree)
+    words = ("diff-tree", "-r", "-z", "--name-status", f"{commit}:{prefix}" if commit else EMPTY_TREE, copy.tree)
     found = (asked.ask(store.folder, *words) or "").split("\0")
     kinds = dict(zip(found[1::2], found[::2], strict=False))
     # Bytes may differ from the commit's through line endings or a filter, so git has the last word on the user's edits.

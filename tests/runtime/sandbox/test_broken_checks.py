@@ -1,0 +1,116 @@
+"""When a check's failure is no verdict on the work, and when the sandbox only may be its cause."""
+
+import asyncio
+import venv
+
+import pytest
+
+from remit.runtime import sandbox
+from remit.runtime.tools import check
+from tests.support.files import commit, make
+from tests.support.shell import sqlite_only
+
+pytestmark = sqlite_only
+
+
+def verifier(cmd, cwd=None):
+    return {"cmd": cmd, "cwd": cwd, "timeout_sec": 60}
+
+
+def judged(attempt, cmd, **options):
+    """Why it is broken, and what is suspected."""
+    done = asyncio.run(sandbox.run_shell(sandbox.Site.of(attempt.context), cmd, 60, **options))
+    return check.broken(attempt.context, verifier(cmd), done), check.suspicion(attempt.context, done)
+
+
+def showing(attempt, path):
+    attempt.context.settings = attempt.context.settings.model_copy(update={"sandbox_paths": [path]})
+
+
+@pytest.mark.parametrize("sandboxed", [True, False])
+def test_a_check_that_is_killed_is_broken_but_a_crash_is_the_codes_own(attempt_in, folder, sandboxed):
+    attempt = attempt_in(folder)
+    attempt.context.copy, attempt.context.settings = (
+        None,
+        attempt.context.settings.model_copy(update={"sandbox": sandboxed}),
+    )
+
+    assert "killed (SIGKILL)" in judged(attempt, "kill -9 $$")[0]
+    assert "killed (SIGTERM)" in judged(attempt, "sh -c 'kill $$' && true")[0]
+    assert judged(attempt, "ulimit -c 0; kill -ABRT $$") == judged(attempt, "echo 1 failed; false") == (None, "")
+
+
+@pytest.mark.parametrize(
+    "cmd", ["sh run.sh", "test -f ../shared/data", "python -c \"open('{}/shared/data')\"", "cat ./../shared/data"]
+)
+def test_a_hidden_path_is_named_with_its_setting(attempt_in, folder, tmp_path, cmd):
+    make(tmp_path, {"shared/data": "rows", "folder/run.sh": f"cat {tmp_path}/shared/data"})
+    attempt, cmd = attempt_in(folder), cmd.format(tmp_path)
+
+    why = judged(attempt, cmd)[0]
+    assert f"{tmp_path}/shared/data" in why and "sandbox_paths" in why
+    attempt.context.owner_is_admin = False
+    assert judged(attempt, cmd)[0] is None
+    showing(attempt, tmp_path / "shared")
+    assert judged(attempt, cmd) == (None, "")
+
+
+def test_a_path_that_is_missing_everywhere_is_only_suspected(attempt_in, folder, home):
+    make(folder, {"a.py": ""})
+    attempt = attempt_in(folder)
+
+    for cmd in ("cat /srv/no-such-file", f"rm a.py; cat {folder}/a.py", f"cat {home}/config.toml", "cd /tmp; cat x"):
+        why, suspected = judged(attempt, cmd)
+        assert (why, suspected.startswith("The sandbox may be the cause")) == (None, True)
+
+
+def test_the_network_is_blamed_only_if_the_check_had_none(attempt_in, folder, provider):
+    attempt, unresolved = attempt_in(folder), "echo 'curl: (6) Could not resolve host: example.com'; exit 6"
+
+    assert "`network`" in judged(attempt, unresolved)[0]
+    assert judged(attempt, unresolved, network=True) == (None, "")
+    why, suspected = judged(attempt, f"exec 3<>/dev/tcp/{provider.url.removeprefix('http://').replace(':', '/')}")
+    assert (why, "network" in suspected) == (None, True)
+
+
+def test_a_hidden_env_file_is_blamed_for_its_own_variables(attempt_in, folder):
+    make(folder, {".env": "export SHOP_URL=private-words\n"})
+    attempt, needs = attempt_in(folder), "set -a; . ./.env; python -c 'import os; os.environ[\"{}\"]'"
+
+    why = judged(attempt, needs.format("SHOP_URL"))[0]
+    assert f"{folder}/.env" in why and "sandbox_paths" in why and "private-words" not in why
+    assert ".env" in judged(attempt, "test -s .env")[0]
+    assert judged(attempt, needs.format("OTHER"))[0] is None
+    showing(attempt, folder / ".env")
+    assert attempt.run(f"{needs.format('SHOP_URL')}; echo > .env").endswith("Read-only file system")
+    assert judged(attempt, needs.format("SHOP_URL")) == (None, "")
+
+
+def test_git_in_a_subfolder_in_place_names_the_repository(attempt_in, folder):
+    commit(folder, {"app/a": ""})
+    attempt = attempt_in(folder / "app")
+    attempt.context.copy = None
+
+    assert f"the repository {folder}," in judged(attempt, "git status")[0]
+    showing(attempt, folder)
+    assert attempt.run("git status -s; echo $?") == "0"
+
+
+@pytest.mark.parametrize("name", [".venv", "venv"])
+@pytest.mark.parametrize("in_a_copy", [True, False])
+def test_the_folders_own_programs_need_no_activation(attempt_in, folder, name, in_a_copy):
+    venv.create(folder / name, symlinks=True)
+    for place in (f"{name}/bin/runner", "node_modules/.bin/lint", "web/node_modules/.bin/lint"):
+        make(folder, {place: f"#!/bin/sh\necho {place}"})
+        (folder / place).chmod(0o755)
+    attempt = attempt_in(folder)
+    attempt.context.copy = attempt.copy if in_a_copy else None
+
+    def missing(cmd, cwd=None):
+        return asyncio.run(check.missing_program(attempt.context, verifier(cmd, cwd)))
+
+    assert attempt.run("runner; lint") == f"{name}/bin/runner\nnode_modules/.bin/lint"
+    assert attempt.run("lint; echo $VIRTUAL_ENV", cwd="web") == f"web/node_modules/.bin/lint\n{folder}/{name}"
+    assert [missing(cmd) for cmd in ("absent -q | tail", "CI=1 absent", "cd web && absent")] == ["absent"] * 3
+    fine = ("runner -q", "./absent.sh", "bin/absent", "absent || true", "f() { :; }; f", "if true; then :; fi", "A=b")
+    assert [*map(missing, fine), missing("cd later && absent"), missing("absent", "later")] == [None] * 9
