@@ -71,7 +71,7 @@ async def test_it_has_the_network_only_if_the_agent_does_and_never_a_secret(remi
 @pytest.mark.parametrize(
     ("verifier", "said"),
     [
-        (command("no-such-program"), "could not be run (exit 127). The sandbox shows only"),
+        (command("./no-such-script"), "could not be run (exit 127). The sandbox shows only"),
         (command("echo begun; sleep 600", timeout_sec=1), "was stopped after 1 s.\nbegun"),
         (command("true", cwd="later"), "could not be run"),
     ],

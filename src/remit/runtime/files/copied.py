@@ -189,7 +189,7 @@ class CopiedFiles:
         context = self._context
         async with await shared.lock(context, f"{context.run.id}:save"):  # a reply may call run_check twice
             await self.save()
-        inherit = [*self._inherited, *([context.copy] if context.copy else [])]
+        inherit: list[str | Copy] = [*self._inherited, *([context.copy] if context.copy else [])]
         async with throwaway(context, self._workspace, self._line.head, inherit) as copy:
             yield copy
 
