@@ -3,7 +3,7 @@
 import subprocess
 import sys
 
-ALL = ("runtime", "scale", "server", "gateway", "search", "insight", "pages", "capacity", "search")
+ALL = ("runtime", "scale", "server", "gateway", "search", "insight", "pages", "capacity", "workspaces")
 
 for name in sys.argv[1:] or ALL:
     print(f"\n## {name}", flush=True)

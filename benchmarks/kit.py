@@ -7,6 +7,7 @@ import socket
 import statistics
 import subprocess
 import sys
+import sysconfig
 import tempfile
 import time
 from pathlib import Path
@@ -76,6 +77,19 @@ def peer_python(name, requirements):
         subprocess.run([venv / "bin/pip", "install", "-q", "-r", PEERS / requirements], check=True)
         (venv / "installed").touch()
     return venv / "bin/python"
+
+
+def make_repository(folder, files, file_bytes):
+    """A git repository whose files are cut from the standard library's source."""
+    library = Path(sysconfig.get_path("stdlib"))
+    source = b"".join(path.read_bytes() for path in sorted(library.glob("*.py")))
+    starts = itertools.cycle(range(0, len(source) - file_bytes, file_bytes))
+    for number, start in zip(range(files), starts, strict=False):
+        path = folder / f"package{number // 500}/part{number // 20}/module{number}.py"
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_text(source[start : start + file_bytes].decode(errors="ignore"))
+    (folder / ".gitignore").write_text("*.pyc\nbuild/\n")
+    subprocess.run("git init -q && git add -A", shell=True, cwd=folder, check=True)
 
 
 def median_ms(work, times=1):

@@ -1,0 +1,73 @@
+"""What a private copy costs an attempt, beside `git worktree add`, in repositories of 15,000 and 100,000 files."""
+
+import itertools
+import subprocess
+import sys
+
+from benchmarks.kit import clean_home, make_repository, median_ms, report
+from remit.settings import Settings
+from remit.workspaces import diffs, merging, snapshots
+from remit.workspaces.copies import Copy
+from remit.workspaces.store import Store
+
+SIZES = {15_000: 10_000, 100_000: 1_500}  # the bytes of each file
+TIMES = 9
+
+
+class Goal:
+    """Each attempt starts one merge behind the head, so its merge is a real three-way one."""
+
+    def __init__(self, folder):
+        self.store = Store(Settings.load(), "user", folder)
+        self.numbers = itertools.count()
+
+    def start(self):
+        self.manifest, self.base = snapshots.first(self.store)
+        self.head = self.behind = self.base
+
+    def take(self):
+        return Copy.take(self.store, self.manifest, self.behind, f"task {next(self.numbers)}", base=self.base)
+
+    def attempt(self, *, ran_command):
+        copy, number = self.take(), next(self.numbers)
+        path = f"package{number // 500}/part{number // 20}/module{number}.py"
+        with (copy.path / path).open("a") as file:
+            file.write("# edited\n")
+        tree = copy.snapshot(None if ran_command else [path])
+        merged = merging.merge(self.store, self.behind, self.head, tree)
+        assert [change["path"] for change in diffs.changes(self.store, self.head, merged.tree)] == [path]
+        self.behind, self.head = self.head, merged.tree
+        copy.release(keep_scratch=True, scanned=True)
+
+
+def git(folder, *words):
+    subprocess.run(["git", "-c", "user.name=x", "-c", "user.email=x@x", "-c", "gc.auto=0", *words], cwd=folder, check=True)
+
+
+def measure(scratch, files):
+    (folder := scratch / "project").mkdir()
+    make_repository(folder, files, SIZES[files])
+    git(folder, "commit", "-qm", "Start")
+    trees = (scratch / f"worktree{number}" for number in itertools.count())
+    worktree = median_ms(lambda: git(folder, "worktree", "add", "-q", "--detach", next(trees)), 3)
+    yield "git worktree add", f"{worktree} ms"
+
+    def timed(work, times=TIMES):
+        ms = median_ms(work, times)
+        return f"{ms} ms, {ms / worktree:.2f} of git worktree add"
+
+    goal, copies = Goal(folder), []
+    yield "first snapshot", timed(goal.start, 1)
+    yield "the next goal's snapshot", timed(goal.start, 3)
+    yield "a new copy", timed(lambda: copies.append(goal.take()), 3)
+    copies[0].release(keep_scratch=False)
+    yield "an attempt with one edit", timed(lambda: goal.attempt(ran_command=False))
+    yield "an attempt that ran a command", timed(lambda: goal.attempt(ran_command=True))
+    (folder / "build").mkdir()
+    goal.start()
+    yield "the same, beside an ignored build folder", timed(lambda: goal.attempt(ran_command=True))
+
+
+for size in map(int, sys.argv[1:] or SIZES):
+    with clean_home() as home:
+        report((f"{size:,} files, {name}", value) for name, value in measure(home, size))
