@@ -41,7 +41,9 @@ class Goal:
 
 
 def git(folder, *words):
-    subprocess.run(["git", "-c", "user.name=x", "-c", "user.email=x@x", "-c", "gc.auto=0", *words], cwd=folder, check=True)
+    subprocess.run(
+        ["git", "-c", "user.name=x", "-c", "user.email=x@x", "-c", "gc.auto=0", *words], cwd=folder, check=True
+    )
 
 
 def measure(scratch, files):
@@ -66,6 +68,12 @@ def measure(scratch, files):
     (folder / "build").mkdir()
     goal.start()
     yield "the same, beside an ignored build folder", timed(lambda: goal.attempt(ran_command=True))
+
+    def after_a_build():
+        (folder / "build/program").touch()
+        goal.attempt(ran_command=True)
+
+    yield "the same, when the user has just built there", timed(after_a_build)
 
 
 for size in map(int, sys.argv[1:] or SIZES):

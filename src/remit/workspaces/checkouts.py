@@ -4,13 +4,16 @@ import contextlib
 import os
 import stat
 from collections.abc import Iterable, Mapping
+from itertools import islice
 from pathlib import Path
 
 from remit.workspaces import disk, snapshots, stamps
 from remit.workspaces.manifests import Manifest
 from remit.workspaces.scans import Scan
 from remit.workspaces.slots import State
-from remit.workspaces.store import EMPTY_TREE, FOLDER, Entry, Store, parents_of
+from remit.workspaces.store import EMPTY_TREE, Entry, Store, file_of, parents_of
+
+_MAX_GLANCE = 1000  # past this many files, it is as quick to scan the source
 
 
 def reset(store: Store, copy: disk.Folder, state: State, tree: str, *, users_times: bool = False) -> list[str]:
@@ -19,28 +22,25 @@ def reset(store: Store, copy: disk.Folder, state: State, tree: str, *, users_tim
     With `users_times`, a file that is known to equal the user's gets its time, so that their build isn't redone.
     """
     wanted = {path: new for path, (_, new) in store.differences(state.tree, tree).items()}
-    wanted |= {path: store.find(tree, path) for path in state.dirty}
+    wanted |= {path: store.find(tree, path) for path in set(state.dirty) - wanted.keys()}
     paths = sorted(wanted)
     for path in paths if state.tree != EMPTY_TREE or state.dirty else []:
-        # A folder stays where the tree has one, though a file of that name has gone.
-        entry = wanted[path] or store.find(tree, path) if copy.is_folder(path) else None
-        if entry and entry.mode == FOLDER:
-            os.fchmod(copy.at(path), disk.FOLDER_PERMISSIONS)
+        if copy.is_folder(path) and not file_of(wanted[path]):
+            os.fchmod(copy.at(path), disk.FOLDER_PERMISSIONS)  # what is in it has paths of its own
         else:
             copy.remove(path)
+    for path in reversed(paths):
+        if wanted[path] is None:
+            copy.remove_empty_parents(f"{path}/.")
     known, written = stamps.load(store.root / "stamps") if users_times else set(), []
     with snapshots.opened(store) if known else contextlib.nullcontext() as users:
         for path in paths:
-            if (entry := wanted[path]) is None:
-                copy.remove_empty_parents(path)
-            elif entry.mode != FOLDER:
-                theirs = users and _status(users, path)
-                modified = theirs.st_mtime_ns if theirs and stamps.stamp(theirs, entry.blob) in known else None
-                written.append((copy.write(path, entry.mode, store.read(entry.blob), modified), entry.blob))
+            if entry := file_of(wanted[path]):
+                data, modified = (users and _users_own(users, path, entry, known)) or (store.read(entry.blob), None)
+                written.append((copy.write(path, entry.mode, data, modified), entry))
     now = stamps.now()
-    stamps.add(
-        copy.root.parent / "stamps", (stamps.stamp(*each) for each in written if stamps.is_settled(each[0], now))
-    )
+    settled = (stamps.stamp(status, entry) for status, entry in written if stamps.is_settled(status, now))
+    stamps.add(copy.root.parent / "stamps", settled)
     state.tree, state.dirty = tree, []
     return paths
 
@@ -88,6 +88,26 @@ def has_room(store: Store, tree: str, path: str) -> bool:
     return not any(store.entry(tree, each) for each in (path, *parents_of(path)))
 
 
+def newer(copy: disk.Folder, paths: Iterable[str], since_ns: int) -> list[str]:
+    """The files that a build tool would take to have been written since a time."""
+    return [path for path in paths if (status := copy.status(path)) and status.st_mtime_ns > since_ns - stamps.TICK]
+
+
+def may_have_built(store: Store, manifest: Manifest, since_ns: int) -> bool:
+    """Whether the user's ignored files, other than dependencies, may have changed since a time."""
+    waiting = [store.folder / path for path in {*manifest.ignored, *manifest.crowded} - set(manifest.dependencies)]
+    for count, path in enumerate(waiting):
+        status = _lstat(path)
+        if count > _MAX_GLANCE or (status and not stamps.is_settled(status, since_ns)):
+            return True
+        if status and stat.S_ISDIR(status.st_mode):
+            with contextlib.suppress(OSError), os.scandir(path) as found:
+                waiting += (
+                    path / entry.name for entry in islice(found, _MAX_GLANCE) if len(waiting) <= _MAX_GLANCE + 1
+                )
+    return False
+
+
 def unlike_users(store: Store, manifest: Manifest, tree: str, since_ns: int) -> list[str]:
     """The tree's files that may differ from the user's, or that the user has written since a time."""
     with snapshots.opened(store) as folder:
@@ -109,12 +129,22 @@ class _Comparison(Scan):
         """It reads nothing, and the user's new files must not stop a goal that is under way."""
 
 
-def _status(folder: disk.Folder, path: str) -> os.stat_result | None:
+def _users_own(users: disk.Folder, path: str, entry: Entry, known: set[int]) -> tuple[bytes, int] | None:
+    """The user's file and its time, if it is known to be this entry. The store is slower, as it checks each hash."""
     try:
-        parent, name = folder.place(path)
-        return os.lstat(name, dir_fd=parent)
+        parent, name = users.place(path)
+        descriptor = os.open(name, disk.OPEN_FILE, dir_fd=parent)
     except OSError:
         return None
+    try:
+        status = os.fstat(descriptor)
+        if (stamp := stamps.stamp(status, entry)) not in known:
+            return None
+        data = os.read(descriptor, status.st_size)
+        is_whole = len(data) == status.st_size and stamps.stamp(os.fstat(descriptor), entry) == stamp
+        return (data, status.st_mtime_ns) if is_whole else None
+    finally:
+        os.close(descriptor)
 
 
 def _lstat(path: Path) -> os.stat_result | None:

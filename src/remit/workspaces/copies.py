@@ -31,6 +31,8 @@ class Copy:
         self._slot, self._state = slot, state
         self._key, self._fence = slots.holder_of(slot)
         self._layers: list[Layer] = []
+        self._base = EMPTY_TREE
+        self._may_hold_more = taken_over  # than its state says, until it is scanned
         self._lock = threading.RLock()
 
     @classmethod
@@ -60,7 +62,7 @@ class Copy:
             try:
                 copy._prepare(manifest_id, tree, base, inherit)
             except Exception:
-                if copy._state.phase != "ready":
+                if copy._state.phase == "filling":
                     slots.discard(store, slot)
                 raise
             return copy
@@ -99,13 +101,10 @@ class Copy:
         with self._opened() as folder, self.store.locked():
             self._look_unsaved(folder)
             state = self._state
-            state.phase = "changing"
+            state.dirty += self.store.differences(state.tree, tree)
+            state.tree, state.phase = tree, "moving"
             state.save(self._slot)
-            changed = checkouts.reset(self.store, folder, state, tree)
-            self._forget(changed)
-            state.written = sorted({*state.written, *changed})
-            state.phase = "ready"
-            state.save(self._slot)
+            self._finish_move(folder)
 
     def release(self, *, keep_scratch: bool, scanned: bool = False) -> list[str]:
         """Gives it back, and returns the topmost paths of its scratch. It does nothing if the copy is already lost.
@@ -114,10 +113,11 @@ class Copy:
         """
         with contextlib.suppress(CopyLost), self._opened() as folder, self.store.locked():
             state, is_reusable = self._state, True
-            if not scanned:
+            if not scanned or self._may_hold_more:
                 is_reusable = self._look_unsaved(folder)
             found = scratch.of_copy(self.store, folder, state)
             found.empty = [path for path in found.empty if _is_empty(folder, path)]
+            left_behind = scratch.left_behind(self.store, folder, found)
             own_folders = set(found.empty) - set(self.manifest.empty_folders) - set(state.layers)
             if keep_scratch and (found.paths or found.inherits or own_folders):
                 scratch.put_aside(folder, found)
@@ -131,22 +131,24 @@ class Copy:
                 slots.give_back(self._slot)
             else:
                 slots.discard(self.store, self._slot)
-            return found.paths
+            return left_behind
         return []
 
     @contextlib.contextmanager
     def _opened(self) -> Iterator[disk.Folder]:
+        state = self._slot / "state"
         with self._lock:
             try:
+                state.stat()  # a write by a holder that was fenced out may have made the slot's folders again
                 with disk.Folder(self.path, owns=True) as folder:
                     yield folder
             except OSError:
-                if self._slot.exists():
+                if state.exists():
                     raise
                 raise CopyLost from None
 
     def _prepare(self, manifest_id: str, tree: str, base: str, inherit: Sequence["str | Copy"]) -> None:
-        store, state = self.store, self._state
+        store, state, self._base = self.store, self._state, base
         own = None if state.has_scratch_back else scratch.load(store, self._key)
         inherited = self._inherited([*state.inherits, *(own.inherits if own else [])], inherit)
         tree = state.tree if self.taken_over else tree
@@ -156,10 +158,14 @@ class Copy:
             disk.remove(self._slot / "work")
             self._layers, extras = layers.plan(store, self.manifest, self._slot, tree, inherited, deleted)
             state.layers = sorted({*state.layers, *(layer.path for layer in self._layers)})
+            # No rule need name these: a virtualenv that was inherited is one.
+            self.manifest.excluded |= {*state.layers, *extras} - set(self.manifest.crowded)
             for layer in self._layers:
                 layer.work.mkdir(parents=True)
+            if state.phase == "moving":
+                self._finish_move(folder)
             if not self.taken_over:
-                state.manifest = manifest_id
+                state.manifest, state.taken_ns = manifest_id, stamps.now()
                 state.save(self._slot)
                 self._fill(folder, tree, extras, [*inherited, *([own] if own else [])], changed)
                 state.empty = [*self.manifest.empty_folders, *(own.empty if own else [])]
@@ -171,13 +177,23 @@ class Copy:
             if own:
                 scratch.bring_back(store, folder, state, self._key, own)
             if not self.taken_over:
-                shown = {layer.path for layer in self.layers}
-                checkouts.hide(folder, [path for path in deleted if self._is_below(shown, path)])
+                self._hide(folder, deleted)
             state.has_scratch_back = True
             state.save(self._slot)
 
-    def _is_below(self, shown: set[str], path: str) -> bool:
-        return not shown.isdisjoint(parents_of(path)) and checkouts.has_room(self.store, self.tree, path)
+    def _finish_move(self, folder: disk.Folder) -> None:
+        state = self._state
+        changed = checkouts.reset(self.store, folder, state, state.tree)
+        self._forget(changed)
+        self._hide(folder, changed)
+        state.written, state.phase = sorted({*state.written, *changed}), "ready"
+        state.save(self._slot)
+
+    def _hide(self, folder: disk.Folder, paths: Collection[str]) -> None:
+        """Of these paths, those that the tree has deleted must not show through from a layer."""
+        store, shown = self.store, {layer.path for layer in self.layers}
+        below = (path for path in paths if not shown.isdisjoint(parents_of(path)) and store.entry(self._base, path))
+        checkouts.hide(folder, [path for path in below if checkouts.has_room(store, self.tree, path)])
 
     def _inherited(self, keys: list[str], inherit: Sequence["str | Copy"]) -> list[Scratch]:
         live = []
@@ -211,9 +227,10 @@ class Copy:
             stale.update(
                 each.written, store.differences(each.tree, tree) if store.has(each.tree) else store.paths(tree)
             )
-        if has_builds and not is_new:
+        if is_new:
+            state.dated_ns = started
+        elif checkouts.may_have_built(store, self.manifest, state.dated_ns):
             stale.update(checkouts.unlike_users(store, self.manifest, tree, state.dated_ns))
-        if has_builds or is_new:
             state.dated_ns = started
         for path in sorted(stale - state.extras.keys()):
             folder.touch(path)
@@ -240,10 +257,11 @@ class Copy:
         state = self._state
         if paths is None:
             state.dirty, state.left_out, state.junk, state.empty = [], [], [], []
+            self._may_hold_more = False
         else:
             state.empty += {path.rstrip("/").rpartition("/")[0] for path in scan.named} - {"", *state.empty}
         self._forget([path for path in scan.suspects if path not in scan.large])
-        state.written = sorted({*state.written, *scan.suspects})
+        state.written = sorted({*state.written, *checkouts.newer(scan.folder, scan.suspects, state.taken_ns)})
         state.dirty += [*scan.altered, *(path for path in scan.large if self.store.find(state.tree, path))]
         state.left_out += [*scan.left_out, *scan.large]
         state.junk += [*scan.private, *scan.special, *scan.unreadable]
@@ -292,7 +310,7 @@ def _take_over(store: Store, slot: Path, manifest_id: str) -> State | None:
             slots.discard(store, older)
         if slots.claim(left[0], slot):
             state = State.load(slot)
-            if state and state.phase == "ready" and state.manifest == manifest_id:
+            if state and state.phase in ("ready", "moving") and state.manifest == manifest_id:
                 disk.remove(slot / "kept")  # nothing was moved there yet
                 return state
             if state and state.phase == "leaving":
@@ -305,11 +323,12 @@ def _take_free(store: Store, slot: Path) -> State:
     for free in slots.named(store, "free."):
         if slots.claim(free, slot):
             if (state := State.load(slot)) and store.has(state.tree):
-                state.phase = "changing"
+                state.phase = "filling"
                 return state
             slots.discard(store, slot)
     (slot / "files").mkdir(parents=True)
-    return State()
+    (state := State()).save(slot)
+    return state
 
 
 def _make_folder(copy: disk.Folder, path: str) -> bool:

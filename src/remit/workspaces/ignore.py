@@ -45,7 +45,7 @@ class Patterns:
         self._ignores: dict[str, bool] = {}
         by_name: list[str] = []
         by_path: list[str] = []
-        for number, line in enumerate(text.removeprefix("\ufeff").split("\n")):
+        for number, line in enumerate(_bytewise(text.removeprefix("\ufeff")).split("\n")):
             line = line.removesuffix("\r")
             bare = line.rstrip(" ")
             line = line[: len(bare) + (len(bare) - len(bare.rstrip("\\"))) % 2]  # an escaped space stays
@@ -54,14 +54,14 @@ class Patterns:
                 self._ignores[group := f"n{number:09}"] = not line.startswith("!")
                 regex = f"{_path(glob.removeprefix('/'))}{'/' if line.endswith('/') else '/?'}(?P<{group}>)"
                 (by_path if "/" in glob else by_name).append(regex)
-        flags = re.DOTALL | (re.IGNORECASE if fold_case else 0)
+        flags = re.DOTALL | re.ASCII | (re.IGNORECASE if fold_case else 0)
         self._by_name, self._by_path = (
             re.compile("|".join(each[::-1]) or _NOTHING, flags) for each in (by_name, by_path)
         )
 
     def verdict(self, path: str, name: str) -> bool | None:
         """Whether the last pattern that matches ignores it. A folder's path and name end with a slash."""
-        matches = self._by_name.fullmatch(name), self._by_path.fullmatch(path)
+        matches = self._by_name.fullmatch(_bytewise(name)), self._by_path.fullmatch(_bytewise(path))
         return self._ignores[max(match.lastgroup or "" for match in matches if match)] if any(matches) else None
 
 
@@ -84,6 +84,11 @@ class Kept:
 
     def may_be_below(self, folder: str) -> bool:
         return bool(self._above.fullmatch(folder))
+
+
+def _bytewise(text: str) -> str:
+    """Git's wildcards match bytes, not letters."""
+    return text if text.isascii() else os.fsencode(text).decode("latin-1")
 
 
 def _path(glob: str) -> str:

@@ -33,7 +33,7 @@ def plan(
     folders: set[str] = set()
     files: dict[str, Path] = {}
     large: dict[str, Path] = {}
-    users = Scratch(store.folder, [*manifest.ignored, *manifest.large])
+    users = Scratch(store.folder, [*manifest.ignored, *manifest.crowded, *manifest.large])
     for source in (users, *inherited):
         with disk.unless_absent(), disk.Folder(source.root) as folder:
             for path in source.paths:
@@ -54,7 +54,7 @@ def plan(
     layers = []
     for number, path in enumerate(sorted(shown - files.keys())):
         if path in folders:
-            lowers = [each.root / path for each in (users, *inherited) if is_plain_folder(each.root / path)]
+            lowers = [each.root / path for each in (users, *inherited) if _can_be_shown(each.root / path)]
         else:
             lowers = [large[path] / path]
         is_dependency = path in manifest.dependencies or any(map(ignore.is_dependency, lowers))
@@ -64,8 +64,8 @@ def plan(
     return layers, {path: root for path, root in files.items() if path in shown}
 
 
-def is_plain_folder(path: Path) -> bool:
-    return os.path.isdir(path) and os.path.realpath(path) == str(path)  # noqa: PTH112
+def _can_be_shown(path: Path) -> bool:
+    return os.access(path, os.R_OK | os.X_OK) and path.is_dir() and os.path.realpath(path) == str(path)
 
 
 class _Taken:

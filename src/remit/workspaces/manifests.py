@@ -29,6 +29,7 @@ class Manifest:
     ignored_files: list[str] = field(default_factory=list)  # small ones and links, which a copy gets as they are
     ignored_folders: list[str] = field(default_factory=list)  # the topmost, which a copy shows as layers
     dependencies: list[str] = field(default_factory=list)  # those of them that hold installed packages
+    crowded: list[str] = field(default_factory=list)  # folders of little but ignored files, which are layers too
     large: list[str] = field(default_factory=list)
     unreadable: list[str] = field(default_factory=list)
     private: list[str] = field(default_factory=list)  # .env files and each .git, outside ignored folders

@@ -40,24 +40,30 @@ class _Merge:
         matters = any(not (ours[path][1] and new) for path, (_, new) in theirs.items() if path in ours)
         self._our_moves = renames.find(store, ours) if matters else {}
         self._their_moves = renames.find(store, theirs) if matters else {}
-        self._our_files = {path for path, (old, new) in ours.items() if new and not old}
-        self._our_folders = {folder for path, (_, new) in ours.items() if new for folder in parents_of(path)}
 
     def edits(self) -> dict[str, Entry | None]:
-        edits: dict[str, Entry | None] = {}
-        arrivals = set(self._their_moves.values())
-        for path in self._theirs.keys() - arrivals:
+        planned: dict[str, dict[str, Entry | None]] = {}
+        for path in self._theirs.keys() - self._their_moves.values():
             try:
-                edits |= self._follow(path)
+                planned[path] = self._follow(path)
             except _Clash as clash:
                 self.conflicts[path] = str(clash)
-        # A file must not push out one that a conflict has left in its way.
-        staying = {path for path in self.conflicts if self._ours.get(path, self._theirs[path][::-1])[1]}
-        above = {folder for path in staying for folder in parents_of(path)}
-        for path in [path for path, entry in edits.items() if entry] if staying else []:
-            if path in above or not staying.isdisjoint(parents_of(path)):
-                self.conflicts[path] = "A file that conflicts is in its way."
-        return {path: entry for path, entry in edits.items() if path not in self.conflicts}
+        while crowded := self._without_room(planned):  # a file that stays for a conflict may be in another's way
+            self.conflicts |= crowded
+            planned = {path: edits for path, edits in planned.items() if path not in crowded}
+        return {each: entry for edits in planned.values() for each, entry in edits.items()}
+
+    def _without_room(self, planned: dict[str, dict[str, Entry | None]]) -> dict[str, str]:
+        """The planned edits that put a file where a folder of ours stays, or below a file of ours that stays."""
+        files = {path for path, (old, _) in self._theirs.items() if old and path not in self._ours}
+        files |= {path for path, (_, new) in self._ours.items() if new}
+        files -= {each for edits in planned.values() for each, entry in edits.items() if entry is None}
+        folders, found = {folder for path in files for folder in parents_of(path)}, {}
+        for path, edits in planned.items():
+            for target in (each for each, entry in edits.items() if entry):
+                if place := target if target in folders else next(filter(files.__contains__, parents_of(target)), None):
+                    found[path] = f"{readable(place)} is a file on one side, and a folder on the other."
+        return found
 
     def _follow(self, path: str) -> dict[str, Entry | None]:
         """The edits for one of the ancestor's files, wherever each side has put it, or for a new file."""
@@ -70,21 +76,9 @@ class _Merge:
         if old and path in self._ours and (ours is None) != (theirs is None):
             other = "changed it" if target == path else f"renamed it to {readable(target)}"
             raise _Clash(f"One side deleted it, and the other {other}.")
-        if our_path != their_path == path and our_path in self._theirs:
-            raise _Clash(f"One side renamed it to {readable(our_path)}, where the other added a file.")
-        merged = self._file(old, ours, theirs)
-        if merged and (target != our_path or not ours):
-            self._check_room(target, merged)
-        return {our_path: None, target: merged}
-
-    def _check_room(self, path: str, entry: Entry) -> None:
-        if path in self._our_files and self._ours[path][1] != entry:
-            raise _Clash(f"One side renamed it to {readable(path)}, where the other added a file.")
-        if path in self._our_folders:
-            raise _Clash(f"{readable(path)} is a file on one side, and a folder on the other.")
-        for folder in parents_of(path):
-            if folder in self._ours and self._ours[folder][1]:
-                raise _Clash(f"{readable(folder)} is a file on one side, and a folder on the other.")
+        if our_path != their_path and target in (self._theirs if their_path == path else self._ours):
+            raise _Clash(f"One side renamed it to {readable(target)}, where the other added a file.")
+        return {our_path: None, target: self._file(old, ours, theirs)}
 
     def _file(self, old: Entry | None, ours: Entry | None, theirs: Entry | None) -> Entry | None:
         if theirs in (old, ours):

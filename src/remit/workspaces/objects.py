@@ -17,7 +17,7 @@ from typing import IO
 
 TREE, BLOB = 2, 3  # git's numbers for them
 _NAMES = {TREE: b"tree", BLOB: b"blob"}
-_MAX_LOOSE, _MAX_LOOSE_BYTES = 24, 4 << 20
+_MAX_LOOSE, _MAX_LOOSE_BYTES = 64, 4 << 20
 
 
 def id_of(data: bytes, kind: int = BLOB) -> str:

@@ -22,13 +22,15 @@ def file_limit(store: Store) -> int:
 class Scan:
     """One pass over the user's folder or a copy, under a manifest's rules. What the tree `like` holds is tracked."""
 
+    _like_tracks = True
+
     def __init__(self, store: Store, manifest: Manifest, folder: disk.Folder, like: str) -> None:
         self.store, self.manifest, self.folder, self.like = store, manifest, folder, like
         self.suspects: dict[str, Entry | None] = {}  # files to read, each with its entry in `like`
         self.deleted: list[str] = []
         self.left_out: list[str] = []  # the topmost ignored paths
         self.private: list[str] = []
-        self.special: list[str] = []  # sockets, pipes and whiteouts
+        self.special: list[str] = []  # sockets, pipes, whiteouts and Remit's own data
         self.empty: list[str] = []
         self.large: list[str] = []
         self.unreadable: list[str] = []
@@ -106,7 +108,7 @@ class Scan:
             try:
                 if entry.is_dir(follow_symlinks=False):
                     self._subfolder(folder, name, path, old, scope, ignored)
-                elif self._admits(path, name, file_of(old), scope, ignored):
+                elif (self._like_tracks and old and old.mode != FOLDER) or self._admits(path, name, scope, ignored):
                     self._file(path, entry.stat(follow_symlinks=False), old)
                 else:
                     self._gone(path, old)
@@ -132,12 +134,9 @@ class Scan:
     def _is_tracked(self, path: str) -> bool:
         return path in self.manifest.tracked
 
-    def _admits(self, path: str, name: str, old: Entry | None, scope: Scope, ignored: bool) -> bool:
-        return old is not None or self._admits_new(path, name, scope, ignored)
-
-    def _admits_new(self, path: str, name: str, scope: Scope, ignored: bool) -> bool:
+    def _admits(self, path: str, name: str, scope: Scope, ignored: bool) -> bool:
         if self._hidden and f"{path}/".startswith(self._hidden):
-            self._hide(path)
+            self.special.append(path)
         elif is_private(name):
             self.private.append(path)
         elif self._ignores(scope, path, name, False, ignored) and not self._is_tracked(path):
@@ -154,7 +153,7 @@ class Scan:
     def _subfolder(self, parent: int, name: str, path: str, old: Entry | None, scope: Scope, inside: bool) -> None:
         ignored = self._ignores(scope, path, name, True, inside)
         if self._hidden and f"{path}/".startswith(self._hidden):
-            self._hide(path)
+            self.special.append(path)
         elif name.lower() == ".git":
             self.private.append(path)
         elif is_private(name) or (ignored and not self._holds_tracked(path, tree_of(old))):
@@ -182,7 +181,7 @@ class Scan:
             os.close(folder)
 
     def _file(self, path: str, status: os.stat_result, old: Entry | None) -> None:
-        if old and (stamp := stamps.stamp(status, old.blob)) in self._known and disk.mode_of(status) == old.mode:
+        if old and (stamp := stamps.stamp(status, old)) in self._known and status.st_size <= self.file_limit:
             self._stamps.append(stamp)
         elif disk.mode_of(status) is None:
             self.special.append(path)
@@ -212,21 +211,18 @@ class Scan:
             return None
         if data is None:
             return self._too_large(path, old)
-        blob = batch.add(data)
+        entry = Entry(mode, batch.add(data))
         if self.folder.owns and mode != LINK and (status.st_mode != mode or status.st_nlink > 1):
             self.altered.append(path)
         elif stamps.is_settled(status, started):
-            self._stamps.append(stamps.stamp(status, blob))
-        return Entry(mode, blob)
+            self._stamps.append(stamps.stamp(status, entry))
+        return entry
 
     def _gone(self, path: str, old: Entry | None) -> None:
         if old:
             self.deleted += (
                 (each for each, _ in self.store.entries(old.blob, f"{path}/")) if old.mode == FOLDER else [path]
             )
-
-    def _hide(self, path: str) -> None:
-        self.special.append(path)
 
     def _leave_out(self, path: str, is_folder: bool) -> None:
         self.left_out.append(path)

@@ -70,6 +70,15 @@ def _is_scratch(store: Store, copy: disk.Folder, state: State, path: str) -> boo
     return disk.mode_of(status) is not None and not is_mount_point and not store.entry(state.tree, path)
 
 
+def left_behind(store: Store, copy: disk.Folder, scratch: Scratch) -> list[str]:
+    """Those of a copy's scratch paths that hold a file, and not just the marks of deleted ones."""
+
+    def is_file(path: str) -> bool:
+        return bool((status := copy.status(path)) and disk.mode_of(status)) and not store.entry(scratch.tree, path)
+
+    return [path for path in scratch.paths if not copy.is_folder(path) or any(map(is_file, _below(copy, path)))]
+
+
 def _below(copy: disk.Folder, folder: str) -> Iterator[str]:
     """All but folders, caches and the places where the sandbox covers private files."""
     with os.scandir(copy.at(folder)) as found:

@@ -36,8 +36,8 @@ class State:
     """What a slot's files are."""
 
     boot: str = field(default_factory=_boot_id)
-    # Only a copy that is "ready" can be taken over. One that is "leaving" is putting its scratch aside.
-    phase: Literal["changing", "ready", "leaving", "free"] = "changing"
+    # After a crash, "moving" to another tree and "leaving" its scratch are finished. One still "filling" is useless.
+    phase: Literal["filling", "ready", "moving", "leaving", "free"] = "filling"
     manifest: str = ""
     tree: str = EMPTY_TREE
     dirty: list[str] = field(default_factory=list)  # paths that aren't as in the tree
@@ -47,6 +47,7 @@ class State:
     dated_ns: int = 0  # no file looks older than the user's did at this time
 
     # These are about its present holder.
+    taken_ns: int = 0
     has_scratch_back: bool = False
     inherits: list[str] = field(default_factory=list)  # the keys of kept scratch, lowest first
     layers: list[str] = field(default_factory=list)

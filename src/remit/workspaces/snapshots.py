@@ -3,6 +3,7 @@
 import contextlib
 import os
 import stat
+from collections import Counter
 from collections.abc import Collection, Iterator, Sequence
 from pathlib import Path
 
@@ -11,10 +12,13 @@ from remit.settings import Settings
 from remit.workspaces import disk, ignore
 from remit.workspaces.manifests import Manifest, Scope
 from remit.workspaces.repositories import Repository, repository_of, start_of
-from remit.workspaces.scans import Scan
-from remit.workspaces.store import EMPTY_TREE, Entry, Store, parents_of, stores_dir
+from remit.workspaces.scans import MB, Scan
+from remit.workspaces.store import EMPTY_TREE, Entry, Store, parents_of
 
 __all__ = ["Manifest", "again", "entries_at", "first", "opened"]
+
+_CROWD_FILES, _CROWD_BYTES = 500, 100 * MB
+_PLACEHOLDERS = 3  # such as .gitkeep and README.md
 
 
 def first(store: Store, keep: Sequence[str] = ()) -> tuple[str, str]:
@@ -66,18 +70,24 @@ def opened(store: Store) -> disk.Folder:
 class _Survey(Scan):
     """The scan of a base, which learns the rules as it goes. Here `like` only saves reading, and tracks nothing."""
 
+    _like_tracks = False
+
     def __init__(self, store: Store, folder: disk.Folder, like: str, keep: Sequence[str]) -> None:
         manifest = Manifest(keep=list(keep), hidden=_hidden(store.settings, store.folder))
         super().__init__(store, manifest, folder, like)
         self._indexed: set[str] = set()  # what git tracks, and the prefixes above it
-        self._copied_bytes = 0
+        self._sizes: dict[str, int] = {}  # of the small ignored files
+        self._sparse: set[str] = set()  # the folders that hold next to nothing of the base
         manifest.outer_rules[""] = [("", _global_rules(None))]
         if repository := repository_of(store.folder):
             self._adopt(repository)
 
     def finished_manifest(self) -> Manifest:
         manifest = self.manifest
-        manifest.size = self.bytes + self._copied_bytes
+        crowded = self._crowded()
+        manifest.crowded = sorted(crowded)
+        manifest.ignored_files = [path for path in self._sizes if crowded.isdisjoint(parents_of(path))]
+        manifest.size = self.bytes + sum(self._sizes[path] for path in manifest.ignored_files)
         manifest.excluded |= {*self.large, *self.unreadable}
         manifest.tracked -= {*self.large, *self.unreadable}
         manifest.large, manifest.unreadable = sorted(self.large), sorted(self.unreadable)
@@ -85,6 +95,24 @@ class _Survey(Scan):
         for paths in (manifest.ignored_files, manifest.ignored_folders, manifest.dependencies):
             paths.sort()
         return manifest
+
+    def _crowded(self) -> set[str]:
+        """Such as `data`, under the rules `data/*` and `!data/.gitkeep`. Each copy would take too long to fill it."""
+        counts, sizes = Counter[str](), Counter[str]()
+        for path, size in self._sizes.items():
+            counts[folder := path.rpartition("/")[0]] += 1
+            sizes[folder] += size
+        return {each for each in self._sparse if counts[each] > _CROWD_FILES or sizes[each] > _CROWD_BYTES}
+
+    def _descend(self, parent: int, name: str, path: str, old: Entry | None, scope: Scope, ignored: bool) -> None:
+        files_before = self.files
+        super()._descend(parent, name, path, old, scope, ignored)
+        if self.files - files_before <= _PLACEHOLDERS and not self._holds_hidden(path):
+            self._sparse.add(path)
+
+    def _holds_hidden(self, path: str) -> bool:
+        """Such a folder can't be a layer, which would show all of it."""
+        return any(start.startswith(f"{path}/") for start in self.manifest.hidden)
 
     def _adopt(self, repository: Repository) -> None:
         """Takes the rules of the repository that the folder is in, unless they ignore the folder itself."""
@@ -126,7 +154,7 @@ class _Survey(Scan):
     def _holds_tracked(self, path: str, tree: str) -> bool:
         if f"{path}/" in self._indexed or path in self._indexed:  # the second is a submodule
             self.manifest.tracked.add(f"{path}/")
-        if not (holds := super()._holds_tracked(path, EMPTY_TREE)):
+        if not (holds := super()._holds_tracked(path, EMPTY_TREE) or self._holds_hidden(path)):
             self.deleted += (each for each, _ in self.store.entries(tree, f"{path}/"))
         return holds
 
@@ -134,9 +162,6 @@ class _Survey(Scan):
         if path in self._indexed:
             self.manifest.tracked.add(path)
         return path in self._indexed
-
-    def _admits(self, path: str, name: str, old: Entry | None, scope: Scope, ignored: bool) -> bool:
-        return self._admits_new(path, name, scope, ignored)
 
     def _leave_out(self, path: str, is_folder: bool) -> None:
         if not ignore.CACHES.isdisjoint(path.split("/")):
@@ -148,8 +173,7 @@ class _Survey(Scan):
         elif disk.mode_of(status := full.lstat()) and status.st_size > self.file_limit:
             self.large.append(path)
         elif stat.S_ISREG(status.st_mode) or stat.S_ISLNK(status.st_mode):
-            self.manifest.ignored_files.append(path)
-            self._copied_bytes += status.st_size
+            self._sizes[path] = status.st_size
 
     def _too_large(self, path: str, old: Entry | None) -> Entry | None:
         self._gone(path, old)
@@ -181,12 +205,14 @@ def _global_rules(repository: Repository | None) -> str:
 
 
 def _hidden(settings: Settings, folder: Path) -> list[str]:
+    if folder.is_relative_to(settings.home.resolve()) and not folder.is_relative_to(settings.workspaces_dir.resolve()):
+        return [""]
     top = f"{str(folder).rstrip('/')}/"
     return [start.removeprefix(top) for start in _private_starts(settings) if start.startswith(top) and start != top]
 
 
 def _private_starts(settings: Settings) -> Iterator[str]:
-    yield from (f"{folder.resolve()}/" for folder in (settings.home, settings.workspaces_dir, stores_dir(settings)))
+    yield from (f"{settings.home.resolve()}/", *(f"{settings.workspaces_dir.resolve()}/{each}" for each in ("", ".")))
     yield f"{str(Path.home().resolve()).rstrip('/')}/."  # a home's dotfiles hold keys
     scheme, _, file = settings.url.partition(":///")
     if scheme.startswith("sqlite") and file:  # the database, and its journals beside it

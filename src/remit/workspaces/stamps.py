@@ -8,19 +8,23 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from remit.workspaces import disk
+from remit.workspaces.store import Entry
 
+_ANY = Entry(0, "0")
 _SECOND = 1_000_000_000
-_TICK = _SECOND // 50  # longer than the step of the clock that stamps files
+TICK = _SECOND // 50  # longer than the step of the clock that stamps files
 
 
-def stamp(status: os.stat_result, blob: str = "0") -> int:
+def stamp(status: os.stat_result, entry: Entry = _ANY) -> int:
     """Any write changes it, since nobody can set a file's ctime. So an old record is never wrong, only of less use."""
-    return hash((status.st_ino, status.st_size, status.st_mode, status.st_mtime_ns, status.st_ctime_ns, int(blob, 16)))
+    mode, blob = entry
+    times = status.st_mtime_ns, status.st_ctime_ns
+    return hash((status.st_ino, status.st_mode, status.st_size, times, mode, int(blob[:15], 16)))
 
 
 def is_settled(status: os.stat_result, now_ns: int) -> bool:
     """Whether a write after that time would get another ctime. Some file systems count in steps of two seconds."""
-    return status.st_ctime_ns + (_TICK if status.st_ctime_ns % _SECOND else 2 * _SECOND + _TICK) < now_ns
+    return status.st_ctime_ns + (TICK if status.st_ctime_ns % _SECOND else 2 * _SECOND + TICK) < now_ns
 
 
 def now() -> int:

@@ -1,7 +1,9 @@
 """One user's snapshots of one folder, as the trees of a bare git repository."""
 
 import contextlib
+import errno
 import fcntl
+import functools
 import hashlib
 import os
 import re
@@ -11,7 +13,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 from urllib.parse import quote
 
-from remit.domain.errors import Conflict, Invalid
+from remit.domain.errors import Conflict, Invalid, RemitError
 from remit.settings import Settings
 from remit.workspaces import objects
 
@@ -20,6 +22,7 @@ if TYPE_CHECKING:
 
 FILE, EXECUTABLE, LINK, FOLDER = 0o100644, 0o100755, 0o120000, 0o40000
 EMPTY_TREE = objects.id_of(b"", objects.TREE)
+_MODES = {b"%o" % mode: mode for mode in (FILE, EXECUTABLE, LINK, FOLDER)}
 _TREE_ENTRY = re.compile(rb"(\d+) ([^\0]+)\0(.{20})", re.DOTALL)
 
 
@@ -38,6 +41,16 @@ class SnapshotMissing(Conflict):
         super().__init__(
             f"A snapshot is missing from {root}: it was pruned or deleted, or REMIT_WORKSPACES has changed. "
             "Restore that folder, or start the work again."
+        )
+
+
+class CannotStore(RemitError):
+    code = "cannot_store"
+
+    def __init__(self, settings: Settings, error: OSError) -> None:
+        super().__init__(
+            f"Remit can't keep snapshots in {settings.workspaces_dir}: {error.strerror}. "
+            "Make room there with `remit prune`, or set REMIT_WORKSPACES to a folder that it can write to."
         )
 
 
@@ -78,8 +91,7 @@ class Store:
 
     def listing(self, tree: str) -> dict[str, Entry]:
         """One level of a tree. A folder's entry has the mode FOLDER."""
-        found = _TREE_ENTRY.findall(self.read(tree)) if tree != EMPTY_TREE else []
-        return {os.fsdecode(name): Entry(int(mode, 8), blob.hex()) for mode, name, blob in found}
+        return dict(_parsed(self.read(tree))) if tree != EMPTY_TREE else {}
 
     def find(self, tree: str, path: str) -> Entry | None:
         """The file or folder at a path."""
@@ -136,10 +148,17 @@ class Store:
     @contextlib.contextmanager
     def locked(self, *, alone: bool = False) -> Iterator[None]:
         """Writers share this lock. Freeing objects takes it alone."""
-        self._create()
-        with (self.root / "lock").open("ab") as file:
-            fcntl.flock(file, fcntl.LOCK_EX if alone else fcntl.LOCK_SH)
-            yield
+        is_open = False
+        try:
+            self._create()
+            with (self.root / "lock").open("ab") as file:
+                fcntl.flock(file, fcntl.LOCK_EX if alone else fcntl.LOCK_SH)
+                is_open = True
+                yield
+        except OSError as error:
+            if is_open and error.errno not in (errno.ENOSPC, errno.EDQUOT):
+                raise
+            raise CannotStore(self.settings, error) from error
 
     def open(self) -> "pygit2.Odb":
         """The objects as they are now. An older view may still see those that a prune has freed."""
@@ -218,6 +237,11 @@ class Batch:
         )
         data = b"".join(b"%o %s\0%s" % (mode, name.rstrip(b"/"), bytes.fromhex(blob)) for name, mode, blob in rows)
         return self.add(data, objects.TREE) if data else EMPTY_TREE
+
+
+@functools.lru_cache(maxsize=8192)  # each scan goes through nearly the same trees as the last
+def _parsed(tree: bytes) -> dict[str, Entry]:
+    return {os.fsdecode(name): Entry(_MODES[mode], blob.hex()) for mode, name, blob in _TREE_ENTRY.findall(tree)}
 
 
 def file_of(entry: Entry | None) -> Entry | None:

@@ -16,6 +16,7 @@ from remit.workspaces.slots import State
 from remit.workspaces.store import EMPTY_TREE, FOLDER, SnapshotMissing, Store, stores_dir
 
 GRACE_SECONDS = 600  # far longer than it takes for a row to name a new id or a new copy's holder
+_MAX_PACKS = 32  # more are joined into one, since each slows every look-up
 
 
 def stores(settings: Settings) -> Iterator[tuple[str, Store]]:
@@ -95,7 +96,7 @@ def collect(store: Store, roots: Iterable[str], grace_seconds: float = GRACE_SEC
             latest.unlink()
             objects.sync(store.root)
         packs = {index: set(objects.names_in(index)) for index in folder.glob("pack/*.idx")}
-        mixed = [index for index, names in packs.items() if not names <= live]
+        mixed = [index for index, names in packs.items() if len(packs) > _MAX_PACKS or not names <= live]
         with contextlib.closing(objects.Writer(folder)) as writer:
             for name in sorted(live.intersection(name for index in mixed for name in packs[index])):
                 writer.add(name, *store.object(name))
