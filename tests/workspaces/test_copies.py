@@ -169,7 +169,8 @@ def test_a_copy_that_outgrows_the_limits_can_still_be_released(folder):
     write(copy.path, {"src/a.c": "x" * 1001})
     assert (copy.snapshot(), copy.too_large) == (goal.base, ["src/a.c"])
     copy.release(keep_scratch=True, scanned=True)
-    assert on_disk((copy := goal.take()).path) == plain(SHOWN)
+    copy = goal.take()
+    assert on_disk(copy.path) == plain(SHOWN)
 
     write(copy.path, {f"many/{number}": "" for number in range(10)})
     copy.release(keep_scratch=True)
@@ -179,7 +180,8 @@ def test_a_copy_that_outgrows_the_limits_can_still_be_released(folder):
 def test_small_ignored_files_follow_the_users(goal, folder):
     goal.take().release(keep_scratch=False)
     write(folder, {"src/lib.so": "rebuilt"})
-    assert ((copy := goal.take()).path / "src/lib.so").read_text() == "rebuilt"
+    copy = goal.take()
+    assert (copy.path / "src/lib.so").read_text() == "rebuilt"
     copy.release(keep_scratch=False)
     (folder / "src/lib.so").unlink()
     assert on_disk(goal.take().path) == plain(SOURCE)
@@ -257,7 +259,8 @@ def test_only_files_that_differ_from_what_was_built_look_new(goal, store, folder
     copy = goal.take(tree=edited)
     assert looks_new(copy) == ["src/a.c"]
     copy.release(keep_scratch=False)
-    assert looks_new(copy := goal.take()) == []
+    copy = goal.take()
+    assert looks_new(copy) == []
     copy.release(keep_scratch=False)
 
     write(folder, {"src/b.c": "the user's edit", "build/a.o": "built from it"})
@@ -304,10 +307,11 @@ def test_no_copy_from_before_a_reboot_is_trusted(goal, monkeypatch):
         torn.write_bytes(b"")
     monkeypatch.setattr(slots, "_boot_id", lambda: "another")
 
-    with disk.Folder((copy := goal.take()).path):
-        assert not copy.taken_over
-        assert on_disk(copy.path) == plain(SHOWN)
-        assert not held.path.exists()
+    copy = goal.take()
+
+    assert not copy.taken_over
+    assert on_disk(copy.path) == plain(SHOWN)
+    assert not held.path.exists()
 
 
 def test_attempts_at_once_get_a_copy_each_and_trim_leaves_two(goal, store):
@@ -360,7 +364,8 @@ def test_a_kill_at_any_step_loses_no_scratch_and_spoils_no_copy(goal, store):
         copy.move_to(goal.base)
         assert on_disk(copy.path) == plain(SHOWN | scratch), step
         copy.release(keep_scratch=True)
-        assert on_disk((copy := goal.take("next")).path) == plain(SHOWN), step
+        copy = goal.take("next")
+        assert on_disk(copy.path) == plain(SHOWN), step
         copy.release(keep_scratch=False)
         if not was_killed:
             break

@@ -133,7 +133,8 @@ def test_a_subfolder_has_the_rules_from_above_unless_they_ignore_it(folder):
     commit_all(folder)
 
     assert paths(store_at(folder / "apps/web")) == ["src/y"]
-    assert paths(ignored := store_at(folder / "scratch/try")) == ["a.log", "b.tmp", "dist/x", "src/y"]
+    ignored = store_at(folder / "scratch/try")
+    assert paths(ignored) == ["a.log", "b.tmp", "dist/x", "src/y"]
     assert Manifest.load(ignored, snapshots.first(ignored)[0]).repository is None
 
 
@@ -145,7 +146,8 @@ def test_a_linked_worktree_has_its_own_index_and_branch(folder, tmp_path):
     write(linked, {"a.log": "", "b.log": ""})
     git(linked, "add", "-f", "a.log")
 
-    assert paths(store := store_at(linked)) == [".gitignore", "a.log"]
+    store = store_at(linked)
+    assert paths(store) == [".gitignore", "a.log"]
     manifest = Manifest.load(store, snapshots.first(store)[0])
     assert (manifest.commit, manifest.branch) == (git(folder, "rev-parse", "HEAD"), "topic/x")
 
