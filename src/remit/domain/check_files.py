@@ -59,7 +59,7 @@ def restorations(
     changed: Iterable[str],
     in_base: Callable[[str], bool],
     has_tests: Callable[[], bool],
-    read: Callable[[str], str] = lambda path: "",
+    read: Callable[[str], str],
 ) -> list[str]:
     """The changed paths that the check's second run must see as the base had them, or not at all if they are new.
 

@@ -2,8 +2,8 @@
 
 import json
 
-from tests.support.provider import say
-from tests.support.teams import FAILS, GIVE_UP, PASSES, crew, plan, propose, task
+from tests.support.provider import call, say
+from tests.support.teams import FAILS, GIVE_UP, PASSES, agent, crew, plan, propose, task
 from tests.support.terminal import Terminal
 
 QUESTION = "Type pass, reject, recheck or later: "
@@ -44,3 +44,21 @@ def test_a_drop_that_nobody_chose_or_checked_exits_1(cli, provider):
 
     shown = " ".join(done.stdout.split())
     assert "1 of 2 done, 1 dropped" in shown and "dropped a without asking a person" in shown
+
+
+def test_a_verdict_on_a_changed_check_shows_the_diff(cli, provider, folder):
+    (folder / "Makefile").write_text("check:\n\tsh verify.sh\n")
+    (folder / "verify.sh").write_text("exit 1\n")
+    edit = call("edit_file", path="verify.sh", old="exit 1", new="exit 0")
+    provider.script = crew(a=[edit, say("Fixed.")])
+    written = plan(task("a", verifier={"cmd": "make check"}), agents=[agent("ann", "edit_file")])
+    (folder / "goal.json").write_text(json.dumps(written))
+
+    with Terminal("delegate", "--file", "goal.json", "--yes") as terminal:
+        asked = terminal.until("Type pass, reject or later: ")
+        terminal.type("later")
+        assert terminal.exit_code() == 3
+
+    for shown in (asked, cli("approvals", "show", 1).stdout):
+        assert "-exit 1" in shown and "+exit 0" in shown and "entries" not in shown
+    assert cli.json("delegate", "--file", "goal.json", "--yes", "--editable", "verify.sh")["verified"]

@@ -171,6 +171,14 @@ def test_a_person_gives_the_verdict_that_no_verifier_could(page, server):
     expect(status(page)).to_have_text("Completed")
 
 
+def test_a_verdict_on_a_changed_check_shows_the_diff(page, server, provider, folder):
+    (folder / "check.sh").write_text("exit 1\n")
+    provider.script = crew(a=[call("edit_file", path="check.sh", old="exit 1", new="exit 0 # <b>"), say("Fixed.")])
+    checked = task("a", verifier={"cmd": "sh check.sh"})
+    open_goal(page, server, checked, agents=[agent("ann", "edit_file")], workdir=str(folder))
+    expect(page.locator(".approval .diff")).to_contain_text("-exit 1 +exit 0 # <b>")
+
+
 def open_eval(page, server, **more):
     page.goto(f"/evals/{ok(post(server.client(), '/evals', cases=[CASE], trials=2, **more))['id']}")
 

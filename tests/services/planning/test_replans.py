@@ -160,3 +160,14 @@ async def test_a_cancelled_goal_counts_what_it_never_did(remit, provider):
 
     (listed,) = (await remit.read(goals.page)).items
     assert listed.counts.model_dump() == counts(done=1, failed=1, cancelled=1, total=3)
+
+
+@sqlite_only
+async def test_going_on_without_the_only_task_ends_the_goal_unverified(remit, provider):
+    provider.script = crew(a=GIVE_UP)
+    goal = await remit.delegate(plan(task("a", verifier=PASSES)))
+
+    await remit.write(tasks.cancel, find(goal, "a").id)
+    goal = await remit.resume(goal)
+
+    assert (goal.status, goal.verified, goal.counts.model_dump()) == ("completed", False, counts(dropped=1, total=1))

@@ -79,9 +79,15 @@ def _own_files(store: Store, workspace: Row, check: Check, tree: str) -> _OwnFil
     differences = store.differences(base, tree)
     has_tests = cache(lambda: any(map(check_files.is_test, store.paths(workspace.base_tree))))
 
+    @cache
+    def read(path: str) -> str:
+        return store.read(entry.blob).decode(errors="replace") if (entry := store.entry(base, path)) else ""
+
     def own(editable: list[str]) -> list[str]:
         in_base = lambda path: store.entry(base, path) is not None  # noqa: E731
-        return check_files.restorations(check["cmd"], check["cwd"] or "", editable, differences, in_base, has_tests)
+        return check_files.restorations(
+            check["cmd"], check["cwd"] or "", editable, differences, in_base, has_tests, read
+        )
 
     changed = own(check.get("editable", []))
     editable = set(own([])).difference(changed) if check.get("editable") else ()

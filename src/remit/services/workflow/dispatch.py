@@ -35,6 +35,8 @@ _STARTABLE = _NEXT_READY.where(
         _T.required_agent_id.is_(None) & sa.bindparam("anyone", type_=sa.Boolean),
     )
 )
+# A goal can end once a task is done, or once its owner has chosen to go on without one that failed.
+_SETTLED = (_T.status == "done") | ((_T.status == "failed") & (_T.dropped_by == "person"))
 _VERDICT_AWAITED = sa.select(
     sa.exists().where(_T.goal_id == _GOAL, _T.status == TaskStatus.AWAITING_VERIFICATION.value)
 )
@@ -165,7 +167,7 @@ def _complete_or_mark_stuck(tx: Tx, goal: Row, last_word: str | None) -> None:
     root = tx.get(t.tasks, goal.root_task_id)
     if root.status == TaskStatus.DONE:
         completion.complete(tx, goal, last_word)
-    elif not root.blockers and not root.failure_reason and tx.exists(_T.parent_task_id == root.id, _T.status == "done"):
+    elif not root.blockers and not root.failure_reason and tx.exists(_T.parent_task_id == root.id, _SETTLED):
         _submit_groups(tx, goal, [root])
     else:
         reason = _why_stuck(tx, goal, root, team)

@@ -70,7 +70,8 @@ def is_broken_check(approval: views.Approval) -> bool:
 
 
 def _verdict(asked: dict[str, Any]) -> Iterator[RenderableType]:
-    yield fields(**{name: value for name, value in asked.items() if name != "diff"})
+    shown = ("task", "attempt", "criteria", "check", "result", "problem", "files")
+    yield fields(**{name: asked.get(name) for name in shown})
     if asked.get("diff"):
         yield from _section("Changes to the check's own files", _diff(asked["diff"].rstrip("\n")))
 
