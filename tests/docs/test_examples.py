@@ -34,6 +34,7 @@ def blocks(language, keep=bool):
 def obliging(seen):
     """A model that plans one task, and calls the examples' own tools once."""
     known = {"lookup": {"key": "k1"}, "pay": {"account": "1138", "dollars": 40}}
+    known["final_output"] = {"subject": "Fire", "urgent": True}
     if seen.turn:
         return say("Done.")
     if "propose_plan" in seen.tools:
@@ -50,7 +51,8 @@ def test_programs_run(program, provider, folder, cli):
     done = subprocess.run([sys.executable, "example.py"], input="y\n", capture_output=True, text=True, timeout=PATIENCE)
 
     assert (done.returncode, done.stderr) == (0, "")
-    assert {run["status"] for run in cli.json("runs", "list")["items"]} == {"succeeded"}
+    stored = set() if "temporary_remit" in program else {"succeeded"}
+    assert {run["status"] for run in cli.json("runs", "list")["items"]} == stored
 
 
 @pytest.mark.parametrize("text", blocks("yaml", lambda text: re.search(r"^title:", text, re.MULTILINE)))

@@ -71,9 +71,10 @@ async def runs_page(
     goal: str | None = None,
     agent: str | None = None,
     search: Annotated[str | None, Query(max_length=500)] = None,
+    thread: Annotated[str | None, Query(max_length=500)] = None,
     cursor: str | None = None,
 ) -> Response:
-    asked = {"status": status, "goal": goal, "agent": agent, "search": search, "cursor": cursor}
+    asked = {"status": status, "goal": goal, "agent": agent, "search": search, "thread": thread, "cursor": cursor}
     return await show(who, "runs.html", found=await who.read(boards.run_list, **asked), **asked)
 
 
