@@ -3,7 +3,7 @@
 import json
 import re
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -35,10 +35,11 @@ def read_text(path: Path) -> str:
     return text
 
 
-def read_document(path: Path) -> Any:
+def read_document(path: Path, parse: Callable[[str, object], Any] | None = None) -> Any:
+    """By default, its suffix says whether it is JSON or YAML."""
     if not (text := read_text(path)).strip():
         raise Invalid(f"{path} is empty. Check that it was saved.")
-    return (parse_json if path.suffix.lower() == ".json" else parse_yaml)(text, path)
+    return (parse or (parse_json if path.suffix.lower() == ".json" else parse_yaml))(text, path)
 
 
 def parse_json(text: str, source: object) -> Any:

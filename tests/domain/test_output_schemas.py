@@ -14,7 +14,7 @@ TREE = {"type": "object", "properties": {"below": {"type": "array", "items": {"$
         ([{"type": "string"}], "not a JSON Schema"),
         ("type: object", "not JSON"),
         ({"type": "number", "maximum": float("nan")}, "not JSON"),
-        ({"properties": {"a": {"type": "text"}}}, r"Correct \$.properties.a.type"),
+        ({"properties": {"a": {"type": "text"}}}, r"Correct \$.properties.a.type: .text. is not one of"),
         ({"properties": {"a": {"$ref": "#/$defs/Gone"}}}, "is not in this schema"),
         ({"properties": {"a": {"$ref": "other.json"}}}, "no other file or address is read"),
         ({"properties": {"a": {"pattern": "("}}}, "can't be read"),
@@ -27,9 +27,11 @@ def test_a_schema_that_could_not_work_is_refused_with_its_cause(schema, message)
         output_schemas.checked(schema)
 
 
-def test_a_reference_to_a_server_is_refused_and_never_fetched(provider):
+def test_a_reference_to_a_url_is_refused_although_it_could_be_read(folder):
+    (other := folder / "other.json").write_text('{"type": "string"}')
+
     with pytest.raises(Invalid, match="no other file or address is read"):
-        output_schemas.checked({"properties": {"a": {"$ref": f"{provider.url}/v1/models"}}})
+        output_schemas.checked({"properties": {"a": {"$ref": other.as_uri()}}})
 
 
 @pytest.mark.parametrize(

@@ -6,6 +6,7 @@ jsonschema is slow to import, so it is loaded only once a schema is met.
 import json
 import re
 from collections.abc import Iterator
+from functools import lru_cache
 from itertools import islice
 from typing import Any
 
@@ -14,6 +15,7 @@ from remit.domain.text import clip
 
 Schema = dict[str, Any]
 TOOL = "final_output"
+DESCRIPTION = "Give your final answer, which ends the run. Answer in no other way: plain text is not accepted."
 WRAPPER = "value"  # a tool's arguments are an object, so any other kind of output goes under this key
 MAX_SCHEMA_BYTES = 200_000
 _MAX_PROBLEMS = 20
@@ -26,29 +28,32 @@ _EXAMPLE = '{"type": "object", "properties": {"name": {"type": "string"}}, "requ
 
 def checked(given: Any) -> Schema:
     """A schema that can be used as it is. It may be given as JSON text."""
-    import jsonschema
-
     try:
         text = given if isinstance(given, str) else json.dumps(given)
-        if len(text) > MAX_SCHEMA_BYTES:
-            raise Invalid(
-                f"The schema is over {MAX_SCHEMA_BYTES // 1000} KB, and each call would carry it. Shorten it."
-            )
-        schema = json.loads(text)
-        json.dumps(schema, allow_nan=False)
-        if not (isinstance(schema, dict) and schema.keys() & _SHAPES):
-            raise Invalid(f"This is not a JSON Schema: it has no type or properties at its top. One is {_EXAMPLE}.")
-        _draft(schema).check_schema(schema, format_checker=None)
-        _check_parts(schema)
-    except jsonschema.SchemaError as error:
-        raise Invalid(
-            f"This is not a valid JSON Schema. Correct {error.json_path}: {clip(error.message, 300)}."
-        ) from None
+        _check(text)
     except RecursionError:
         raise Invalid("The schema nests too deep, or is defined only by itself. Flatten it.") from None
     except (TypeError, ValueError) as error:
         raise Invalid(f"The schema is not JSON ({error}). One is {_EXAMPLE}.") from None
+    schema: Schema = json.loads(text)
     return schema
+
+
+@lru_cache(64)  # an application starts many runs with one schema
+def _check(text: str) -> None:
+    import jsonschema
+
+    if len(text) > MAX_SCHEMA_BYTES:
+        raise Invalid(f"The schema is over {MAX_SCHEMA_BYTES // 1000} KB, and each call would carry it. Shorten it.")
+    json.dumps(schema := json.loads(text), allow_nan=False)
+    if not (isinstance(schema, dict) and schema.keys() & _SHAPES):
+        raise Invalid(f"This is not a JSON Schema: it has no type or properties at its top. One is {_EXAMPLE}.")
+    try:
+        _draft(schema).check_schema(schema, format_checker=None)
+    except jsonschema.SchemaError as error:
+        cause = clip((error.context or [error])[0].message, 300)
+        raise Invalid(f"This is not a valid JSON Schema. Correct {error.json_path}: {cause}.") from None
+    _check_parts(schema)
 
 
 def _draft(schema: Schema) -> Any:

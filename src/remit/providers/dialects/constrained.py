@@ -49,7 +49,7 @@ class Constrained:
         return [{"role": "assistant", "content": "\n".join(_written(call, message.text) for call in calls)}]
 
     def body(self, request: Request) -> Mapping[str, Any]:
-        answer = next((tool for tool in request.tools if tool.name == output_schemas.TOOL), _ANSWER)
+        answer = next((tool for tool in request.tools if _gives_output(tool)), _ANSWER)
         listed = [*(tool for tool in request.tools if not tool.incidental and tool is not answer), answer]
         lines = [
             f"{t.name}({', '.join(_shape(t).get('properties', ()))}): {one_line(t.description, 200)}" for t in listed
@@ -104,6 +104,11 @@ class _AnswerStream(ChatStream):
             return ""
         self._unread = self._unread[whole.end() :]
         return str(json.loads(f'"{whole[0]}"', strict=False))
+
+
+def _gives_output(tool: ToolSchema) -> bool:
+    """An agent without typed output may have a Python tool of the same name."""
+    return (tool.name, tool.description) == (output_schemas.TOOL, output_schemas.DESCRIPTION)
 
 
 def _allowed(request: Request, listed: list[ToolSchema], so_far: History) -> list[ToolSchema]:
@@ -168,7 +173,7 @@ def _call_schema(tool: ToolSchema, so_far: History) -> dict[str, Any]:
 def _shape(tool: ToolSchema) -> dict[str, Any]:
     definitions = tool.parameters.get("$defs") or tool.parameters.get("definitions", {})
     # A cap would cut an answer short without a word.
-    most = None if tool.name == output_schemas.TOOL else _MAX_ITEMS
+    most = None if _gives_output(tool) else _MAX_ITEMS
     shape = _simplified(tool.parameters, examples.arguments_for(tool.name), definitions, most)
     for name, pattern in examples.PATTERNS.get(tool.name, {}).items():
         shape["properties"][name]["pattern"] = pattern

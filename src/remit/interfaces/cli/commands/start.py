@@ -92,7 +92,9 @@ def run(
 
 
 def _schema_in(file: Path) -> dict[str, Any]:
-    written = documents.parse_json(documents.read_text(file), file)
+    if file.suffix.lower() in (".yaml", ".yml"):
+        raise Invalid(f"{file}: a schema is read as JSON, since YAML leaves the types of its values open. Convert it.")
+    written = documents.read_document(file, documents.parse_json)
     try:
         return output_schemas.checked(written)
     except Invalid as error:
