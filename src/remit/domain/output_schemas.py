@@ -51,7 +51,7 @@ def _check(text: str) -> None:
     try:
         _draft(schema).check_schema(schema, format_checker=None)
     except jsonschema.SchemaError as error:
-        cause = clip((error.context or [error])[0].message, 300)
+        cause = clip(error.context[0].message if error.context else error.message, 300)
         raise Invalid(f"This is not a valid JSON Schema. Correct {error.json_path}: {cause}.") from None
     _check_parts(schema)
 

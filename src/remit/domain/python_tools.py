@@ -8,6 +8,7 @@ import orjson
 from pydantic import Field
 from typing_extensions import TypedDict
 
+from remit.domain import output_schemas
 from remit.domain.grants import BUILTIN_TOOLS
 from remit.domain.specs import AgentSpec
 
@@ -19,6 +20,7 @@ class Need(TypedDict, total=False):
     origin: str  # its module and qualified name
     read_only: bool
     requires_approval: bool
+    optional: bool  # a type of output that its JSON Schema can stand in for
     # These two are kept with runs and goals, and not with a stored agent, which many closures may share.
     instance: str  # names the very function object, in the process that made it
     captured: dict[str, str]  # a digest of each value that it was made with, or "" where none can be taken
@@ -42,8 +44,10 @@ def with_needs(spec: AgentSpec, needs: Needs) -> Definition:
 
 
 def needs_of(spec: AgentSpec, tools: Iterable[str]) -> Needs:
-    """Those of `tools` that are not built in."""
+    """Those of `tools` that are not built in, and the Python type of its output."""
     known = brought_by(spec)
+    if spec.output_schema and output_schemas.TOOL in known:
+        tools = [*tools, output_schemas.TOOL]
     return {name: known.get(name, {"agent": spec.name}) for name in tools if name in known or name not in BUILTIN_TOOLS}
 
 
@@ -65,7 +69,7 @@ def load(stored: str) -> Needs:
 
 def describe(stored: str, problems: Iterable[str] = ()) -> str | None:
     """What a queued run says while no process has taken it."""
-    if not (needs := load(stored)):
+    if not (needs := {name: need for name, need in load(stored).items() if not need.get("optional")}):
         return None
     agents = ", ".join(sorted({need["agent"] for need in needs.values()} - {""}))
     wanted = f"It needs a process that has the Python tools {', '.join(needs)}{agents and f' of agent {agents}'}."

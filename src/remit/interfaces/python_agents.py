@@ -2,28 +2,36 @@
 
 import importlib
 import sys
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass
 from pathlib import Path
-from typing import Any
+from types import UnionType
+from typing import Any, Generic
 
+from remit.domain import output_schemas
 from remit.domain.errors import Invalid
 from remit.domain.grants import Harness, Tier
 from remit.domain.parsing import parse
 from remit.domain.python_tools import Definition, Needs, PythonTools
 from remit.runtime.tools import python
+from remit.runtime.tools.output_types import OutputType
 from remit.runtime.tools.python import PythonTool
+from remit.services.core.views import OutputT
 
 
 @dataclass
-class Agent:
-    """An agent's definition. `tools` takes functions, and the names of built-in tools."""
+class Agent(Generic[OutputT]):
+    """An agent's definition. `tools` takes functions, and the names of built-in tools.
+
+    `output` is the type of its runs' `output`, such as a pydantic model, or else a JSON Schema.
+    """
 
     name: str
     model: str | None = None
     _: KW_ONLY
     system_prompt: str = ""
     tools: Sequence[Callable[..., Any] | str] = ()
+    output: type[OutputT] | UnionType | Mapping[str, Any] | None = None
     autonomy_tier: Tier | None = None
     max_steps: int | None = None
     secrets: Sequence[str] = ()
@@ -34,7 +42,14 @@ class Agent:
     command: Sequence[str] = ()
 
     def __post_init__(self) -> None:
-        self._functions()
+        self._output: OutputType | None = None
+        self.needs()
+
+    def _output_type(self) -> OutputType | None:
+        """`output` may have been assigned since the agent was made."""
+        if self.output is not (self._output and self._output.given):
+            self._output = None if self.output is None else OutputType(self.output)
+        return self._output
 
     def _functions(self) -> list[PythonTool[..., Any]]:
         """`tools` may have been added to since the agent was made."""
@@ -48,12 +63,19 @@ class Agent:
         return list(found.values())
 
     def needs(self) -> Needs:
-        return {each.name: each.need(self.name) for each in self._functions()}
+        needs, output = {each.name: each.need(self.name) for each in self._functions()}, self._output_type()
+        if output and output_schemas.TOOL in needs:
+            raise Invalid(
+                f"Agent {self.name} has typed output, so no tool can be named {output_schemas.TOOL}. Rename it."
+            )
+        return needs | (output.needs(self.name) if output else {})
 
     def spec(self) -> Definition:
         needs = self.needs()
         names = [each.name if isinstance(each, PythonTool) else each for each in self.tools]
-        spec = parse(Definition, {**vars(self), "tools": names}, f"Agent {self.name}")
+        given = {name: value for name, value in vars(self).items() if name not in ("output", "_output")}
+        given |= {"tools": names, "output_schema": self._output and self._output.schema}
+        spec = parse(Definition, given, f"Agent {self.name}")
         spec.python_tools = needs
         return spec
 

@@ -15,6 +15,7 @@ from remit.interfaces.sdk.insight import Insight
 from remit.interfaces.sdk.local import blocking
 from remit.interfaces.sdk.operations import Operations
 from remit.services.core import views
+from remit.services.core.views import OutputT
 from remit.services.operations import approvals, foreground, forks, goals, runs, tasks
 from remit.services.operations.agents import defining
 from remit.services.operations.foreground import goal_from, resume_goal, resume_run, start_goal
@@ -30,7 +31,7 @@ class Remit(Changes, Insight, Operations):
 
     async def run(
         self,
-        agent: Agent | str,
+        agent: Agent[OutputT] | str,
         prompt: str,
         *,
         budget: Amount | None = None,
@@ -44,7 +45,7 @@ class Remit(Changes, Insight, Operations):
         allow: Sequence[str] = (),
         detach: bool = False,
         on_start: Callable[[str], object] | None = None,
-    ) -> views.Run:
+    ) -> views.Run[OutputT]:
         """Run an agent, or the stored one of that name, until it ends or waits for a person or for money.
 
         A failure is in the result's `status` and `error`. Only bad input raises. With neither budget given,

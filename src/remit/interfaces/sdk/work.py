@@ -6,12 +6,15 @@ from collections.abc import Awaitable, Callable, Coroutine, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Concatenate, ParamSpec, TypeVar
 
+from remit.domain import output_schemas
 from remit.domain.errors import LeaseLost
-from remit.domain.states import LIVE_GOAL, LIVE_RUN
+from remit.domain.python_tools import PythonTools
+from remit.domain.states import LIVE_GOAL, LIVE_RUN, RunStatus, Wait
 from remit.evals import grading, trials
 from remit.evals.views import Eval
 from remit.interfaces.python_agents import Agent
 from remit.interfaces.sdk.kept_tools import KeptTools, Ref
+from remit.runtime.tools.output_types import TypedTool
 from remit.runtime.worker.worker import Worker
 from remit.services.core import views
 from remit.services.core.actors import Actor
@@ -48,6 +51,7 @@ class Work:
         self.offered, self._tools = kept.take(agents)
         self.ref: Ref | None = None
         self._scope = Scope()
+        self._equipped: set[str] = set()
         self._beginning: asyncio.Future[Any] | None = None
         self._following: asyncio.Future[Any] | None = None
 
@@ -85,9 +89,41 @@ class Work:
         if run.status in LIVE_RUN:
             await self._follow(lambda: self.opened.worker.follow(self._scope), replace_tools)
             run = await self.opened.results.submit(run_id)
+        while run.waiting_for == Wait.THREAD and await self._equip_ahead(run_id):
+            await self._follow(lambda: self.opened.worker.follow(self._scope))
+            run = await self.opened.results.submit(run_id)
         if run.status not in LIVE_RUN:
-            self._kept.let_go(run.id, run)
+            try:
+                run = await self._typed(run)
+            finally:
+                self._kept.let_go(run.id, run)
         return run
+
+    async def _equip_ahead(self, run_id: str) -> bool:
+        """Give the offered tools to an earlier message of the thread whose process is gone. False if there is none.
+
+        A closure is never given, since it was made for this call.
+        """
+        storage, functions = self.opened.storage, self._kept.functions
+        ahead = await storage.read(runs.ahead_of, self.opened.actor, run_id)
+        if ahead.status != RunStatus.PENDING or ahead.id in self._equipped:
+            return False
+        self._equipped.add(ahead.id)
+        agents = self.offered.agents.items()
+        plain = {name: needs for name, needs in agents if not any(need["captured"] for need in needs.values())}
+        await storage.write(python_needs.bind, Scope.of([ahead.id]), PythonTools(plain), functions)
+        return True
+
+    async def _typed(self, run: views.Run) -> views.Run:
+        """With its output as an instance of its agent's type, if that is at hand."""
+        own = self.offered.agents.get(run.agent or "", {}).get(output_schemas.TOOL)
+        # Where no agents were given, the tools are the run's own.
+        tools = self._kept.functions.named([own["instance"]]) if own else [] if self.offered.agents else self._tools
+        typed = next((tool for tool in tools if isinstance(tool, TypedTool)), None)
+        gave_output = run.status == RunStatus.SUCCEEDED and any(
+            step.tool_name == output_schemas.TOOL for step in run.steps
+        )
+        return await asyncio.to_thread(typed.typed, run) if typed and gave_output else run
 
     async def finish_goal(self, goal_id: int, *, replace_tools: bool = False) -> views.Goal:
         await self._follow(lambda: self.opened.worker.follow(self._scope), replace_tools)

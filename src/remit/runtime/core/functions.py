@@ -44,9 +44,10 @@ class Functions:
         """A run's Python tools, or None if any is missing."""
         found = {}
         for name, need in python_tools.load(needs).items():
-            if (tool := self._find(name, need)) is None:
+            if tool := self._find(name, need):
+                found[name] = tool
+            elif not need.get("optional"):
                 return None
-            found[name] = tool
         return found
 
     def _find(self, name: str, need: Need) -> "Tool | None":

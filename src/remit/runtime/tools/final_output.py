@@ -55,4 +55,6 @@ def tool_for(schema: Schema, adapter: pydantic.TypeAdapter[Any] | None = None) -
         return await on_thread(context, partial(accept, context, arguments))
 
     parameters = partial(output_schemas.parameters, schema)
-    return Tool(TOOL, output_schemas.DESCRIPTION, parameters, dict, run, read_only=True, idempotent=True, granted=always)
+    return Tool(
+        TOOL, output_schemas.DESCRIPTION, parameters, dict, run, read_only=True, idempotent=True, granted=always
+    )

@@ -47,7 +47,9 @@ async def tools_for_run(context: RunContext) -> dict[str, Tool]:
         tools.append(team.verify_task)
     tools += [output.read_output] if tools else []
     if schema := config.get("output_schema"):
-        tools.append(final_output.tool_for(schema))
+        plain = final_output.tool_for(schema)
+        typed = context.python_tools.get(plain.name, plain)
+        tools.append(typed if typed.schema == plain.schema else plain)  # the run keeps the schema that it began with
     if context.copy and (run.harness != "builtin" or any(tool.name in ("shell", "run_check") for tool in tools)):
         sandbox.require_for_copy(context.settings, context.copy)
     return {tool.name: tool for tool in tools}

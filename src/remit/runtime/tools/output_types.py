@@ -105,5 +105,7 @@ def _nodes(schema: Any) -> Iterator[dict[str, Any]]:
 
 def _is_plain(node: dict[str, Any]) -> bool:
     """Whether a worker that has only the schema would skip no check and no code of the type's author."""
-    runs_code = node.get("post_init") or node.get("custom_init") or node.get("default_factory") not in (None, list, dict)
+    runs_code = (
+        node.get("post_init") or node.get("custom_init") or node.get("default_factory") not in (None, list, dict)
+    )
     return not isinstance(node.get("type"), str) or (node["type"] in _PLAIN and not runs_code)

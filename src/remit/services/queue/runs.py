@@ -12,7 +12,7 @@ from remit.domain.specs import DEFAULT_MAX_STEPS, AgentSpec
 from remit.domain.states import GoalStatus, Role, RunStatus, Wait
 from remit.providers import catalog
 from remit.services.core import vault
-from remit.services.queue import threads
+from remit.services.queue import threads, transitions
 from remit.services.team import authority, roster
 from remit.store import tables as t
 from remit.store.transaction import Row, Tx, Values
@@ -35,6 +35,9 @@ def add_runs(tx: Tx, runs: Sequence[Values]) -> list[Row]:
     if any("worker" not in run for run in runs):  # one that starts out claimed is no news to other workers
         tx.announce()
     added = {row.id: row for row in tx.insert_all(t.runs, runs)}
+    for run in added.values():
+        if run.waiting_for == Wait.THREAD:
+            transitions.pass_turn(tx, run)
     return [added[run["id"]] for run in runs]
 
 

@@ -1,7 +1,7 @@
 """The messages of a thread take turns. Each is a run, and all but the first of those still live are waiting."""
 
 import hashlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 
 import sqlalchemy as sa
 
@@ -16,7 +16,7 @@ _LIVE = sa.select(t.runs).where(*_IN_THREAD, _R.finished_at.is_(None)).order_by(
 _FIRST = _LIVE.limit(1)
 # Locked, so that a message that is ending either is seen to have ended, or sees the one that joins behind it.
 _LOCK_LIVE = _LIVE.with_only_columns(_R.id).with_for_update(key_share=True)
-_LOCK_FIRST = _FIRST.with_for_update(key_share=True)
+_LOCK_FRONT = _LIVE.limit(2).with_for_update(key_share=True)
 _LOCK_NAME = sa.select(sa.func.pg_advisory_xact_lock(sa.bindparam("key", type_=sa.BigInteger)))
 _WAITING = {
     "status": RunStatus.WAITING.value,
@@ -56,13 +56,9 @@ def lined_up(tx: Tx, runs: Sequence[Values]) -> list[Values]:
     return placed
 
 
-def next_after(tx: Tx, ended: Sequence[Row]) -> Iterator[Row]:
-    """The messages whose turn has come, locked. `ended` are rows as they were just before their end."""
-    for run in ended:
-        if run.thread and run.waiting_for != Wait.THREAD:
-            first = tx.first(_LOCK_FIRST, {"user": run.user_id, "name": run.thread})
-            if first and first.waiting_for == Wait.THREAD:
-                yield first
+def front(tx: Tx, run: Row) -> Sequence[Row]:
+    """The first two live messages of a run's thread, locked."""
+    return tx.all(_LOCK_FRONT, {"user": run.user_id, "name": run.thread})
 
 
 def first_live(tx: Tx, user_id: str, name: str) -> Row | None:

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import sqlalchemy as sa
 
 from remit.domain import python_tools, states
-from remit.domain.states import GoalStatus, RunStatus, TaskStatus
+from remit.domain.states import GoalStatus, RunStatus, TaskStatus, Wait
 from remit.services.core import messages
 from remit.services.money import holds
 from remit.services.queue import threads
@@ -67,9 +67,24 @@ def move_runs(tx: Tx, status: RunStatus, moves: Sequence[Move], why: str = _STOP
         moves = [Move(run, {"reason": python_tools.describe(run.needs), **more}) for run, more, _ in moves]
     tx.announce()
     moved = tx.update_all(t.runs, [{"_id": run.id, "fence": run.fence + 1, **shared, **more} for run, more, _ in moves])
-    if status not in states.LIVE_RUN:
-        move_runs(tx, RunStatus.PENDING, [Move(run) for run in threads.next_after(tx, runs)])
+    for run in runs:
+        if run.thread and run.waiting_for != Wait.THREAD and (run.paused or status not in states.LIVE_RUN):
+            pass_turn(tx, run)
     return moved
+
+
+def pass_turn(tx: Tx, run: Row) -> None:
+    """Start the first message of a run's thread, if all before it have ended.
+
+    One whose caller has gone away gives way to a later one. Nobody may ever resume it, and the thread would be stuck.
+    """
+    match threads.front(tx, run):
+        case [first, _] if first.paused and first.status != RunStatus.RUNNING:
+            reason = "It was interrupted, and its thread went on with a later message."
+            move_run(tx, first, RunStatus.CANCELLED, reason=reason)
+            pass_turn(tx, run)
+        case [first, *_] if first.waiting_for == Wait.THREAD:
+            move_run(tx, first, RunStatus.PENDING)
 
 
 def move_task(tx: Tx, goal: Row, task: Row, status: TaskStatus, detail: str = "", **values: Any) -> Row:

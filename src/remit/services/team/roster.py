@@ -8,7 +8,7 @@ import sqlalchemy as sa
 
 from remit.domain.errors import Conflict, Forbidden, Invalid
 from remit.domain.grants import BUILTIN_TOOLS, config_hash
-from remit.domain.python_tools import Needs, PythonTools, brought_by, for_any_run
+from remit.domain.python_tools import Needs, PythonTools, brought_by, for_any_run, needs_of
 from remit.domain.specs import AgentSpec
 from remit.domain.states import LIVE_RUN
 from remit.services.core import access, protected_files, vault
@@ -89,7 +89,9 @@ def _columns(spec: AgentSpec) -> dict[str, Any]:
         "command_json": spec.command,
         "max_steps": spec.max_steps,
         "output_schema_json": spec.output_schema,
-        "python_tools_json": {name: for_any_run(need) for name, need in brought_by(spec).items() if name in spec.tools},
+        "python_tools_json": {
+            name: for_any_run(need) for name, need in needs_of(spec, spec.tools).items() if name in brought_by(spec)
+        },
     }
 
 

@@ -98,7 +98,6 @@ async def test_call_ids_that_a_provider_repeats_stay_apart(remit, provider):
 
 async def test_messages_sent_at_once_take_turns_in_order_and_threads_stay_apart(remit, provider):
     names = [(thread, f"{thread}{n}") for n in range(6) for thread in "ab"]
-    await remit.run(TALKER, "Store the agent")
 
     sent = await asyncio.gather(*(remit.run(TALKER, text, thread=thread) for thread, text in names))
 
@@ -131,6 +130,23 @@ async def test_a_message_waits_behind_an_approval_and_one_that_is_withdrawn_is_n
 
     assert (third.status, (await remit.get_run(first.id)).status) == ("succeeded", "succeeded")
     assert (provider.requests[-1].said, provider.requests[-1].results) == (["pay", "And then?"], ["paid"])
+
+
+async def test_messages_whose_callers_went_away_give_way_to_the_next(remit, provider, db):
+    provider.script = gate = Gate(obey, lambda seen: len(seen.said) == 1)
+    abandoned = [asyncio.create_task(remit.run(CLERK, text, thread="t")) for text in ("look key=a", "Hello?")]
+    await asyncio.to_thread(wait_for, lambda: gate.waiting and len(rows(db, t.runs)) == 2)
+    for task in abandoned:
+        task.cancel()
+    await asyncio.wait(abandoned)
+
+    later = asyncio.create_task(remit.run(CLERK, "Next", thread="t"))
+    await asyncio.to_thread(wait_for, lambda: len(rows(db, t.runs)) == 3)
+    gate.open()
+
+    assert ((await later).status, provider.requests[-1].said) == ("succeeded", ["look key=a", "Next"])
+    assert [run.status for run in rows(db, t.runs)] == ["cancelled", "cancelled", "succeeded"]
+    assert sum(run.cost_micros for run in rows(db, t.runs)) == provider.bill
 
 
 @one_database
@@ -261,7 +277,8 @@ async def test_a_blank_name_and_a_program_are_refused(remit):
         await remit.run(Agent("script", harness="command", command=["true"]), "Hello", thread="t")
 
 
-def test_after_a_kill_the_next_message_finishes_the_one_that_was_cut_off(fleet, provider, db, owner, monkeypatch):
+@pytest.mark.parametrize("sender", ["command", "python"])
+def test_after_a_kill_the_next_message_finishes_the_one_that_was_cut_off(fleet, provider, db, monkeypatch, sender):
     monkeypatch.setenv("REMIT_LEASE_SECONDS", "1.5")
     options = ("--thread", "t", "--agent", "scribe", "--app", effects.__file__, "--no-stdin")
     doomed = fleet.fork(command, "run", "append line=a wait_for=never", *options)
@@ -269,10 +286,12 @@ def test_after_a_kill_the_next_message_finishes_the_one_that_was_cut_off(fleet, 
 
     doomed.kill()
     doomed.join()
-    survivor = fleet.fork(command, "run", "append line=b", *options)
-    survivor.join()
+    if sender == "python":
+        Remit().run_sync(effects.scribe, "append line=b", thread="t")
+    else:
+        fleet.fork(command, "run", "append line=b", *options).join()
 
-    assert (survivor.exitcode, [run.status for run in rows(db, t.runs)]) == (0, ["succeeded"] * 2)
+    assert [run.status for run in rows(db, t.runs)] == ["succeeded"] * 2
     first, second = provider.requests[-1].results
     assert ("outcome is unknown" in first, second, effects.lines(), findings(db)) == (True, "added b", ["a", "b"], [])
 

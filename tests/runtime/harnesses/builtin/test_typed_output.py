@@ -5,11 +5,12 @@ import subprocess
 import sys
 from dataclasses import dataclass
 from datetime import date
-from typing import Literal, TypedDict
+from typing import Literal
 from uuid import UUID, uuid4
 
 import pytest
 from pydantic import BaseModel, Field
+from typing_extensions import TypedDict
 
 from remit import Agent, Remit, RemitError
 from remit.store import tables as t
@@ -53,7 +54,9 @@ async def test_text_and_invalid_output_go_back_until_it_is_valid_even_on_the_las
 
     last = provider.requests[-1]
     assert (run.status, type(run.output), run.output.subject) == ("succeeded", Ticket, "[T] Fire")
-    assert (await remit.get_run(run.id)).output == json.loads(run.final_answer) == {"subject": "[T] Fire", "urgent": False}
+    assert (
+        (await remit.get_run(run.id)).output == json.loads(run.final_answer) == {"subject": "[T] Fire", "urgent": False}
+    )
     assert "Plain text is not accepted" in last.said[-1]
     assert "subject: Field required" in last.results[0] and "urgent: " in last.results[0]
     assert "subject: Start with a capital." in last.results[1]
@@ -64,10 +67,17 @@ async def test_text_and_invalid_output_go_back_until_it_is_valid_even_on_the_las
     ("reply", "max_steps", "calls", "error"),
     [
         (say("Fire"), 50, 5, "no valid output in 5 tries. It was last told: Plain text"),
-        (call("final_output", subject="fire"), 2, 2, "without valid output. Raise --max-steps. It was last told: The out"),
+        (
+            call("final_output", subject="fire"),
+            2,
+            2,
+            "without valid output. Raise --max-steps. It was last told: The out",
+        ),
     ],
 )
-async def test_a_model_that_never_gives_valid_output_fails_with_the_cause(remit, provider, reply, max_steps, calls, error):
+async def test_a_model_that_never_gives_valid_output_fails_with_the_cause(
+    remit, provider, reply, max_steps, calls, error
+):
     provider.script = turns(reply)
 
     run = await remit.run(triage, "Help", max_steps=max_steps)
@@ -147,7 +157,9 @@ async def test_secrets_are_masked_in_it(remit, provider):
 
 @one_database
 async def test_in_a_goal_it_is_the_task_s_result_and_a_reviewer_gives_its_verdict(remit, provider):
-    provider.script = lambda seen: call("verify_task", passed=True, reason="Fine.") if "verify_task" in seen.tools else FIRE
+    provider.script = lambda seen: (
+        call("verify_task", passed=True, reason="Fine.") if "verify_task" in seen.tools else FIRE
+    )
     task = {"key": "a", "title": "A", "agent": "triage", "verifier": {"agent": "judge"}}
 
     goal = await remit.delegate({"title": "G", "tasks": [task]}, agents=[triage, Agent("judge", output=Point)])
