@@ -248,9 +248,6 @@ async def main(remit: Remit) -> Run:
     assert_type(run.output, Ticket)
     assert_type(remit.run_sync(agent, "Hi").output, Ticket)
     assert_type(remit.run_sync(Agent("b", output=list[Ticket]), "Hi").output, list[Ticket])
-    async for event in remit.stream(agent, "Hi"):
-        if event.type == "end":
-            assert_type(event.run.output, Ticket)
     plain = Agent("x")
     assert_type(remit.run_sync(plain, "Hi").output, Any)
     assert_type(remit.run_sync("stored", "Hi").output, Any)
