@@ -4,6 +4,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
+    from remit.domain.attachments import File
     from remit.domain.errors import RemitError
     from remit.interfaces.python_agents import Agent
     from remit.interfaces.sdk import Remit
@@ -12,13 +13,14 @@ if TYPE_CHECKING:
     from remit.runtime.tools.signatures import Context
     from remit.services.core.views import Goal, Run
 
-__all__ = ["Agent", "Context", "Goal", "Remit", "RemitError", "Run", "idempotency_key", "tool"]
+__all__ = ["Agent", "Context", "File", "Goal", "Remit", "RemitError", "Run", "idempotency_key", "tool"]
 __version__ = "0.1.0"
 
 # Loaded on first use, so that `remit --help` doesn't pay for the runtime.
 _HOMES = {
     "Agent": "remit.interfaces.python_agents",
     "Context": "remit.runtime.tools.signatures",
+    "File": "remit.domain.attachments",
     "Goal": "remit.services.core.views",
     "Remit": "remit.interfaces.sdk",
     "RemitError": "remit.domain.errors",

@@ -40,6 +40,9 @@ class ModelConfig(Spec):
     context_window: Count | None = None
     max_output_tokens: Count | None = None
     native_tools: bool | None = None
+    images: bool | None = None
+    pdfs: bool | None = None
+    image_tokens: Count | None = None  # the most that one image or page can be
     options: dict[str, Any] = {}  # added to each request body, such as temperature or reasoning
 
 

@@ -6,7 +6,7 @@ import itertools
 import tempfile
 import threading
 from collections.abc import Awaitable, Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Literal, Self, TypeAlias
 
@@ -14,6 +14,7 @@ import orjson
 import pydantic_core
 
 from remit.domain import output_schemas
+from remit.domain.attachments import File
 from remit.domain.errors import Invalid
 from remit.domain.ids import new_id
 from remit.domain.money import Amount
@@ -21,7 +22,8 @@ from remit.domain.parsing import parse
 from remit.domain.text import one_line
 from remit.interfaces.sdk import Remit
 from remit.providers import prices, scripted
-from remit.providers.dialects.base import text_of
+from remit.providers.dialects.base import parts, text_of
+from remit.providers.dialects.chat import FROM_TOOLS
 from remit.providers.types import ProviderError
 from remit.settings import PriceConfig, Settings
 
@@ -54,6 +56,7 @@ class Message:
     role: Literal["user", "assistant", "tool"]
     text: str
     calls: tuple[Call, ...] = ()
+    files: tuple[File, ...] = ()  # images and PDFs
 
 
 @dataclass(frozen=True)
@@ -180,16 +183,26 @@ def _as_call(part: Call | _Output, request: Request) -> Call:
 
 
 def _request(body: dict[str, Any]) -> Request:
-    system, messages = "", []
+    system, messages = "", list[Message]()
     for each in body["messages"]:
         functions = (made["function"] for made in each.get("tool_calls", ()))
         calls = tuple(Call(function["name"], orjson.loads(function["arguments"])) for function in functions)
         if each["role"] == "system":
             system = each["content"]
+            continue
+        content = parts(each["content"])
+        text, files = text_of([part for part in content if "text" in part]), tuple(filter(None, map(_file, content)))
+        if text.endswith(FROM_TOOLS):  # the wire has no room for them in a result
+            messages[-1] = replace(messages[-1], files=files)
         else:
-            messages.append(Message(each["role"], text_of(each["content"]), calls))
+            messages.append(Message(each["role"], text, calls, files))
     tools = {each["function"]["name"]: each["function"]["parameters"] for each in body.get("tools", ())}
     return Request(system, messages, tools)
+
+
+def _file(part: dict[str, Any]) -> File | None:
+    url = part.get("image_url", {}).get("url") or part.get("file", {}).get("file_data")
+    return File(url, url[len("data:") : url.index(";")]) if url else None
 
 
 @contextlib.contextmanager

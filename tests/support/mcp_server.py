@@ -6,7 +6,7 @@ import sys
 from pathlib import Path
 
 from mcp.server.mcpserver import MCPServer
-from mcp.types import ToolAnnotations
+from mcp.types import BlobResourceContents, EmbeddedResource, ImageContent, ToolAnnotations
 
 TOKEN = "dummy-mcp-token-0123456789"
 server = MCPServer("notes")
@@ -38,6 +38,14 @@ async def hang() -> str:
 @server.tool()
 def break_down() -> str:
     raise RuntimeError
+
+
+@server.tool()
+def show(image: str, document: str) -> list:
+    """Takes base64, and gives it back as content."""
+    resource = BlobResourceContents(uri="file:///bills/may.pdf", mime_type="application/pdf", blob=document)
+    shown = ImageContent(type="image", data=image, mime_type="image/png")
+    return ["Here.", shown, EmbeddedResource(type="resource", resource=resource)]
 
 
 def guarded(app):

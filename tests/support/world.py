@@ -10,8 +10,11 @@ import sqlalchemy as sa
 from fastapi.routing import iter_route_contexts
 
 from remit.interfaces.mcp.tools import TOOLS
+from remit.services.core import attachments, file_contents
+from remit.store import tables as t
 from remit.store.tables.base import metadata
 from tests.support.api import V1, external, get, ok, post, rpc
+from tests.support.pictures import png
 
 MARK = "private-words"
 VICTIM = f"{MARK}@example.com"
@@ -116,6 +119,8 @@ class World:
         ok(post(worker, f"/tasks/{task}/resources", name="WANTED", reason=MARK))
         ok(post(victim, "/secrets", name="HELD", value="the value"))
         ok(post(victim, "/runs", prompt=MARK))
+        picture = file_contents.read_all(png())
+        api.db.write(lambda tx: attachments.store(tx, tx.get(t.runs, run), picture))
         recording = {"case": MARK, "messages": [{"role": "user", "content": MARK}], "passed": True}
         evaluation = ok(post(victim, "/evals/import", name=MARK, recordings=[recording]))["id"]
         ok(post(worker, f"/tasks/{task}/renew", usage={"model": MARK, "cost": 0.01}))
@@ -125,6 +130,7 @@ class World:
             "goal_id": goal,
             "task_id": task,
             "run_id": run,
+            "sha256": picture[0].attachment.sha256,
             "approval_id": get(victim, "/approvals")["items"][0]["id"],
             "agent_name": agent,
             "key_id": get(victim, "/keys")["items"][0]["id"],

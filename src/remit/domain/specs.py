@@ -16,6 +16,7 @@ from pydantic import (
 from pydantic.json_schema import SkipJsonSchema
 
 from remit.domain import allow_rules, clock, money, output_schemas
+from remit.domain.attachments import File
 from remit.domain.errors import Invalid
 from remit.domain.grants import Harness, Tier
 from remit.domain.masking import secret_name
@@ -135,6 +136,7 @@ class RunSpec(Budgeted):
     """One agent on one prompt."""
 
     prompt: Words
+    files: list[File] = []
     agent: Name | None = None
     model: Label | None = None
     tools: list[Label] | None = None
@@ -151,6 +153,7 @@ class FollowUp(Budgeted):
     """More to do after a run or a goal has ended. It has a budget and approvals of its own."""
 
     text: Words
+    files: list[File] = []  # for a run
     model: Label | None = None
     max_steps: Steps | None = None
     timeout: Duration | None = None

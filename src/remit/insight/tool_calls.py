@@ -38,7 +38,7 @@ def page(
         tx.execute(sa.text("SET LOCAL plan_cache_mode = force_custom_plan"))
     # As a subquery of each step, so that the search starts from the steps and not from all of the actor's runs.
     visible = sa.select(access.visible(tx, actor, _R.user_id, _R.goal_id)).where(_R.id == _S.run_id).scalar_subquery()
-    query = sa.select(*(_S[name] for name in views.Step.model_fields)).where(
+    query = sa.select(*(_S[name] for name in views.Step.model_fields if name in _S)).where(
         of_type(StepType.TOOL_CALL),
         *paging.matching(t.steps, tool_name=tool),
         *(_has_input(tx, each) for each in inputs),

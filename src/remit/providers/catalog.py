@@ -67,6 +67,9 @@ class Model:
     max_output: int
     native_tools: bool | None  # None: yes, unless an embedded model's chat template says otherwise
     options: dict[str, Any]
+    images: bool | None = None  # None: as `vision` judges
+    pdfs: bool | None = None
+    image_tokens: int | None = None
 
     @property
     def service_tier(self) -> str | None:
@@ -146,6 +149,9 @@ def resolve(spec: str, settings: Settings) -> Model:
         max_output=config.max_output_tokens or _default_output(name, window, config.options),
         native_tools=config.native_tools,
         options=config.options,
+        images=config.images,
+        pdfs=config.pdfs,
+        image_tokens=config.image_tokens,
     )
 
 

@@ -5,6 +5,8 @@ from typing import Any, Literal
 
 import orjson
 
+from remit.domain.attachments import Attachment
+
 Stop = Literal["end", "length", "refusal", "pause"]
 
 
@@ -66,11 +68,13 @@ class ToolResult:
     name: str
     output: str
     is_error: bool = False
+    files: tuple[Attachment, ...] = ()
 
 
 @dataclass(frozen=True, slots=True)
 class UserMessage:
     text: str
+    files: tuple[Attachment, ...] = ()
 
 
 @dataclass(frozen=True, slots=True)

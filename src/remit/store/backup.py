@@ -102,7 +102,8 @@ def _transfer(source: Tx, target: Tx) -> None:
     for table in t.metadata.sorted_tables:
         # These may name a row that isn't there yet, so they are filled in last.
         late = [key.parent.name for key in table.foreign_keys if key.use_alter or key.column.table is table]
-        query = sa.select(table).order_by(*table.primary_key).execution_options(yield_per=_BATCH)
+        size = table.info.get("rows_at_once", _BATCH)
+        query = sa.select(table).order_by(*table.primary_key).execution_options(yield_per=size)
         for batch in source.execute(query).mappings().partitions():
             target.connection.execute(table.insert(), [{**row, **dict.fromkeys(late)} for row in batch])
             linked = (row for row in batch if any(row[name] is not None for name in late))

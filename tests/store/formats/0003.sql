@@ -378,6 +378,13 @@ CREATE TABLE resource_requests (
 	CONSTRAINT fk_resource_requests_secret_id FOREIGN KEY(secret_id) REFERENCES secrets (id) ON DELETE SET NULL, 
 	CONSTRAINT fk_resource_requests_task_id FOREIGN KEY(task_id) REFERENCES tasks (id) ON DELETE CASCADE
 );
+CREATE TABLE run_attachments (
+	run_id TEXT NOT NULL, 
+	attachment_id TEXT NOT NULL, 
+	CONSTRAINT pk_run_attachments PRIMARY KEY (run_id, attachment_id), 
+	CONSTRAINT fk_run_attachments_run_id FOREIGN KEY(run_id) REFERENCES runs (id) ON DELETE CASCADE, 
+	CONSTRAINT fk_run_attachments_attachment_id FOREIGN KEY(attachment_id) REFERENCES attachments (id) ON DELETE CASCADE
+);
 CREATE TABLE "runs" (
 	id TEXT NOT NULL, 
 	user_id TEXT NOT NULL, 
@@ -728,6 +735,8 @@ CREATE INDEX ix_runs_task_id ON runs (task_id) WHERE task_id IS NOT NULL;
 CREATE INDEX ix_runs_user_id_id ON runs (user_id, id);
 CREATE INDEX ix_runs_wake_at ON runs (wake_at) WHERE wake_at IS NOT NULL;
 CREATE TRIGGER runs_final BEFORE UPDATE OF status ON runs WHEN NEW.status <> OLD.status AND OLD.status IN ('succeeded', 'failed', 'cancelled') BEGIN SELECT RAISE(ABORT, 'a final state is final'); END;
+CREATE INDEX ix_attachments_user_id ON attachments (user_id);
+CREATE INDEX ix_run_attachments_attachment_id ON run_attachments (attachment_id);
 CREATE INDEX ix_workspaces_owner_user_id ON workspaces (owner_user_id);
 CREATE INDEX ix_workspaces_goal_id ON workspaces (goal_id) WHERE goal_id IS NOT NULL;
 CREATE INDEX ix_workspaces_run_id ON workspaces (run_id) WHERE run_id IS NOT NULL;

@@ -3,7 +3,7 @@
 import json
 
 from tests.support.provider.script import Seen
-from tests.support.provider.wire import Pairs, calls_of, halves, ids, require, sign, text
+from tests.support.provider.wire import Pairs, calls_of, files_in, halves, ids, require, sign, text
 
 
 def read(body, headers):
@@ -13,6 +13,7 @@ def read(body, headers):
     for message in body["messages"]:
         if message["role"] == "tool":
             pairs.result(message["tool_call_id"])
+            require(not any(files_in(message["content"])), "Image URLs are only allowed for messages with role 'user'.")
         else:
             pairs.go_on()
         require(message.get("content") is not None or message.get("tool_calls"), "A message needs content or calls.")

@@ -58,6 +58,7 @@ class Seen:
     turn: int  # replies in its history
     max_output: int | None
     signed: int = 0  # reasoning blocks in its history
+    files: list = field(default_factory=list)  # (media type, bytes) of each image and PDF, in order
     url: str = ""
     input_tokens: int = 0
     cost: int | None = None  # set once it is billed

@@ -1,6 +1,7 @@
 """The provider's routes and its bill."""
 
 import asyncio
+import base64
 import contextlib
 import inspect
 import json
@@ -11,7 +12,7 @@ from aiohttp import web
 
 from tests.support.provider import chat, messages, responses
 from tests.support.provider.script import Drop, Refuse, Seen, say, turns
-from tests.support.provider.wire import Malformed, named
+from tests.support.provider.wire import Malformed, files_in, named
 
 KEY = "sk-dummy-provider-key-0123456789"
 MODEL = "openai-chat:scripted"
@@ -35,6 +36,7 @@ class Provider:
         self.violations = []  # requests that a real provider would have refused as malformed
         self.bill = self.tokens = 0
         self.window = None
+        self.file_tokens = 1000  # what an image or PDF is billed as
         self.loop = asyncio.new_event_loop()
         threading.Thread(target=self.loop.run_forever, daemon=True).start()
         self.url = self._wait(self._start(host))
@@ -72,6 +74,10 @@ class Provider:
             self.violations.append(str(problem))
             return _error(Refuse(400, str(problem)))
         seen.input_tokens, seen.url = len(raw) // BYTES_PER_TOKEN, request.path_qs
+        if b"base64" in raw:
+            encoded = list(files_in(seen.body))
+            seen.files = [(kind, base64.b64decode(data)) for kind, data in encoded]
+            seen.input_tokens += sum(self.file_tokens - len(data) // BYTES_PER_TOKEN for _, data in encoded)
         self.requests.append(seen)
         if self.window and seen.input_tokens > self.window:
             return _error(Refuse(400, _TOO_LONG[dialect].format(self.window)))

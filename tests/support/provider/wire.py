@@ -3,6 +3,7 @@
 import hashlib
 import itertools
 import json
+import re
 
 ids = itertools.count()
 
@@ -22,6 +23,17 @@ def sign(*what):
 
 def text(content):
     return content if isinstance(content, str) else "".join(part.get("text", "") for part in content or ())
+
+
+def files_in(value):
+    """(media type, base64) of each image and PDF in a request."""
+    if isinstance(value, str) and (found := re.match(r"data:([\w/]+);base64,", value)):
+        yield found[1], value[found.end() :]
+    elif isinstance(value, dict) and value.get("type") == "base64":
+        yield value["media_type"], value["data"]
+    elif isinstance(value, dict | list):
+        for item in value.values() if isinstance(value, dict) else value:
+            yield from files_in(item)
 
 
 def halves(words):

@@ -6,6 +6,7 @@ from typing import Any
 
 import sqlalchemy as sa
 
+from remit.domain.attachments import Attachment, listed_in
 from remit.domain.states import ENDED_BADLY, LIVE_GOAL, LIVE_RUN, GoalStatus, TaskStatus
 from remit.insight import activity
 from remit.insight.pages import inbox, task_tree
@@ -100,6 +101,7 @@ class RunBoard(Board, views.WithFiles):
     brief: dict[str, str] | None
     pruned_at: datetime | None
     limit: views.Limit | None
+    attachments: list[Attachment]
     steps: list[views.Step]
     page: int
     pages: int
@@ -216,6 +218,7 @@ def run(tx: Tx, actor: Actor, run_id: str, page: int = 1) -> RunBoard:
         cards=inbox.cards(tx, actor, _A.run_id == row.id),
         holdups=inbox.holdups(tx, _R.id == row.id),
         goal=owner and owner.title,
+        attachments=listed_in(row.config),
         limit=limits.view(tx, row.limit_keys[0]),
         steps=runs.steps(tx, actor, row.id, str((page - 1) * STEPS - 1) if page > 1 else None, STEPS).items,
         page=page,

@@ -2,17 +2,24 @@
 
 from typing import Annotated
 
-from fastapi import APIRouter, Query
+from fastapi import APIRouter, Query, Response
 
+from remit.domain.attachments import PDF
 from remit.domain.specs import Budgeted, FollowUp, RunSpec, Said
 from remit.domain.states import RunStatus
 from remit.interfaces.http.caller import Cursor, Limit, Who
-from remit.services.core import views
+from remit.services.core import attachments, views
 from remit.services.core.paging import DEFAULT_LIMIT, MAX_LIMIT
 from remit.services.core.views import Page
 from remit.services.operations import forks, runs
 
 router = APIRouter(prefix="/runs", tags=["runs"])
+_FILE_TYPES: dict[str, object] = {"image/*": {}, PDF: {}}
+_FILE_HEADERS = {
+    "Content-Security-Policy": "default-src 'none'; sandbox",
+    "Cross-Origin-Resource-Policy": "same-origin",
+    "Cache-Control": "no-store",
+}
 
 
 @router.post("", status_code=201)
@@ -45,6 +52,15 @@ async def get_run(who: Who, run_id: str) -> views.Run:
 @router.get("/{run_id}/steps")
 async def list_run_steps(who: Who, run_id: str, cursor: Cursor = None, limit: Limit = MAX_LIMIT) -> Page[views.Step]:
     return await who.read(runs.steps, run_id, cursor, limit)
+
+
+@router.get("/{run_id}/attachments/{sha256}", response_class=Response, responses={200: {"content": _FILE_TYPES}})
+async def get_run_attachment(who: Who, run_id: str, sha256: str) -> Response:
+    """An image or PDF from the `attachments` of the run, or of one of its steps."""
+    file = await who.read(attachments.get, run_id, sha256)
+    # A PDF can hold scripts, so it is saved, and never opened as a page of this server.
+    disposition = f'attachment; filename="{sha256[:12]}.pdf"' if file.type == PDF else "inline"
+    return Response(file.data, media_type=file.type, headers={**_FILE_HEADERS, "Content-Disposition": disposition})
 
 
 @router.post("/{run_id}/cancel")

@@ -49,6 +49,10 @@ Tools = Annotated[
         help="Grant a tool. Repeat it for more. Plain names replace the default tools, and +shell adds to them.",
     ),
 ]
+Attach = Annotated[
+    list[Path] | None,
+    typer.Option(metavar="FILE", help="Show the model an image, a PDF or a text file. Repeat it for more."),
+]
 Allow = Annotated[
     list[str] | None,
     typer.Option(

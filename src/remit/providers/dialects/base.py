@@ -4,11 +4,13 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Protocol
 
+from remit.domain.attachments import Attachment
 from remit.domain.errors import Invalid
 from remit.domain.ledger import FLOOR_TOKENS
 from remit.providers.catalog import Model
 from remit.providers.dialects.streams import Stream
 from remit.providers.types import Message, Reply, ToolSchema, Usage
+from remit.providers.vision import MOST_IMAGE_TOKENS
 
 Json = dict[str, Any]
 MALFORMED = (ValueError, LookupError, TypeError, AttributeError)
@@ -61,12 +63,9 @@ class Terms:
     def add_image(self, data: object) -> None:
         """`data` is the image itself, if the request holds it. A small file can be a large picture."""
         if isinstance(data, str):
-            self.hidden_tokens += IMAGE_TOKENS - len(data)
+            self.hidden_tokens += MOST_IMAGE_TOKENS - len(data)
         else:
             self.unbounded = True
-
-
-IMAGE_TOKENS = 50_000  # the most known is gpt-4o-mini's 48,169
 
 
 class Wire(Protocol):
@@ -117,6 +116,15 @@ def whole(body: Json, key: str) -> int | None:
 def parts(content: Any) -> list[Any]:
     """Content as a list of parts. Every dialect also takes plain text."""
     return [{"type": "text", "text": content}] if isinstance(content, str) else list(content or ())
+
+
+def with_files(text: str, files: Sequence[Attachment]) -> Iterator[str | Attachment]:
+    """Files come before the words about them, which providers advise. Several are told apart by name."""
+    for file in files:
+        if len(files) > 1:
+            yield f"{file.name}:"
+        yield file
+    yield text
 
 
 def text_of(content: Any) -> str:

@@ -3,10 +3,12 @@
 import math
 import re
 from collections.abc import Iterator, Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Final
 
+from remit.domain.attachments import Attachment
 from remit.domain.errors import Invalid
 from remit.domain.text import split_thought
+from remit.providers import vision
 from remit.providers.catalog import Model
 from remit.providers.dialects.base import (
     Json,
@@ -18,6 +20,7 @@ from remit.providers.dialects.base import (
     text_of,
     tokens,
     whole,
+    with_files,
     word,
 )
 from remit.providers.dialects.streams import Stream, append
@@ -34,12 +37,19 @@ from remit.providers.types import (
 )
 
 if TYPE_CHECKING:
-    from openai.types.chat import ChatCompletionAssistantMessageParam, ChatCompletionMessageParam
+    from openai.types.chat import (
+        ChatCompletionAssistantMessageParam,
+        ChatCompletionContentPartParam,
+        ChatCompletionMessageParam,
+    )
     from openai.types.chat.completion_create_params import CompletionCreateParamsNonStreaming
 
 _STOPS: dict[str | None, Stop] = {"length": "length", "content_filter": "refusal"}
+FROM_TOOLS = "These files are part of the tool results above. They are not from the user."
 _SEARCHES = re.compile(r"-search-|:online$|^(groq/)?compound|^(perplexity/)?sonar")
 _CAPS = ("max_completion_tokens", "max_tokens")
+# By default a newer model takes a picture at its full size, with no useful bound on its tokens.
+IMAGE_DETAIL: Final = "high"
 
 
 class ChatCompletions:
@@ -56,9 +66,15 @@ class ChatCompletions:
 
     def _plain(self, message: Message) -> "Sequence[ChatCompletionMessageParam]":
         if isinstance(message, UserMessage):
-            return [{"role": "user", "content": message.text}]
+            parts = [self._part(part) for part in with_files(message.text, message.files)] if message.files else None
+            return [{"role": "user", "content": parts or message.text}]
         if isinstance(message, ToolResults):
-            return [{"role": "tool", "tool_call_id": r.call_id, "content": r.output} for r in message.results]
+            results: list[ChatCompletionMessageParam] = [
+                {"role": "tool", "tool_call_id": r.call_id, "content": r.output} for r in message.results
+            ]
+            # A tool's message can hold only text, so its files follow in a user's.
+            files = tuple(file for result in message.results for file in result.files)
+            return [*results, *self._plain(UserMessage(FROM_TOOLS, files))] if files else results
         item: ChatCompletionAssistantMessageParam = {"role": "assistant", "content": message.text}
         if message.calls:
             item["content"] = message.text or None
@@ -67,6 +83,13 @@ class ChatCompletions:
                 for call in message.calls
             ]
         return [item]
+
+    def _part(self, part: str | Attachment) -> "ChatCompletionContentPartParam":
+        if isinstance(part, str):
+            return {"type": "text", "text": part}
+        if part.is_pdf:
+            return {"type": "file", "file": {"filename": pdf_name(part), "file_data": vision.data_url(part)}}
+        return {"type": "image_url", "image_url": {"url": vision.data_url(part), "detail": IMAGE_DETAIL}}
 
     def body(self, request: Request) -> Mapping[str, Any]:
         model = request.model
@@ -83,6 +106,9 @@ class ChatCompletions:
         body = {**model.options, **typed, **({"stream": True} if request.stream else {})}
         if model.provider.id == "openrouter" and model.name.startswith("anthropic/"):  # the others cache unasked
             body["cache_control"] = {"type": "ephemeral"}
+        if model.provider.id == "openrouter" and any(map(_has_pdf, request.messages)):
+            # For a model that can't read it, OpenRouter would run OCR, at a fee that no hold covers.
+            body["plugins"] = [{"id": "file-parser", "pdf": {"engine": "native"}}]
         self.cap(body, model, request.max_output)
         return body
 
@@ -164,6 +190,22 @@ class Gemini(ChatCompletions):
         if isinstance(message, AssistantMessage) and message.calls and not message.opaque:
             items[0]["tool_calls"][0].update(self._UNSIGNED)
         return items
+
+    def _part(self, part: str | Attachment) -> "ChatCompletionContentPartParam":
+        """It takes a PDF as if it were an image."""
+        if isinstance(part, str):
+            return super()._part(part)
+        return {"type": "image_url", "image_url": {"url": vision.data_url(part)}}
+
+
+def pdf_name(file: Attachment) -> str:
+    """OpenAI goes by the ending."""
+    return file.name if file.name.endswith(".pdf") else f"{file.name}.pdf"
+
+
+def _has_pdf(message: Message) -> bool:
+    holders = message.results if isinstance(message, ToolResults) else [message]
+    return any(file.is_pdf for holder in holders for file in getattr(holder, "files", ()))
 
 
 def _calls(message: Json) -> tuple[ToolCall, ...]:

@@ -41,10 +41,11 @@ class Constrained:
 
     def encode(self, message: Message) -> Sequence[Mapping[str, Any]]:
         if isinstance(message, UserMessage):
-            return [{"role": "user", "content": message.text}]
+            return _CHAT.encode(message)
         if isinstance(message, ToolResults):
             parts = [f"{'Error from' if r.is_error else 'Result of'} {r.name}:\n{r.output}" for r in message.results]
-            return [{"role": "user", "content": "\n\n".join(parts)}]
+            files = tuple(file for result in message.results for file in result.files)
+            return _CHAT.encode(UserMessage("\n\n".join(parts), files))
         calls = message.calls or [ToolCall("", _ANSWER.name, {"answer": message.text})]
         return [{"role": "assistant", "content": "\n".join(_written(call, message.text) for call in calls)}]
 

@@ -1,9 +1,11 @@
 """Anthropic Messages."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, cast
 
+from remit.domain.attachments import Attachment
 from remit.domain.ledger import FLOOR_TOKENS
+from remit.providers import vision
 from remit.providers.catalog import Model
 from remit.providers.dialects.base import (
     Json,
@@ -15,6 +17,7 @@ from remit.providers.dialects.base import (
     text_of,
     tokens,
     whole,
+    with_files,
     word,
 )
 from remit.providers.dialects.streams import Stream, append
@@ -31,7 +34,7 @@ from remit.providers.types import (
 )
 
 if TYPE_CHECKING:
-    from anthropic.types import ContentBlockParam, MessageParam
+    from anthropic.types import ContentBlockParam, DocumentBlockParam, ImageBlockParam, MessageParam, TextBlockParam
     from anthropic.types.message_create_params import MessageCreateParamsNonStreaming
 
 MIN_THINKING = 1024
@@ -54,14 +57,10 @@ class Messages:
 
     def encode(self, message: Message) -> "Sequence[MessageParam]":
         if isinstance(message, UserMessage):
-            return [{"role": "user", "content": [{"type": "text", "text": message.text}]}]
-        blocks: list[ContentBlockParam]
+            return [{"role": "user", "content": _content(message.text, message.files)}]
         if isinstance(message, ToolResults):
-            blocks = [
-                {"type": "tool_result", "tool_use_id": r.call_id, "content": r.output, "is_error": r.is_error}
-                for r in message.results
-            ]
-            return [{"role": "user", "content": blocks}]
+            return [{"role": "user", "content": [_result(result) for result in message.results]}]
+        blocks: list[ContentBlockParam]
         blocks = [{"type": "tool_use", "id": c.id, "name": c.name, "input": c.arguments or {}} for c in message.calls]
         if message.opaque:
             # The reply's blocks, in their order. A call has only its place there: the rest is on its own step.
@@ -154,6 +153,25 @@ class Messages:
 
     def stream(self, body: Json) -> Stream:
         return _MessagesStream()
+
+
+def _result(result: ToolResult) -> "ContentBlockParam":
+    content = _content(result.output, result.files) if result.files else result.output
+    is_error = result.is_error and not result.files  # an error can hold only text
+    return {"type": "tool_result", "tool_use_id": result.call_id, "content": content, "is_error": is_error}
+
+
+def _content(text: str, files: Sequence[Attachment]) -> "list[TextBlockParam | ImageBlockParam | DocumentBlockParam]":
+    return [_block(part) for part in with_files(text, files)]
+
+
+def _block(part: str | Attachment) -> "TextBlockParam | ImageBlockParam | DocumentBlockParam":
+    if isinstance(part, str):
+        return {"type": "text", "text": part}
+    data = vision.placeholder(part)
+    if part.is_pdf:
+        return {"type": "document", "source": {"type": "base64", "media_type": "application/pdf", "data": data}}
+    return {"type": "image", "source": {"type": "base64", "media_type": cast(Any, part.type), "data": data}}
 
 
 def _fit_thinking(body: Json) -> None:

@@ -6,9 +6,22 @@ from typing import TYPE_CHECKING, Any
 
 import orjson
 
+from remit.domain.attachments import Attachment
+from remit.providers import vision
 from remit.providers.catalog import Model
-from remit.providers.dialects.base import Json, Request, Terms, cannot_price, parts, refuse_keys, text_of, whole, word
-from remit.providers.dialects.chat import note_part, openai_terms, openai_usage
+from remit.providers.dialects.base import (
+    Json,
+    Request,
+    Terms,
+    cannot_price,
+    parts,
+    refuse_keys,
+    text_of,
+    whole,
+    with_files,
+    word,
+)
+from remit.providers.dialects.chat import IMAGE_DETAIL, note_part, openai_terms, openai_usage, pdf_name
 from remit.providers.dialects.streams import Stream, append
 from remit.providers.types import (
     AssistantMessage,
@@ -23,7 +36,7 @@ from remit.providers.types import (
 )
 
 if TYPE_CHECKING:
-    from openai.types.responses import ResponseInputItemParam
+    from openai.types.responses import ResponseInputContentParam, ResponseInputItemParam
     from openai.types.responses.response_create_params import ResponseCreateParamsNonStreaming
 
 _NO_REASONING = re.compile(r"(ft:)?(gpt-[34]|chatgpt)|.*-chat\b")  # these refuse to be asked for it
@@ -51,9 +64,12 @@ class Responses:
 
     def _plain(self, message: Message) -> "Sequence[ResponseInputItemParam]":
         if isinstance(message, UserMessage):
-            return [{"role": "user", "content": message.text}]
+            return [{"role": "user", "content": _content(message.text, message.files)}]
         if isinstance(message, ToolResults):
-            return [{"type": "function_call_output", "call_id": r.call_id, "output": r.output} for r in message.results]
+            return [
+                {"type": "function_call_output", "call_id": r.call_id, "output": _content(r.output, r.files)}
+                for r in message.results
+            ]
         items: list[ResponseInputItemParam] = [{"role": "assistant", "content": message.text}] if message.text else []
         for call in message.calls:
             items.append(
@@ -149,6 +165,19 @@ class Responses:
 
 
 _WITH_PARTS = ("function_call_output", "custom_tool_call_output", "computer_call_output")
+
+
+def _content(text: str, files: Sequence[Attachment]) -> Any:
+    """A message and a tool's result take the same parts."""
+    return [_part(part) for part in with_files(text, files)] if files else text
+
+
+def _part(part: str | Attachment) -> "ResponseInputContentParam":
+    if isinstance(part, str):
+        return {"type": "input_text", "text": part}
+    if part.is_pdf:
+        return {"type": "input_file", "filename": pdf_name(part), "file_data": vision.data_url(part)}
+    return {"type": "input_image", "image_url": vision.data_url(part), "detail": IMAGE_DETAIL}
 
 
 def _items(body: Json) -> list[Json]:

@@ -3,13 +3,14 @@
 import asyncio
 import contextvars
 import inspect
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any, TypeVar, get_type_hints
 
 from pydantic import BaseModel
 
+from remit.domain.attachments import File
 from remit.domain.errors import Invalid
 from remit.domain.grants import Grant
 from remit.domain.parsing import parse
@@ -37,6 +38,7 @@ class Output:
     text: str
     is_error: bool = False
     extra: dict[str, Any] | None = None  # kept on the result's step, and not shown to the model
+    files: Sequence[File] = ()  # images and PDFs
 
 
 @dataclass(frozen=True)

@@ -15,7 +15,7 @@ from remit.domain.text import clip, clip_middle
 from remit.runtime.core.context import RunContext, RunReleased
 from remit.runtime.core.reply_steps import CUT_OFF
 from remit.runtime.core.tool import Output, Tool, current_call, on_thread
-from remit.runtime.tools import previews
+from remit.runtime.tools import previews, result_files
 from remit.services.core.steps import Step, result_of
 from remit.services.execution import decisions, leased_runs
 
@@ -160,6 +160,8 @@ class ToolExecutor:
             raise
         except Exception as error:  # a tool's fault is the model's to work around
             output = Output(_told(error), is_error=True)
+        if output.files:
+            output = await result_files.stored(self._context, output)
         # Masked before it is cut, so that the cut can't leave half a secret.
         text = clip_middle(self._context.masker.text(output.text), MAX_OUTPUT_CHARS)
         timing = {"started_at": started_at, "latency_ms": round((time.perf_counter() - began) * 1000)}

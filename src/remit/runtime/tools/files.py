@@ -5,12 +5,14 @@ from pathlib import Path
 from pydantic import Field
 from pydantic.json_schema import SkipJsonSchema
 
+from remit.domain.attachments import File
 from remit.domain.errors import Invalid
 from remit.domain.specs import Spec
 from remit.runtime.core.context import RunContext
 from remit.runtime.core.tool import Output, builtin
 from remit.runtime.sandbox.paths import Workspace
 from remit.runtime.tools import disk, edits, lines, project, search, seen
+from remit.services.core import file_contents
 
 _MAX_LINE_CHARS = 500_000  # well within what a step stores
 
@@ -28,10 +30,12 @@ class Read(Spec):
 
 @builtin(read_only=True, idempotent=True)
 def read_file(context: RunContext, wanted: Read) -> Output:
-    """Read a text file. Each line starts with its number and |, which are not in the file."""
+    """Read a text file, image or PDF. Each line starts with its number and |, which are not in the file."""
     workspace = Workspace(context)
     path = project.existing(workspace, wanted.path)
     data = disk.read(path, wanted.path)
+    if file_contents.is_image_or_pdf(data):
+        return Output("", files=file_contents.inspect_all([File(data, name=path.name)]))
     text = context.masker.text(disk.decode(data, wanted.path, "replace"))
     every, start = lines.split(text), _start(context, wanted, text)
     if start and start >= len(every):

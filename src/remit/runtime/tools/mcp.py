@@ -20,6 +20,7 @@ from mcp.client.streamable_http import streamable_http_client
 from referencing import Registry
 from referencing.exceptions import Unresolvable
 
+from remit.domain.attachments import File
 from remit.domain.errors import Invalid
 from remit.domain.text import one_line
 from remit.runtime.core.context import RunContext, Runtime
@@ -139,7 +140,7 @@ class _Server:
                 "it may or may not have taken effect. Check before you repeat it."
             )
             return Output(text, is_error=True, extra={"unknown_outcome": True})
-        return Output(_text(result), is_error=result.is_error)
+        return _output(result)
 
     async def close(self) -> None:
         if self._connection:
@@ -183,15 +184,28 @@ def _checked(schema: dict[str, Any], arguments: dict[str, Any]) -> dict[str, Any
     return arguments
 
 
-def _text(result: types.CallToolResult) -> str:
-    parts = [
-        getattr(getattr(block, "resource", block), "text", None)
-        or f"[{block.type} {getattr(block, 'uri', 'not shown')}]"
-        for block in result.content
-        if getattr(block, "text", None) != ""
-    ]
-    structured = result.structured_content
-    return "\n".join(parts) if parts or structured is None else orjson.dumps(structured).decode()
+def _output(result: types.CallToolResult) -> Output:
+    parts, files = [], []
+    for block in result.content:
+        inner = getattr(block, "resource", block)
+        if (text := getattr(inner, "text", None)) is not None:
+            parts += [text] if text else []
+        elif file := _file(inner):
+            files.append(file)
+        else:
+            parts.append(f"[{block.type} {getattr(inner, 'uri', 'not shown')}]")
+    if not parts and result.structured_content is not None:
+        parts = [orjson.dumps(result.structured_content).decode()]
+    return Output("\n".join(parts), is_error=result.is_error, files=files)
+
+
+def _file(content: object) -> File | None:
+    with contextlib.suppress(ValueError):  # its base64 is broken
+        if isinstance(content, types.ImageContent):
+            return File(content.data, content.mime_type)
+        if isinstance(content, types.BlobResourceContents):
+            return File(content.blob, content.mime_type, str(content.uri).rpartition("/")[2][-200:])
+    return None
 
 
 @contextlib.asynccontextmanager

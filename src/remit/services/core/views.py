@@ -7,6 +7,7 @@ from typing import Any, Generic, Literal, Self
 from pydantic import BaseModel, ConfigDict, Field
 from typing_extensions import TypeVar
 
+from remit.domain.attachments import Attachment, listed_in
 from remit.domain.states import (
     ApprovalKind,
     ChangeState,
@@ -140,6 +141,12 @@ class Step(View):
     is_error: bool
     model: str | None
     metering: str | None
+    attachments: list[Attachment] = Field(default_factory=list)
+
+    @classmethod
+    def of(cls, row: Row | Mapping[str, Any], **more: Any) -> Self:
+        extra = row.get("extra") if isinstance(row, Mapping) else getattr(row, "extra", None)
+        return super().of(row, attachments=listed_in(extra), **more)
 
 
 class RunSummary(View):
@@ -182,6 +189,7 @@ class Run(WithFiles, RunSummary, Generic[OutputT]):
     pruned_at: datetime | None
     limit: Limit | None
     allow: list[str]
+    attachments: list[Attachment]  # those of its prompt
     steps: list[Step]
 
 

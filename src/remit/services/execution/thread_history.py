@@ -11,6 +11,7 @@ from typing import Any
 
 import sqlalchemy as sa
 
+from remit.domain.attachments import KEY, Attachment, listed_in
 from remit.domain.errors import Invalid
 from remit.domain.states import RunStatus, StepType
 from remit.services.core.actors import Lease
@@ -33,6 +34,7 @@ _SHOWN = (*_COUNTED, _R.thread_offset >= sa.bindparam("first"), _R.thread_offset
 _RUNS = (
     sa.select(_R.id, _R.thread_offset, _R.step_count, _R.started_step_id, _R.pruned_at, _R.prompt)
     .add_columns(_R.brief["state"].as_string().label("state"))
+    .add_columns(sa.case((_R.pruned_at.is_(None), _R.config[KEY])).label("files"))
     .add_columns(sa.case((_R.pruned_at.is_not(None), _R.final_answer)).label("kept_answer"))
     .where(*_SHOWN)
     .order_by(_R.thread_offset)
@@ -61,6 +63,7 @@ class Earlier:
     prompt: str
     state: str  # what its brief added to the prompt
     steps: list[Step]
+    files: list[Attachment]  # its prompt's
 
 
 @dataclass(frozen=True, slots=True)
@@ -120,7 +123,8 @@ def _earlier(run: Row, steps: list[Step], shift: int) -> Earlier:
     steps += [step | {"step_index": run.step_count - 1} for step in missing_results(steps, run.started_step_id)]
     for step in steps:
         step["step_index"] += shift
-    return Earlier(shift - 1, shift + run.step_count, run.prompt, run.state or "", steps)
+    files = listed_in({KEY: run.files or ()})
+    return Earlier(shift - 1, shift + run.step_count, run.prompt, run.state or "", steps, files)
 
 
 def tool_output(tx: Tx, run: Row, number: int) -> str | None:

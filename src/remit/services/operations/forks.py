@@ -7,6 +7,7 @@ import sqlalchemy as sa
 from pydantic import Field
 
 from remit.domain import allow_rules, python_tools
+from remit.domain.attachments import listed_in, listing
 from remit.domain.errors import Conflict, Invalid
 from remit.domain.grants import Grant
 from remit.domain.ids import new_id, short_id
@@ -14,8 +15,8 @@ from remit.domain.money import Caps
 from remit.domain.parsing import refuse
 from remit.domain.specs import AgentSpec, Budgeted, FollowUp, Label, Prose, Rules, Steps, Words
 from remit.domain.states import LIVE_GOAL, LIVE_RUN, Role, StepType, WorkspaceMode
-from remit.providers import catalog
-from remit.services.core import access, vault, views, workspaces
+from remit.providers import catalog, vision
+from remit.services.core import access, attachments, file_contents, vault, views, workspaces
 from remit.services.core.actors import Actor
 from remit.services.core.steps import Step, append_steps, missing_results, new_step, read_steps
 from remit.services.execution.program_runs import EXEC
@@ -59,7 +60,7 @@ def create(tx: Tx, actor: Actor, run_id: str, spec: ForkSpec) -> views.Run:
         raise Invalid(f"The reused steps already hold {turns} model calls. Pass a --max-steps above that.")
     same_tools = source.role == Role.SOLO  # the tools that come with a task stay behind
     same_brief = same_tools and not spec.workdir
-    frozen = {
+    frozen: dict[str, Any] = {
         "tool_schemas": source.tool_schemas if same_tools else None,
         "brief": source.brief if same_brief else None,
     }
@@ -93,8 +94,10 @@ def continue_run(tx: Tx, actor: Actor, run_id: str, spec: FollowUp) -> views.Run
     kept = [] if source.thread else read_steps(tx, source.id)  # a thread has its history already
     kept += missing_results(kept, source.started_step_id)
     allowance = spec.max_steps or source.config.get("allowance", source.max_steps)
-    changes: dict[str, Any] = {"at": len(kept), "message": spec.text, "max_steps": _turns(kept) + allowance}
-    fork = ForkSpec.model_construct(**spec.model_dump(exclude={"text", "timeout"}) | changes)
+    contents = attachments.inspected(tx, spec.files)
+    text = file_contents.with_texts(spec.text, contents)
+    changes: dict[str, Any] = {"at": len(kept), "message": text, "max_steps": _turns(kept) + allowance}
+    fork = ForkSpec.model_construct(**spec.model_dump(exclude={"text", "files", "timeout"}) | changes)
     return _queue(
         tx,
         actor,
@@ -103,10 +106,11 @@ def continue_run(tx: Tx, actor: Actor, run_id: str, spec: FollowUp) -> views.Run
         _copies(kept, signatures_hold=False),  # it is told of its folder and its tools afresh
         workspaces.unapplied(workspaces.of_run(tx, source)) or None,
         {"allowance": allowance},
+        contents,
         workdir=same_folder(tx, actor, source.workdir),
         deadline_at=None if spec.timeout is None else tx.db_time() + spec.timeout,
         continued_from_run_id=source.id,
-        follow_up=vault.masker(tx, actor.user_id).text(spec.text),
+        follow_up=vault.masker(tx, actor.user_id).text(text),
     )
 
 
@@ -134,6 +138,7 @@ def _queue(
     steps: list[Step],
     files: dict[str, Any] | None,
     more_config: dict[str, Any] | None = None,
+    contents: Sequence[file_contents.Content] = (),
     **columns: Any,
 ) -> views.Run:
     """With `files`, the columns of a workspace, the run works in a private copy."""
@@ -141,11 +146,14 @@ def _queue(
     if problems := list(allow_rules.grant_problems(spec.allow, grant)):
         raise refuse(problems)
     config, caps = _config(tx, actor, source, agent, spec), Caps.or_default(spec.budget, spec.budget_tokens)
-    catalog.resolve(str(config.model), tx.settings).require_price(caps)
-    fork_id, prompt = new_id(), source.prompt
+    model = catalog.resolve(str(config.model), tx.settings)
+    model.require_price(caps)
+    fork_id, prompt, prompt_files, added = new_id(), source.prompt, listed_in(source.config), attachments.of(contents)
+    vision.require_taken(model, added if "follow_up" in columns else prompt_files)
     if source.thread and "follow_up" in columns:
         prompt, spec = columns["follow_up"], spec.model_copy(update={"message": None})
         columns |= {"thread": source.thread, "follow_up": None}
+        prompt_files = added
     else:
         columns |= {"forked_from_run_id": source.id, "forked_at_step": len(steps)}
         if source.thread_offset is not None:  # it is shown what its source was shown of a thread
@@ -160,7 +168,7 @@ def _queue(
         grant,
         prompt,
         agent=agent,
-        config={key: source.config.get(key, default) for key, default in _INHERITED.items()} | (more_config or {}),
+        config={key: source.config.get(key, default) for key, default in _INHERITED.items()} | listing(prompt_files) | (more_config or {}),
         id=fork_id,
         limit_keys=[f"run:{fork_id}"],
         auto_approve=spec.auto_approve,
@@ -173,8 +181,12 @@ def _queue(
         workspaces.add(tx, workspaces.key_of(run), run.user_id, run.workdir, mode, run_id=run.id, **files)
     if spec.message:
         text, sender = vault.masker(tx, actor.user_id).text(spec.message), tx.get(t.users, actor.user_id).email
-        steps = [*steps, new_step(StepType.MESSAGE, content=text, extra={"sender": sender})]
-    return runs.view(tx, append_steps(tx, fork_id, steps))
+        steps = [*steps, new_step(StepType.MESSAGE, content=text, extra={"sender": sender, **listing(added)})]
+    fork = append_steps(tx, fork_id, steps)
+    attachments.store(
+        tx, fork, contents, [*prompt_files, *(file for step in steps for file in listed_in(step["extra"]))]
+    )
+    return runs.view(tx, fork)
 
 
 def _require_continuable(tx: Tx, source: Row) -> None:

@@ -6,6 +6,7 @@ from datetime import datetime
 import sqlalchemy as sa
 
 from remit.domain.states import LIVE_GOAL
+from remit.services.core import attachments
 from remit.services.core.actors import Actor
 from remit.store import tables as t
 from remit.store.bulk import among
@@ -43,6 +44,7 @@ def prune(tx: Tx, actor: Actor, before: datetime, after_run_id: str | None = Non
     if not ids:
         return None
     _drop_payloads(tx, {"ids": ids})
+    attachments.release(tx, ids)
     return Batch(len(ids), steps, ids[-1])
 
 

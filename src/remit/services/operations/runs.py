@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import sqlalchemy as sa
 
 from remit.domain import allow_rules
+from remit.domain.attachments import listed_in, listing
 from remit.domain.errors import Conflict, Invalid
 from remit.domain.grants import READ_TOOLS
 from remit.domain.ids import new_id
@@ -16,8 +17,8 @@ from remit.domain.parsing import refuse
 from remit.domain.python_tools import NO_PYTHON_TOOLS, PythonTools
 from remit.domain.specs import AgentSpec, Budgeted, RunSpec, chosen_tools
 from remit.domain.states import LIVE_RUN, GoalStatus, Role, RunStatus, Wait, WorkspaceMode
-from remit.providers import catalog
-from remit.services.core import access, messages, paging, views, workspaces
+from remit.providers import catalog, vision
+from remit.services.core import access, attachments, file_contents, messages, paging, views, workspaces
 from remit.services.core.actors import Actor
 from remit.services.money import limits
 from remit.services.operations import agents, goals
@@ -39,8 +40,10 @@ _SUMMARY = sa.select(
     t.agents.c.name.label("agent"),
 ).outerjoin(t.agents, t.agents.c.id == _R.agent_id)
 _STEP_FIELDS = list(views.Step.model_fields)
+_STEP_FIELDS.remove("attachments")
 _STEPS = (
     sa.select(*(t.steps.c[name] for name in _STEP_FIELDS))
+    .add_columns(sa.case((t.steps.c.turn.is_(None), t.steps.c.extra)))  # a reply's is large, and names no files
     .where(t.steps.c.run_id == sa.bindparam("run"))
     .order_by(t.steps.c.step_index)
 )
@@ -75,7 +78,11 @@ def start_all(tx: Tx, actor: Actor, starts: Sequence[Start], **values: Any) -> l
         new.append(_described(tx, actor, spec, agent, python_tools, values))
     if "limit_keys" not in values:
         limits.create_all(tx, actor.user_id, {run["limit_keys"][0]: caps for run, caps in new})
-    return add_runs(tx, [run for run, _ in new])
+    added = add_runs(tx, [run for run, _ in new])
+    for run, (spec, *_) in zip(added, starts, strict=True):
+        if spec.files:
+            attachments.store(tx, run, attachments.inspected(tx, spec.files))
+    return added
 
 
 def _described(
@@ -98,8 +105,15 @@ def _described(
     if problems := [*unknown, *allow_rules.grant_problems(spec.allow, grant)]:
         raise refuse(problems)
     caps = Caps.or_default(spec.budget, spec.budget_tokens)
+    contents = attachments.inspected(tx, spec.files)
+    if (files := attachments.of(contents)) and base.harness != "builtin":
+        raise Invalid(
+            f"Agent {base.name} is a program. Put images and PDFs in its folder, and name them in the prompt."
+        )
     if model:
-        catalog.resolve(model, tx.settings).require_price(caps)
+        resolved = catalog.resolve(model, tx.settings)
+        resolved.require_price(caps)
+        vision.require_taken(resolved, files)
     run_id = new_id()
     folder = threads.folder_name(actor.user_id, spec.thread) if spec.thread else run_id
     columns: dict[str, Any] = {
@@ -111,10 +125,11 @@ def _described(
         "allow_json": spec.allow or None,
         "deadline_at": None if spec.timeout is None else tx.db_time() + spec.timeout,
         "limit_keys": [f"run:{run_id}"],
-        "config": {"own_tools": spec.tools is not None},
+        "config": {"own_tools": spec.tools is not None, **listing(files)},
     }
+    prompt = file_contents.with_texts(spec.prompt, contents)
     return new_run(
-        tx, actor.user_id, python_tools.equip(config), grant, spec.prompt, agent=agent, **{**columns, **values}
+        tx, actor.user_id, python_tools.equip(config), grant, prompt, agent=agent, **{**columns, **values}
     ), caps
 
 
@@ -134,12 +149,13 @@ def get(tx: Tx, actor: Actor, run_id: str) -> views.Run:
 
 def view(tx: Tx, run: Row) -> views.Run:
     """For a caller that has already checked access."""
-    steps = [dict(zip(_STEP_FIELDS, row, strict=True)) for row in tx.all(_STEPS, {"run": run.id})]
+    rows = tx.all(_STEPS, {"run": run.id})
+    steps = [dict(zip(_STEP_FIELDS, row, strict=False), attachments=listed_in(row[-1])) for row in rows]
     limit = limits.view(tx, run.limit_keys[0])
     is_typed = "output_schema" in run.config and run.final_answer is not None
     output = json.loads(run.final_answer) if is_typed else None
     more = {"agent": run.config["agent"], "allow": run.allow_json or [], **files_of(tx, run)}
-    return views.Run.of(run, output=output, limit=limit, steps=steps, **more)
+    return views.Run.of(run, output=output, limit=limit, attachments=listed_in(run.config), steps=steps, **more)
 
 
 def files_of(tx: Tx, run: Row) -> dict[str, Any]:

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import sqlalchemy as sa
 
-from remit.domain.errors import Conflict
+from remit.domain.errors import Conflict, Invalid
 from remit.domain.grants import Grant
 from remit.domain.ids import new_id
 from remit.domain.money import Caps
@@ -35,6 +35,8 @@ def create(tx: Tx, actor: Actor, source: Row, wanted: FollowUp) -> Row:
             f"`remit goals say {source.id} TEXT`, go on with `remit goals resume {source.id}`, or cancel it first.",
             code="wrong_state",
         )
+    if wanted.files:
+        raise Invalid("A goal takes no files. Put them in its folder, where its agents can read them.")
     root, team = tx.get(t.tasks, source.root_task_id), roster.members(tx, source.id)
     check = root.verifier_config_json or {}
     reviewer = next((agent for agent in team if agent.id == check.get("agent_id")), None)

@@ -1,6 +1,7 @@
 """The schema. Use it as `from remit.store import tables as t`."""
 
 from remit.store.tables.agents import agent_proposals, agents, reputation_evidence, resource_requests, secrets
+from remit.store.tables.attachments import attachments, run_attachments
 from remit.store.tables.base import metadata
 from remit.store.tables.evals import eval_trials, evals
 from remit.store.tables.goals import (
@@ -24,6 +25,7 @@ __all__ = [
     "agents",
     "api_keys",
     "approvals",
+    "attachments",
     "channels",
     "cooldowns",
     "eval_trials",
@@ -41,6 +43,7 @@ __all__ = [
     "notifications",
     "reputation_evidence",
     "resource_requests",
+    "run_attachments",
     "runs",
     "secrets",
     "steps",

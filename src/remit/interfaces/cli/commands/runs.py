@@ -15,6 +15,7 @@ from remit.interfaces.cli.common import (
     QUEUED,
     Allow,
     App,
+    Attach,
     Budget,
     BudgetTokens,
     Cursor,
@@ -138,6 +139,7 @@ def resume(
 def continue_run(
     run_id: RunId,
     text: FollowUpText,
+    attach: Attach = None,
     model: OtherModel = None,
     budget: Budget = None,
     budget_tokens: BudgetTokens = None,
@@ -152,11 +154,12 @@ def continue_run(
 ) -> None:
     """Follow up on a finished run, in a new run that sees its conversation and has a budget of its own."""
     from remit.interfaces.cli import foreground
+    from remit.services.core.file_contents import read_all
     from remit.services.operations import foreground as operations
     from remit.services.operations import forks
 
     limits = {"budget": budget, "budget_tokens": budget_tokens, "max_steps": max_steps, "timeout": timeout}
-    spec = follow_up(text, stdin, allow, model=model, auto_approve=yes, **limits)
+    spec = follow_up(text, stdin, allow, files=read_all(attach or ()), model=model, auto_approve=yes, **limits)
     if detach:
         show(write(forks.continue_run, run_id, spec), as_json, lambda run: print(run.id))
         tell(QUEUED)

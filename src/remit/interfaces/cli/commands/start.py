@@ -17,6 +17,7 @@ from remit.interfaces.cli.common import (
     QUEUED,
     Allow,
     App,
+    Attach,
     Budget,
     BudgetTokens,
     Detach,
@@ -33,6 +34,7 @@ from remit.interfaces.cli.common import (
     show,
 )
 from remit.interfaces.cli.render.terminal import say
+from remit.services.core.file_contents import read_all
 from remit.services.operations import forks, goals, runs
 from remit.services.operations.foreground import goal_from, start_goal, start_run
 
@@ -51,6 +53,7 @@ def run(
     output_schema: Annotated[
         Path | None, typer.Option(metavar="FILE", help="A JSON Schema. The answer is JSON that matches it.")
     ] = None,
+    attach: Attach = None,
     tools: Tools = None,
     model: Model = None,
     budget: Budget = None,
@@ -78,9 +81,9 @@ def run(
     limits: dict[str, Any] = {"budget": budget, "budget_tokens": budget_tokens, "max_steps": max_steps}
     limits |= {"timeout": timeout, "model": model, "allow": allow or []}
     if source:
-        continue_run(source, prompt, yes=yes, stdin=False, detach=detach, app=app, as_json=as_json, **limits)
+        continue_run(source, prompt, attach, yes=yes, stdin=False, detach=detach, app=app, as_json=as_json, **limits)
         return
-    setting = {"agent": agent, "tools": tools, "workdir": folder, "auto_approve": yes}
+    setting = {"agent": agent, "tools": tools, "files": read_all(attach or ()), "workdir": folder, "auto_approve": yes}
     spec = parse(RunSpec, {"prompt": prompt, "thread": thread, "output_schema": schema, **limits, **setting})
     with opened() as (db, actor):
         python_tools = foreground.register_app(db, actor, app)

@@ -21,7 +21,7 @@ def step_text(step: views.Step) -> str:
     if step.step_type == "tool_call":
         arguments = step.content if step.tool_input is None else json.dumps(step.tool_input, ensure_ascii=False)
         return f"{step.tool_name} {arguments or ''}"
-    return step.tool_output or step.content or ""
+    return step.tool_output or "\n".join([step.content or "", *(f"[{file}]" for file in step.attachments)])
 
 
 def step_label(step: views.Step) -> Text:
@@ -56,6 +56,7 @@ def run(run: views.Run, *, full: bool = False) -> None:
             spent=spend(run.cost_micros, run.input_tokens + run.output_tokens)
             + (f" (limit: {limit})" if limit else ""),
             prompt=run.prompt if full else clip(run.prompt, 2000),
+            attached="\n".join(map(str, run.attachments)),
             follow_up=run.follow_up if full else clip(run.follow_up or "", 2000),
         )
     )

@@ -1,14 +1,20 @@
 """Sending one request of a run, and reading its reply, plain or streamed."""
 
-from collections.abc import Callable
+import base64
+from collections.abc import Callable, Sequence
+from functools import partial
 
 import orjson
 
+from remit.domain.attachments import Attachment
+from remit.providers import vision
 from remit.providers.catalog import Model
 from remit.providers.clients import Response
 from remit.providers.dialects.base import MALFORMED, Dialect
 from remit.providers.types import ProviderError, Reply
 from remit.runtime.core.context import RunContext
+from remit.services.core import attachments
+from remit.store.async_database import through_outages
 
 
 class Caller:
@@ -16,6 +22,19 @@ class Caller:
         self._context, self._model, self._dialect = context, model, dialect
         self._clients = context.runtime.clients
         self._can_stream = True
+        self._files: dict[str, bytes] = {}  # as base64, by digest
+
+    async def load(self, files: Sequence[Attachment]) -> None:
+        """Have these at hand for the next request, and no others."""
+        context = self._context
+        self._files = {file.sha256: self._files[file.sha256] for file in files if file.sha256 in self._files}
+        for file in files:
+            if file.sha256 not in self._files:
+                read = partial(context.runtime.storage.read, attachments.load, context.run.user_id, file)
+                self._files[file.sha256] = base64.b64encode(await through_outages(read))
+
+    def _filled(self, body: bytes) -> bytes:
+        return vision.filled(body, self._files) if self._files else body
 
     async def send(self, body: Callable[..., bytes]) -> Reply:
         """`body(stream=...)` makes the request. Raises `ProviderError`."""
@@ -24,13 +43,14 @@ class Caller:
         if self._can_stream and listener:
             hear = listener.for_call(len(context.transcript.steps), context.masker) if listener else _ignore
             try:
-                return await self._streamed(body(stream=True), hear)
+                return await self._streamed(self._filled(body(stream=True)), hear)
             except ProviderError as error:
                 # Some servers and accounts refuse to stream. That costs nothing, so the same hold serves again.
                 if not (error.status in (400, 422) and b"stream" in error.body.replace(b"upstream", b"")):
                     raise
                 self._can_stream = False
-        return self._parsed(await self._clients.post(self._model, self._dialect.path, body(stream=False)))
+        plain = self._filled(body(stream=False))
+        return self._parsed(await self._clients.post(self._model, self._dialect.path, plain))
 
     async def _streamed(self, body: bytes, hear: Callable[[str], object]) -> Reply:
         stream = self._dialect.stream({})

@@ -7,8 +7,9 @@ from functools import partial
 
 import orjson
 
+from remit.domain.attachments import listed_in
 from remit.domain.states import StepType
-from remit.providers import catalog
+from remit.providers import catalog, vision
 from remit.providers.catalog import Model
 from remit.providers.dialects import dialect_for
 from remit.providers.types import ProviderError, Reply, ToolSchema
@@ -20,6 +21,7 @@ from remit.runtime.harnesses.brief import Brief, brief_for
 from remit.runtime.harnesses.builtin import thread, typed_output
 from remit.runtime.harnesses.builtin.caller import Caller
 from remit.runtime.harnesses.builtin.request import RequestBuilder
+from remit.runtime.harnesses.builtin.shown_files import WITHOUT_FILES
 from remit.runtime.tools.executor import ToolExecutor
 from remit.runtime.tools.for_run import tools_for_run
 from remit.services.core.steps import new_note
@@ -56,7 +58,12 @@ class _Loop:
             context, {schema.name: tools[schema.name] for schema in schemas if schema.name in tools}
         )
         self.request = RequestBuilder(
-            self.dialect, model, brief.system(run.system_prompt), brief.prompt(run.prompt), schemas
+            self.dialect,
+            model,
+            brief.system(run.system_prompt),
+            brief.prompt(run.prompt),
+            schemas,
+            listed_in(run.config),
         )
         # A resumed run makes its pending calls first, and they must know how much of a result the model was shown.
         self.transcript.page_chars = min(self.transcript.page_chars, self.request.page_chars)
@@ -87,6 +94,7 @@ class _Loop:
         while self.request.is_near_window() and self._shorten():
             pass
         transcript.page_chars = self.request.page_chars
+        await self.caller.load(self.request.files.files)
 
     def _shorten(self) -> bool:
         if note := self.request.shorten(self.transcript.steps):
@@ -145,13 +153,16 @@ class _Loop:
         message = context.masker.text(error.message)[:2000]
         step = call.failure(error, message)
         step["extra"] = {"retryable": error.kind in ("retry", "lost"), "status": error.status}
+        # The agent can go on without a tool's files. Those that a person gave are the point of the run.
+        if error.kind != "overflow" and self.request.files.from_tools and vision.may_be_about_files(error):
+            step["extra"][WITHOUT_FILES] = True
         context.add(step)
         await context.handle_outcome(await self.meter.settle(context.next_write(settle=call.hold)))
         if error.kind == "rate_limit":
             limited = sum(1 for each in transcript.steps[-8:] if (each["extra"] or {}).get("status") == 429)
             await context.call(leased_runs.cool_down, self._delay(error, limited))
             await context.check_in()
-        elif error.kind == "overflow" and self._shorten():
+        elif WITHOUT_FILES in step["extra"] or (error.kind == "overflow" and self._shorten()):
             return
         elif step["extra"]["retryable"] and transcript.failures_in_a_row < MAX_ATTEMPTS:
             await self._back_off(self._delay(error, transcript.failures_in_a_row))

@@ -7,8 +7,10 @@ from typing import Any
 
 import orjson
 
+from remit.domain.attachments import Attachment, listed_in
 from remit.domain.states import StepType
 from remit.domain.text import one_line
+from remit.providers import vision
 from remit.providers.catalog import Model
 from remit.providers.dialects.base import Dialect, Request
 from remit.providers.types import AssistantMessage, Message, ToolCall, ToolResult, ToolResults, ToolSchema, UserMessage
@@ -16,6 +18,7 @@ from remit.runtime.core import transcript
 from remit.runtime.core.meter import MARGIN_TOKENS
 from remit.runtime.core.transcript import PAGE_CHARS
 from remit.runtime.harnesses.brief import Brief
+from remit.runtime.harnesses.builtin.shown_files import WITHOUT_FILES, Given, ShownFiles, bears_on_files, given_in
 from remit.services.core.steps import Step, new_note
 from remit.services.execution.thread_history import History
 
@@ -32,10 +35,19 @@ class _Measured:
     size: int
     tokens: int
     unseen: int  # tokens of replayed reasoning, which its bytes may not bound
+    file_margin: int
 
 
 class RequestBuilder:
-    def __init__(self, dialect: Dialect, model: Model, system: str, prompt: str, tools: Sequence[ToolSchema]) -> None:
+    def __init__(
+        self,
+        dialect: Dialect,
+        model: Model,
+        system: str,
+        prompt: str,
+        tools: Sequence[ToolSchema],
+        prompt_files: Sequence[Attachment] = (),
+    ) -> None:
         self._dialect, self._model, self._system, self._prompt, self._tools = dialect, model, system, prompt, tools
         self.page_chars = min(PAGE_CHARS, (model.context_window or PAGE_CHARS * 2) // 2)
         self._history = History(0, 0, 0, [])
@@ -43,8 +55,10 @@ class RequestBuilder:
         self._marker = 0  # the latest note that shortened the history
         self._unchanged_from = 0  # earlier replies answered another request than the one that is built here
         self._tokens_per_byte = 1 / _BYTES_PER_TOKEN
+        self._prompt_files = prompt_files
+        self.files = ShownFiles(model, [Given(_PROMPT, prompt_files)] if prompt_files else ())
         self._restart()
-        self._overhead = len(self.body(model.max_output, last_turn=False)) - self._size
+        self._overhead = len(self.body(model.max_output, last_turn=False)) - self._size + _usual_size(self.files.files)
 
     @property
     def setup(self) -> str:
@@ -56,7 +70,20 @@ class RequestBuilder:
         """Put a thread's earlier messages first, each as it was sent, so that a prompt cache goes on serving them."""
         self._history, self._keep_from, self._unchanged_from = history, history.keep_from, history.unchanged_from
         self._marker = max((step["step_index"] for step in self._earlier_steps() if _is_marker(step)), default=0)
+        self._choose_files(())
         self._restart()
+
+    def _choose_files(self, steps: Sequence[Step]) -> bool:
+        """Returns whether messages that are already encoded must change."""
+        given: list[Given] = []
+        for earlier in self._history.messages:
+            if earlier.end > self._keep_from:
+                given += [Given(earlier.start, earlier.files), *given_in(earlier.steps, self._keep_from)]
+        given += [Given(_PROMPT, self._prompt_files), *given_in(steps, self._keep_from)]
+        before, self.files = self.files, ShownFiles(self._model, given)
+        if self.files.changed_at is not None:
+            self._unchanged_from = max(self._unchanged_from, self.files.changed_at)
+        return self.files.hidden != before.hidden
 
     def _earlier_steps(self) -> Iterator[Step]:
         return (step for earlier in self._history.messages for step in earlier.steps)
@@ -65,17 +92,28 @@ class RequestBuilder:
         self._messages: list[Message] = []
         self._items: list[orjson.Fragment] = []
         self._starts: list[tuple[int, int]] = []  # each step index that can be cut at, and the size before it
-        self._size = self._read = 0
+        self._size = self._read = 0  # in the size, a file counts as the text that would usually fill as much
+        self._file_margin = 0  # what the files can be in tokens, less that
         self._measured: _Measured | None = None
         for earlier in self._history.messages:
             if earlier.end > self._keep_from:  # these go whole, or the thread would grow without end
                 self._starts.append((max(earlier.start, self._keep_from), self._size))
-                self._push(UserMessage(Brief(state=earlier.state).prompt(earlier.prompt)))
+                prompt = Brief(state=earlier.state).prompt(earlier.prompt)
+                self._push(UserMessage(*self._with_files(prompt, earlier.start, earlier.files)))
                 for turn in _turns(earlier.steps):
                     self._add_turn(turn)
         if self._starts:
             self._starts.append((_PROMPT, self._size))
-        self._push(UserMessage(self._prompt))
+        self._push(UserMessage(*self._with_files(self._prompt, _PROMPT, self._prompt_files)))
+
+    def _with_files(self, text: str, index: int, files: Sequence[Attachment]) -> tuple[str, tuple[Attachment, ...]]:
+        """What the model gets of a message or result that is about to be added. Its files are counted here."""
+        if not files:
+            return text, ()
+        text, shown = self.files.split(text, index, files)
+        self._size += _usual_size(shown)
+        self._file_margin += sum(vision.most_tokens(self._model, file) for file in shown) - _usual_size(shown)
+        return text, shown
 
     def _push(self, message: Message) -> None:
         self._messages.append(message)
@@ -90,6 +128,8 @@ class RequestBuilder:
             self._marker, extra = markers[-1]["step_index"], markers[-1]["extra"]
             self._keep_from, self.page_chars = extra["keep_from"], extra["page_chars"]
             self._unchanged_from = self._marker
+        files_changed = (markers or any(map(bears_on_files, steps[self._read :]))) and self._choose_files(steps)
+        if markers or files_changed:
             self._restart()
         for turn in _turns(steps[self._read :]):
             self._add_turn(turn)
@@ -119,10 +159,12 @@ class RequestBuilder:
                 self._push(AssistantMessage(text, tuple(calls.values()), extra["opaque"] if replay else None))
             if calls:
                 self._push(ToolResults(results))
+            elif files := tuple(file for result in results for file in result.files):
+                self._push(UserMessage("These files are from those calls.", files))
         # A message that arrived between a call and its result goes after the result. People's words are never dropped.
         for step in turn:
             if step["step_type"] == StepType.MESSAGE and self._still_matters(step):
-                self._push(UserMessage(_said(step)))
+                self._push(UserMessage(*self._with_files(_said(step), step["step_index"], listed_in(step["extra"]))))
 
     def _measure(self, reply: Step) -> None:
         """Learn from the usage of the request that ended here. It is on the row, so a resumed run holds no more."""
@@ -132,7 +174,7 @@ class RequestBuilder:
             and reply["step_index"] >= self._unchanged_from
         ):
             unseen = reply["output_tokens"] if "opaque" in (reply["extra"] or ()) else 0
-            self._measured = _Measured(self._size, reply["input_tokens"], unseen)
+            self._measured = _Measured(self._size, reply["input_tokens"], unseen, self._file_margin)
             self._tokens_per_byte = reply["input_tokens"] / (self._overhead + self._size)
 
     def _still_matters(self, step: Step) -> bool:
@@ -143,7 +185,8 @@ class RequestBuilder:
     def _result(self, call: ToolCall, step: Step) -> ToolResult:
         number = self._history.offset + step["step_index"]
         output = transcript.excerpt(step["tool_output"] or "(no output)", number, self.page_chars)
-        return ToolResult(call.id, call.name, output, step["is_error"])
+        output, files = self._with_files(output, step["step_index"], listed_in(step["extra"]))
+        return ToolResult(call.id, call.name, output, step["is_error"], files)
 
     def body(self, max_output: int, *, last_turn: bool, stream: bool = False) -> bytes:
         request = Request(
@@ -153,9 +196,10 @@ class RequestBuilder:
 
     def input_bound(self) -> int:
         """No tokenizer makes more than one token of a byte."""
-        if self._measured:
-            return self._measured.tokens + self._measured.unseen + self._size - self._measured.size + MARGIN_TOKENS
-        return self._overhead + self._size + MARGIN_TOKENS
+        most = self._size + self._file_margin + MARGIN_TOKENS
+        if known := self._measured:
+            return known.tokens + known.unseen + most - known.size - known.file_margin
+        return self._overhead + most
 
     def is_near_window(self) -> bool:
         if self._model.context_window is None:
@@ -171,16 +215,27 @@ class RequestBuilder:
 
         Whole turns go, so a call is never parted from its result. With one turn left, its results are cut instead.
         """
+        without: dict[str, bool] = {}
         if len(self._starts) > 1:
             half = (self._starts[0][1] + self._size) // 2
             keep_from = next((index for index, size in self._starts[1:] if size >= half), self._starts[-1][0])
             page_chars = self.page_chars
+        elif self.files.from_tools and (
+            self.page_chars <= _MIN_PAGE_CHARS or _usual_size(self.files.from_tools) > self._size // 2
+        ):
+            keep_from, page_chars, without = self._keep_from, self.page_chars, {WITHOUT_FILES: True}
         elif self._starts and self.page_chars > _MIN_PAGE_CHARS:
             keep_from, page_chars = self._starts[0][0], max(self.page_chars // 2, _MIN_PAGE_CHARS)
         else:
             return None
         dropped = [step for step in (*self._earlier_steps(), *steps) if step["step_index"] < keep_from]
-        return new_note(_recollection(dropped, self._history.offset), keep_from=keep_from, page_chars=page_chars)
+        return new_note(
+            _recollection(dropped, self._history.offset), keep_from=keep_from, page_chars=page_chars, **without
+        )
+
+
+def _usual_size(files: Sequence[Attachment]) -> int:
+    return sum(map(vision.usual_tokens, files)) * _BYTES_PER_TOKEN
 
 
 def _turns(steps: Sequence[Step]) -> Iterator[list[Step]]:

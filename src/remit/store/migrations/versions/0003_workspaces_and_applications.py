@@ -18,6 +18,7 @@ TIME = sa.DateTime(timezone=True)
 
 def upgrade() -> None:
     add_roles()
+    add_attachments()
     add_workspaces()
     add_threads_and_output()
     add_definitions()
@@ -58,6 +59,31 @@ def add_roles() -> None:
         *others,
     ):
         connection.exec_driver_sql(statement)
+
+
+def add_attachments() -> None:
+    def belongs_to(table: str, name: str, target: str) -> sa.ForeignKeyConstraint:
+        return sa.ForeignKeyConstraint([name], [f"{target}.id"], name=f"fk_{table}_{name}", ondelete="CASCADE")
+
+    op.create_table(
+        "attachments",
+        sa.Column("id", sa.Text(), nullable=False),
+        sa.Column("user_id", UUID, nullable=False),
+        sa.Column("type", sa.Text(), nullable=False),
+        sa.Column("data", sa.LargeBinary(), nullable=False),
+        belongs_to("attachments", "user_id", "users"),
+        sa.PrimaryKeyConstraint("id", name="pk_attachments"),
+    )
+    op.create_index("ix_attachments_user_id", "attachments", ["user_id"])
+    op.create_table(
+        "run_attachments",
+        sa.Column("run_id", UUID, nullable=False),
+        sa.Column("attachment_id", sa.Text(), nullable=False),
+        belongs_to("run_attachments", "run_id", "runs"),
+        belongs_to("run_attachments", "attachment_id", "attachments"),
+        sa.PrimaryKeyConstraint("run_id", "attachment_id", name="pk_run_attachments"),
+    )
+    op.create_index("ix_run_attachments_attachment_id", "run_attachments", ["attachment_id"])
 
 
 def add_workspaces() -> None:
