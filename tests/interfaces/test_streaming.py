@@ -12,7 +12,7 @@ import pytest
 
 from remit import Agent, Remit, RemitError, tool
 from remit.store import tables as t
-from tests.support.books import echo, findings, rows, spend, spender, steps
+from tests.support.books import booked, echo, findings, rows, spend, spender, steps
 from tests.support.provider import KEY, MODEL, MODELS, Drop, Refuse, Reply, call, say, turns
 from tests.support.waiting import until, wait_for
 
@@ -144,7 +144,7 @@ async def test_a_server_that_ignores_or_refuses_streaming_is_still_read(remit, p
 async def test_a_secret_split_between_chunks_is_masked(remit, provider, form):
     provider.script = turns(say(f"It is {form} I say."))
 
-    assert story(await collect(remit.stream(spender, "Go")))[0] == "It is [secret:OPENAI_API_KEY] I say."
+    assert story(await collect(remit.stream(spender, "Go")))[0] == "It is [secret:ANTHROPIC_API_KEY] I say."
 
 
 async def test_a_constrained_model_streams_its_answer_and_not_its_json(provider, configure, gate):
@@ -269,3 +269,28 @@ def test_a_kill_in_the_middle_of_a_stream_keeps_none_of_its_text_and_books_its_h
     assert story(events) == ["error", "Again.", "final_answer", "end"]
     assert (run.steps[0].cost_micros, findings(db)) == (hold.micros, [])
     assert "First" not in run.model_dump_json()
+
+
+@on_sqlite
+async def test_a_run_can_be_resumed_straight_after_a_break(remit, provider):
+    provider.script = spend(10)
+    async for event in remit.stream(spender, "Go"):
+        run_id = event.step.run_id
+        break
+
+    assert (await remit.resume(run_id)).status == "succeeded"
+    assert len(provider.requests) == 11
+
+
+@on_sqlite
+@pytest.mark.parametrize("connected", [True, False])
+async def test_a_stream_that_is_left_open_is_paused_with_its_connection_or_its_reader(provider, db, connected):
+    provider.script = spend(10**6)
+    if connected:
+        async with Remit() as remit:
+            await anext(stream := remit.stream(spender, "Go"))
+    else:
+        await anext(stream := Remit().stream(spender, "Go"))
+    await stream.aclose()
+
+    assert ([run.waiting_for for run in rows(db, t.runs)], booked(db)) == (["resume"], provider.bill)

@@ -1,10 +1,13 @@
 """Images and PDFs, from a prompt or a tool to the model, the books and the database."""
 
 import base64
+import io
 import json
 import sys
+from unittest.mock import ANY
 
 import pytest
+from PIL import Image
 
 from remit import Agent, File, Remit, RemitError, tool
 from remit.domain import clock
@@ -78,10 +81,11 @@ async def test_an_mcp_tool_s_images_and_resources_are_shown(provider, configure)
     ("result", "told", "files"),
     [
         (png(), "[image image.png, 40×30]", [PNG]),
+        (Image.open(io.BytesIO(png())), "[image image.png, 40×30]", [("image/png", ANY)]),
         ({"chart": File(png(), name="a.png"), "n": 1}, '{"chart":"(a.png)","n":1}\n[image a.png, 40×30]', [PNG]),
         (File(png()[:50], name="a.png"), "[A file was left out. a.png is a damaged or incomplete image.", []),
     ],
-    ids=["bytes", "nested", "damaged"],
+    ids=["bytes", "pillow", "nested", "damaged"],
 )
 async def test_what_a_python_tool_can_return(remit, provider, result, told, files):
     provider.script = turns(call("draw"), say("Seen."))

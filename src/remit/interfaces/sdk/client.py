@@ -1,9 +1,11 @@
 """The Python API: running agents and goals, and deciding what they wait for."""
 
+import asyncio
 from collections.abc import Callable, Sequence
 from os import PathLike, fspath
 from typing import Any
 
+from remit.domain.errors import Invalid
 from remit.domain.money import Amount
 from remit.domain.parsing import parse
 from remit.domain.person_only import with_paths
@@ -14,7 +16,9 @@ from remit.interfaces.sdk.changes import Changes
 from remit.interfaces.sdk.insight import Insight
 from remit.interfaces.sdk.local import blocking
 from remit.interfaces.sdk.operations import Operations
+from remit.interfaces.sdk.streaming import Events, events_of, streaming
 from remit.services.core import views
+from remit.services.core.file_contents import Given, read_all
 from remit.services.core.views import OutputT
 from remit.services.operations import approvals, foreground, forks, goals, runs, tasks
 from remit.services.operations.agents import defining
@@ -39,6 +43,7 @@ class Remit(Changes, Insight, Operations):
         max_steps: int | None = None,
         model: str | None = None,
         thread: str | None = None,
+        files: Given | Sequence[Given] = (),
         workdir: Folder = ".",
         timeout: float | str | None = None,
         auto_approve: bool = False,
@@ -52,17 +57,24 @@ class Remit(Changes, Insight, Operations):
         the limit is $5 and 2 million tokens. `detach` only queues the run, for a worker.
         `allow` holds rules for calls that need no approval, such as `shell:pytest *`.
         With `thread`, the prompt is the next message of the conversation of that name.
+        `files` are images, PDFs and text files, as paths, bytes or `File`s.
         `on_start` is given the run's id before its first call. Cancelling the awaiting task pauses the run.
         """
-        given = {"budget": budget, "budget_tokens": budget_tokens, "max_steps": max_steps, "model": model}
+        given: dict[str, Any] = {
+            "budget": budget,
+            "budget_tokens": budget_tokens,
+            "max_steps": max_steps,
+            "model": model,
+        }
         name = agent if isinstance(agent, str) else agent.name
         given |= {"prompt": prompt, "agent": name, "workdir": fspath(workdir), "timeout": timeout, "thread": thread}
+        given |= await _attached(files)
         spec = parse(RunSpec, {**given, "auto_approve": auto_approve, "allow": allow})
         definition = None if isinstance(agent, str) else agent.spec()
         async with self._working([] if isinstance(agent, str) else [agent], on_start) as work:
             offered = work.offered if definition else self._kept.with_remembered(work.offered)
             if detach:
-                return await work.begin(defining(definition, runs.create), spec, offered)
+                return await work.leave_to_workers(await work.begin(defining(definition, runs.create), spec, offered))
             return await work.finish_run(await work.begin_run(runs.Start(spec, offered, definition)))
 
     async def delegate(
@@ -118,14 +130,24 @@ class Remit(Changes, Insight, Operations):
                 return await resumed.finish_run(run.id, replace_tools=replace_tools)
             return await resumed.finish_goal(await resumed.begin(resume_goal, ref, change), replace_tools=replace_tools)
 
+    stream = streaming(run)
+
+    def stream_resume(self, run: views.RunSummary | str, **options: Any) -> Events[views.Run]:
+        """`resume` a run, as events. They begin after the steps that `run` holds. Given an id, they begin now."""
+        if not isinstance(run, views.RunSummary | str):
+            raise Invalid("Only a run can be streamed. Pass a run or its id, or use `resume` for a goal.")
+        ref, known_steps = (run, None) if isinstance(run, str) else (run.id, run.step_count)
+        return events_of(self, lambda here: here.resume(ref, **options), known_steps)
+
     async def continue_run(
         self, /, run: views.Run | str, text: str, *, agents: Sequence[Agent] = (), detach: bool = False, **options: Any
     ) -> views.Run:
         """Follow up on a finished run, in a new run that sees its conversation.
 
-        `options` are `budget`, `budget_tokens`, `model`, `max_steps`, `timeout`, `auto_approve` and `allow`.
+        `options` are `files`, `budget`, `budget_tokens`, `model`, `max_steps`, `timeout`, `auto_approve` and `allow`.
         In a new process, pass the `agents` whose Python tools it needs.
         """
+        options |= await _attached(options.pop("files", ()))
         ref, spec = run if isinstance(run, str) else run.id, parse(FollowUp, {"text": text, **options})
         async with self._working(agents) as work:
             if detach:
@@ -193,3 +215,7 @@ class Remit(Changes, Insight, Operations):
     reject_sync = blocking(reject)
     recheck_sync = blocking(recheck)
     approvals_sync = blocking(approvals)
+
+
+async def _attached(files: Given | Sequence[Given]) -> dict[str, Any]:
+    return {"files": await asyncio.to_thread(read_all, files)} if files else {}

@@ -13,6 +13,7 @@ from remit.interfaces.python_agents import Agent
 from remit.interfaces.sdk.kept_tools import KeptTools
 from remit.interfaces.sdk.work import OnStart, Open, Work
 from remit.runtime.core.context import Runtime
+from remit.runtime.worker.feed import Feed
 from remit.runtime.worker.worker import Worker
 from remit.services.core import views
 from remit.services.core.actors import Actor
@@ -56,6 +57,7 @@ class Connection:
         self._open: Open | None = None
         self._exits = contextlib.AsyncExitStack()
         self._kept = KeptTools()
+        self._feed: Feed | None = None  # only on the copy that serves one stream
 
     async def __aenter__(self) -> Self:
         self._open = await self._exits.enter_async_context(self._connected())
@@ -87,11 +89,17 @@ class Connection:
                 try:
                     yield opened
                 finally:
+                    for stream in opened.streams:  # their readers have left
+                        stream.cancel()
+                    await asyncio.gather(*opened.streams, return_exceptions=True)
                     await asyncio.gather(*opened.stopping, return_exceptions=True)
 
     @contextlib.asynccontextmanager
     async def _opened(self) -> AsyncIterator[Open]:
         if self._open:
+            # A call that follows a stream's `break` finds its run paused.
+            if left := [stream for stream in self._open.streams if stream.cancelling()]:
+                await asyncio.wait(left)
             yield self._open
             return
         async with contextlib.AsyncExitStack() as exits:
@@ -108,7 +116,7 @@ class Connection:
     async def _working(self, agents: Sequence[Agent] = (), on_start: OnStart | None = None) -> AsyncIterator[Work]:
         """Open, with the tools of `agents` at hand. Work that the block leaves by an exception is paused."""
         async with self._opened() as opened:
-            work = Work(opened, self._kept, agents, on_start)
+            work = Work(opened, self._kept, agents, on_start, self._feed)
             await work.tidy()
             try:
                 yield work

@@ -15,6 +15,7 @@ from remit.evals.views import Eval
 from remit.interfaces.python_agents import Agent
 from remit.interfaces.sdk.kept_tools import KeptTools, Ref
 from remit.runtime.tools.output_types import TypedTool
+from remit.runtime.worker.feed import POLL_SECONDS, Feed
 from remit.runtime.worker.worker import Worker
 from remit.services.core import views
 from remit.services.core.actors import Actor
@@ -23,6 +24,7 @@ from remit.services.execution import leased_runs
 from remit.services.execution.leased_runs import RunSnapshot
 from remit.services.operations import goals, interruptions, python_needs, runs
 from remit.services.operations.foreground import scope_of
+from remit.services.queue import reservations
 from remit.store.async_database import Storage, through_outages
 from remit.store.batching import Batches
 from remit.store.transaction import Tx
@@ -41,12 +43,16 @@ class Open:
     starts: Batches[runs.Start, RunSnapshot]
     results: Batches[str, views.Run]
     stopping: set[asyncio.Task[None]] = field(default_factory=set)  # the work of calls that were cancelled
+    streams: set[asyncio.Task[Any]] = field(default_factory=set)  # the calls whose events are being read
 
 
 class Work:
     """`begin` it and then `finish` it. If the caller is cancelled anywhere between, `interrupt` it."""
 
-    def __init__(self, opened: Open, kept: KeptTools, agents: Sequence[Agent], on_start: OnStart | None) -> None:
+    def __init__(
+        self, opened: Open, kept: KeptTools, agents: Sequence[Agent], on_start: OnStart | None, feed: Feed | None
+    ) -> None:
+        self._feed = feed
         self.opened, self._kept, self._on_start = opened, kept, on_start
         self.offered, self._tools = kept.take(agents)
         self.ref: Ref | None = None
@@ -77,12 +83,22 @@ class Work:
             self._scope = scope_of(begun) if isinstance(begun, views.RunSummary) else Scope.of([ref])
         self.ref = ref
         self._keep()
+        if self._feed:
+            self._feed.follow(str(ref), begun.step_count if isinstance(begun, views.RunSummary) else 0)
         if self._on_start:
             self._on_start(ref)
 
     def _keep(self) -> None:
         for ref in self._scope.refs():
             self._kept.keep(ref, self._tools)
+
+    async def leave_to_workers(self, run: views.Run) -> views.Run:
+        """A detached run is returned at once, unless its events are being read."""
+        if not self._feed:
+            return run
+        while await through_outages(lambda: self.opened.storage.read(reservations.is_moving, self._scope, ())):
+            await asyncio.sleep(POLL_SECONDS)
+        return await self.finish_run(run.id)
 
     async def finish_run(self, run_id: str, *, replace_tools: bool = False) -> views.Run:
         run = await self.opened.results.submit(run_id)

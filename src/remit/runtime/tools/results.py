@@ -3,6 +3,7 @@
 import base64
 import dataclasses
 from collections.abc import AsyncIterator, Iterable, Iterator, Mapping
+from contextvars import ContextVar
 from functools import partial
 from itertools import islice
 from typing import Any
@@ -11,10 +12,13 @@ import orjson
 import pydantic
 import pydantic_core
 
+from remit.domain.attachments import File
 from remit.runtime.core.context import RunContext
 from remit.runtime.core.tool import Output, on_thread
+from remit.services.core.file_contents import is_image_or_pdf
 
 MAX_ITEMS = 100_000  # from an iterator, which may never end
+_files: ContextVar[list[File]] = ContextVar("files")  # those found in the result that is being read
 _SCALARS = (str, int, float, type(None))
 
 
@@ -30,7 +34,21 @@ async def as_output(context: RunContext, result: Any) -> str | Output:
         return result
     if isinstance(result, _SCALARS):
         return as_text(result)
-    return await on_thread(context, partial(as_text, result))  # a generator's body may block
+    return await on_thread(context, partial(_with_files, result))  # a generator's body may block
+
+
+class _FileName(str):
+    """Stands for a file in a result. The model is shown the file beside the text."""
+
+
+def _with_files(result: Any) -> Output:
+    _files.set(files := list[File]())
+    return Output(as_text(result), files=files)
+
+
+def _file_name(file: File) -> _FileName:
+    _files.get().append(file)
+    return _FileName(f"({file.name or 'a file'})")
 
 
 def as_text(result: Any) -> str:
@@ -38,6 +56,9 @@ def as_text(result: Any) -> str:
         plain = _plain(result)
     except RecursionError:  # the call has had its effect, so this must not read as its failure
         return f"The tool ran, but its {type(result).__name__} refers to itself or nests too deep to be shown."
+    parts = plain if isinstance(plain, list) else [plain]
+    if any(isinstance(part, _FileName) for part in parts) and all(isinstance(part, str) for part in parts):
+        return "\n".join(part for part in parts if not isinstance(part, _FileName))
     return plain if isinstance(plain, str) else _json(plain)
 
 
@@ -52,7 +73,12 @@ def _plain(value: Any) -> Any:
     if isinstance(value, _SCALARS):
         return value
     if isinstance(value, bytes | bytearray | memoryview):
-        return _from_bytes(bytes(value))
+        data = bytes(value)
+        return _file_name(File(data)) if is_image_or_pdf(data) else _from_bytes(data)
+    if isinstance(value, File):
+        return _file_name(value)
+    if type(value).__module__.startswith("PIL.") and hasattr(value, "_repr_png_"):
+        return _plain(value._repr_png_())
     if isinstance(value, Mapping):
         return {_key(key): _plain(each) for key, each in value.items()}
     if isinstance(value, pydantic.BaseModel):

@@ -20,7 +20,7 @@ from remit.services.core.steps import Step, read_steps
 from remit.store.async_database import through_outages
 
 R = TypeVar("R", covariant=True)
-_POLL_SECONDS = 0.5  # for steps that another process stores
+POLL_SECONDS = 0.5  # for steps that another process stores
 
 
 @dataclass(frozen=True, slots=True)
@@ -59,15 +59,17 @@ Progress: TypeAlias = TextEvent | DiscardEvent | StepEvent
 
 
 class Feed:
-    def __init__(self, runtime: Runtime) -> None:
+    def __init__(self, runtime: Runtime, known_steps: int | None = None) -> None:
+        """The reader has the first `known_steps`. By default, those are all that the run has so far."""
         self._runtime, self._listener = runtime, Listener()
         self._run_id: str | None = None
-        self._next_step = 0
+        self._known_steps, self._next_step = known_steps, 0
         self._partial: list[str] = []  # the text that was given out, and has no step yet
 
-    def follow(self, run_id: str, known_steps: int = 0, *, with_text: bool = True) -> None:
+    def follow(self, run_id: str, step_count: int, *, with_text: bool = True) -> None:
         """Call it before the run is executed. `with_text` makes this process stream the run's calls."""
-        self._run_id, self._next_step = run_id, known_steps
+        self._run_id = run_id
+        self._next_step = step_count if self._known_steps is None else self._known_steps
         if with_text:
             self._runtime.listeners[run_id] = self._listener
 
@@ -83,7 +85,7 @@ class Feed:
             is_last = work.done()
             listener.news.clear()
             if is_last or listener.has_new_steps or time.monotonic() >= next_poll:
-                listener.has_new_steps, next_poll = False, time.monotonic() + _POLL_SECONDS
+                listener.has_new_steps, next_poll = False, time.monotonic() + POLL_SECONDS
                 events = await through_outages(self.read)
             else:
                 events = list(self._heard())
@@ -92,7 +94,7 @@ class Feed:
             if is_last:
                 return
             with contextlib.suppress(TimeoutError):
-                async with asyncio.timeout(_POLL_SECONDS):
+                async with asyncio.timeout(POLL_SECONDS):
                     await listener.news.wait()
 
     async def read(self) -> list[Progress]:

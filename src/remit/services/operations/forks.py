@@ -168,7 +168,9 @@ def _queue(
         grant,
         prompt,
         agent=agent,
-        config={key: source.config.get(key, default) for key, default in _INHERITED.items()} | listing(prompt_files) | (more_config or {}),
+        config={key: source.config.get(key, default) for key, default in _INHERITED.items()}
+        | listing(prompt_files)
+        | (more_config or {}),
         id=fork_id,
         limit_keys=[f"run:{fork_id}"],
         auto_approve=spec.auto_approve,
