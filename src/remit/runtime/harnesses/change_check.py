@@ -16,7 +16,7 @@ from remit.services.core.steps import Step, new_step
 from remit.services.execution import run_files, verdicts
 from remit.services.execution.run_files import Origin
 from remit.store.transaction import Row
-from remit.workspaces import diffs
+from remit.workspaces import diffs, host
 from remit.workspaces.store import Entry, Store
 
 _DIFF_CHARS = 40_000
@@ -101,6 +101,8 @@ def _own_files(store: Store, workspace: Row, check: Check, tree: str) -> _OwnFil
 async def _without_changes(context: RunContext, origin: Origin, own: _OwnFiles) -> str | None:
     """What goes wrong once the check's own files are put back, or None if it passes that way too."""
     check = context.run.config["verifier"]
+    if context.run.workdir in check["cmd"] and host.sandbox_problem(context.settings):
+        return "With no sandbox, a command that names the folder can't be run without them."
     given = {"command": context.masker.text(check["cmd"]), "put_back": list(own.changed)[:100]}
     context.add(call := new_step(StepType.TOOL_CALL, tool_name="verify", tool_input=given))
     async with copied.throwaway(context, origin.workspace, own.restored, origin.scratch) as copy:

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 from remit.domain.errors import Forbidden, Invalid, RemitError
 from remit.domain.masking import Masker
+from remit.domain.states import WorkspaceMode
 from remit.runtime.core.context import RunContext
 from remit.runtime.sandbox import bubblewrap, copy_mounts, mounts, paths, processes
 from remit.runtime.sandbox.processes import Capture, Child, Sink
@@ -47,7 +48,19 @@ class Site:
     def of(cls, context: RunContext, copy: "Copy | None" = None) -> "Site":
         """In the given copy, or else in the run's own if it has one."""
         folder, protected = context.workdir(), paths.protected(context)
+        if copy and context.run.workspace == WorkspaceMode.IN_PLACE and sandbox_problem(context.settings):
+            folder, copy = _at_its_own_path(copy), None
         return cls(context.settings, folder, context.owner_is_admin, context.masker, protected, copy or context.copy)
+
+
+def _at_its_own_path(copy: "Copy") -> Path:
+    """For a check's second run where nothing can be mounted. Imports may lead to the folder, which has its source."""
+    for layer in copy.layers:
+        with contextlib.suppress(OSError):
+            layer.upper.rmdir()
+        with contextlib.suppress(FileExistsError):
+            layer.upper.symlink_to(layer.lowers[0])
+    return copy.path.resolve()
 
 
 @dataclass(frozen=True)
