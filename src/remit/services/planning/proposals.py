@@ -192,7 +192,7 @@ def _staffed(
 
 def _with_config_of(tx: Tx, goal: Row, spec: AgentSpec) -> Sequence[Row]:
     agents = t.agents.c
-    alike = (agents.owner_user_id == goal.owner_user_id, agents.config_hash == roster.hash_of(spec))
+    alike = (agents.owner_user_id == goal.owner_user_id, agents.config_hash == roster.hash_of(tx, spec))
     usable = (agents.retired_at.is_(None), ~agents.is_coordinator)
     return tx.all(sa.select(t.agents).where(*alike, *usable).order_by(agents.id))
 
@@ -270,7 +270,7 @@ def _materialize(tx: Tx, goal: Row, proposer: Row, approval: Row, plan: PlanSpec
     proposal_ids = tx.column(sa.select(t.agent_proposals.c.id).where(mine).order_by(t.agent_proposals.c.id))
     for proposal_id, spec in zip(proposal_ids, plan.agents, strict=True):
         agent = roster.create(tx, goal.owner_user_id, spec, proposer)
-        if agent.config_hash != roster.hash_of(spec) or not _repeats(tx, goal, proposer, spec, agent):
+        if agent.config_hash != roster.hash_of(tx, spec) or not _repeats(tx, goal, proposer, spec, agent):
             raise Conflict(f"Another goal has just made an agent named {spec.name}. Approve this again.")
         roster.enlist_spawned(tx, goal, agent, proposer)
         tx.update(t.agent_proposals, proposal_id, status="materialized", materialized_agent_id=agent.id)

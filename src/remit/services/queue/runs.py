@@ -77,7 +77,7 @@ def new_run(
         "model": spec.model or "",
         "credential": catalog.provider_of(spec.model, tx.settings).id if spec.model else "",
         "harness": spec.harness,
-        "config_hash": agent.config_hash if agent and "task_id" in values else roster.hash_of(spec),
+        "config_hash": agent.config_hash if agent and "task_id" in values else roster.hash_of(tx, spec),
         "max_steps": spec.max_steps or DEFAULT_MAX_STEPS,
         "needs": needs,
         "reason": None if "worker" in values else python_tools.describe(needs),

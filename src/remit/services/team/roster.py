@@ -42,7 +42,7 @@ def complete_spec(tx: Tx, actor: Actor, spec: AgentSpec, model: str | None = Non
 def save(tx: Tx, owner_id: str, spec: AgentSpec) -> Row:
     """Create the agent of a completed spec, or change the one that has its name, for work that starts later."""
     stored = access.agent_named(tx, owner_id, spec.name)
-    if stored and _is_stored(stored, _columns(spec)):  # the usual case, which takes no lock
+    if stored and _is_stored(stored, _columns(tx, spec)):  # the usual case, which takes no lock
         return stored
     return _change(tx, create(tx, owner_id, spec), spec)
 
@@ -61,12 +61,12 @@ _MEMBERS = authority.MEMBERS.order_by(t.agents.c.id)
 _PINNED = [column.name for column in t.goal_agents.c if column.name in t.agents.c]
 
 
-def hash_of(spec: AgentSpec) -> str:
+def hash_of(tx: Tx, spec: AgentSpec) -> str:
     return config_hash(
         model=spec.model or "",
         system_prompt=spec.system_prompt,
         tools=spec.tools,
-        skills=map(protected_files.skill_digest, spec.skills),
+        skills=[tx.outside(protected_files.skill_digest, skill) for skill in spec.skills],
         mcp_servers=spec.mcp_servers,
         subagents=spec.subagents,
         harness=spec.harness,
@@ -74,9 +74,9 @@ def hash_of(spec: AgentSpec) -> str:
     )
 
 
-def _columns(spec: AgentSpec) -> dict[str, Any]:
+def _columns(tx: Tx, spec: AgentSpec) -> dict[str, Any]:
     return {
-        "config_hash": hash_of(spec),
+        "config_hash": hash_of(tx, spec),
         "model": spec.model or "",
         "system_prompt": spec.system_prompt,
         "autonomy_tier": spec.autonomy_tier,
@@ -111,7 +111,7 @@ def create(tx: Tx, owner_id: str, spec: AgentSpec, parent: Row | None = None, *,
         spawn_depth=parent.spawn_depth + 1 if parent else 0,
         model_written=parent is not None,
         is_coordinator=is_coordinator,
-        **_columns(spec),
+        **_columns(tx, spec),
     )
     if agent is None:
         return create(tx, owner_id, spec)  # another transaction got there first
@@ -121,7 +121,7 @@ def create(tx: Tx, owner_id: str, spec: AgentSpec, parent: Row | None = None, *,
 
 
 def _change(tx: Tx, agent: Row, spec: AgentSpec) -> Row:
-    columns = _columns(spec)
+    columns = _columns(tx, spec)
     if _is_stored(agent, columns):
         return agent
     if agent.is_coordinator or agent.retired_at:
@@ -157,7 +157,7 @@ def free_name(tx: Tx, owner_id: str, name: str, taken: Sequence[str] = ()) -> st
 
 def builtin(tx: Tx, owner_id: str, spec: AgentSpec, *, is_coordinator: bool = False) -> Row:
     """One of Remit's own agents, such as the coordinator for a model. It is made on first use."""
-    mine = (t.agents.c.owner_user_id == owner_id, t.agents.c.config_hash == hash_of(spec))
+    mine = (t.agents.c.owner_user_id == owner_id, t.agents.c.config_hash == hash_of(tx, spec))
     usable = (t.agents.c.is_coordinator == is_coordinator, t.agents.c.retired_at.is_(None))
     while (agent := tx.first(sa.select(t.agents).where(*mine, *usable))) is None:
         named = spec.model_copy(update={"name": free_name(tx, owner_id, spec.name)})
