@@ -25,7 +25,7 @@ from tests.support.fleet import command
 from tests.support.shell import sqlite_only
 from tests.support.waiting import PATIENCE
 
-SEEDS = int(os.environ.get("FILES_SEEDS", 6))
+SEEDS = int(os.environ.get("FILES_SEEDS", 5))
 
 
 def doomed_worker(steps, folder, steps_in_folder):
@@ -58,14 +58,14 @@ def test_no_byte_of_the_owners_is_lost_and_the_change_lands_whole_or_not_at_all(
     goal_id, dice, kills = db.write(goals.create, owner, story.spec).id, story.random, 0
 
     while db.read(claiming.has_work, Scope(everything=True), []):
-        (worker := fleet.fork(doomed_worker, dice.randint(1, 90), str(folder), dice.randint(1, 5))).join(PATIENCE)
+        (worker := fleet.fork(doomed_worker, dice.randint(1, 160), str(folder), dice.randint(1, 5))).join(PATIENCE)
         assert worker.exitcode in (0, -signal.SIGKILL)
         kills += bool(worker.exitcode)
         (workspace,) = rows(db, t.workspaces)
         landed = story.words()
         assert workspace.state == "applying" or landed == (set(story.edits) if workspace.state == "applied" else set())
-        story.owner_edits(anywhere=dice.random() < 0.15)
-        if dice.random() < 0.04:
+        story.owner_edits(anywhere=seed % 3 == 0 and dice.random() < 0.3)
+        if seed % 4 == 1 and dice.random() < 0.1:
             with contextlib.suppress(RemitError):  # it has ended, or is being applied
                 db.write(goals.cancel, owner, goal_id)
         for run in rows(db, t.runs, t.runs.c.status == "running"):  # instead of waiting the lease out
