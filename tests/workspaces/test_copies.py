@@ -82,16 +82,29 @@ def test_a_copy_holds_the_tree_and_small_ignored_files_and_shows_the_rest_as_lay
     assert copies.size_of(goal.store, goal.manifest) == sum(map(len, SHOWN.values()))
 
 
-def test_a_folder_crowded_with_ignored_files_is_a_layer(store):
+@pytest.mark.parametrize(("name", "count"), [("{}.png", 501), ("{}/a.png", 21)])
+def test_a_folder_crowded_with_ignored_paths_is_one_layer(store, name, count):
     files = {".gitignore": "data/*\n!.gitkeep", "data/.gitkeep": ""}
-    goal = Goal(store, files | {f"data/{number}.png": "" for number in range(501)})
+    goal = Goal(store, files | {f"data/{name.format(number)}": "" for number in range(count)})
 
     for _ in range(2):
         copy = goal.take()
         assert on_disk(copy.path) == plain(files)
-        assert len(shown_in(copy, "data")) == 502
+        assert len(shown_in(copy, "data")) == count + 1
         assert copy.snapshot() == goal.base
         assert copy.release(keep_scratch=True, scanned=True) == []
+
+
+def test_a_kept_file_is_found_in_a_layer_but_no_wildcard_reaches_into_dependencies(store, folder):
+    write(folder, USERS | {"build/deep/a.o": "", "node_modules/p/manual.pdf": ""})
+    manifest, base = snapshots.first(store, keep=["**/*.pdf"])
+    copy = Copy.take(store, manifest, base, "task", base=base)
+    write(copy.path, {"build/deep/report.pdf": "", "build/deep/b.o": "", "node_modules/q/manual.pdf": ""})
+
+    assert [layer.path for layer in copy.layers] == ["build", "node_modules"]
+    assert in_tree(store, copy.snapshot()) == plain(SOURCE | {"build/deep/report.pdf": ""})
+    assert copy.release(keep_scratch=False) == ["build", "node_modules"]
+    assert on_disk(Copy.take(store, manifest, base, "next", base=base).path) == plain(SHOWN)
 
 
 def test_a_pooled_copy_follows_random_trees_and_edits(goal, store):

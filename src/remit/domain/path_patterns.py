@@ -16,6 +16,13 @@ def covers(patterns: Iterable[str], path: str | PurePath) -> bool:
     return any(_begins(parts, PurePath(plain(pattern)).parts) for pattern in patterns)
 
 
+def leads_into(patterns: Iterable[str], folder: str) -> bool:
+    """Whether a pattern could name something below this relative folder."""
+    parts = PurePath(folder).parts
+    starts = (PurePath(plain(pattern)).parts[:-1][: len(parts)] for pattern in patterns)
+    return any((len(start) == len(parts) or "**" in start) and _begins(parts, start) for start in starts)
+
+
 def _begins(parts: Sequence[str], pattern: Sequence[str]) -> bool:
     if not (pattern and parts):
         return not pattern

@@ -275,7 +275,7 @@ class Copy:
     def _clean(self, folder: disk.Folder) -> None:
         """Leaves only the tree's files and the user's ignored ones, or else notes the path for the next reset."""
         store, state = self.store, self._state
-        for path in sorted({*state.layers, *state.left_out, *state.junk}):
+        for path in sorted({*state.layers, *state.left_out, *state.junk, *self.manifest.private}):
             if not checkouts.is_extra(folder, state, path):
                 folder.remove(path)
                 folder.remove_empty_parents(path)

@@ -2,7 +2,6 @@
 
 import os
 import re
-from collections.abc import Sequence
 from functools import lru_cache
 from pathlib import Path
 
@@ -66,24 +65,6 @@ class Patterns:
 
 
 patterns = lru_cache(maxsize=1024)(Patterns)
-
-
-class Kept:
-    """The paths or globs that count as not ignored, with all that is below them."""
-
-    def __init__(self, globs: Sequence[str]) -> None:
-        split = [[part for part in glob.split("/") if part not in ("", ".")] for glob in globs]
-        whole = [each for parts in split for each in (_path("/".join(parts)), re.escape("/".join(parts)))]
-        above = [_path("/".join(parts[:end])) for parts in split for end in range(1, len(parts))]
-        above += [re.escape("/".join(parts[:end])) for parts in split for end in range(1, len(parts))]
-        self._whole = re.compile("|".join(f"{each}(?:/.*)?" if each else ".*" for each in whole) or _NOTHING, re.DOTALL)
-        self._above = re.compile("|".join(above) or _NOTHING, re.DOTALL)
-
-    def covers(self, path: str) -> bool:
-        return bool(self._whole.fullmatch(path))
-
-    def may_be_below(self, folder: str) -> bool:
-        return bool(self._above.fullmatch(folder))
 
 
 def _bytewise(text: str) -> str:

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field, fields
 from functools import cached_property
 from pathlib import Path
 
+from remit.domain import path_patterns
 from remit.domain.private_files import is_private
 from remit.workspaces import ignore
 from remit.workspaces.repositories import Repository
@@ -64,9 +65,13 @@ class Manifest:
         """The topmost ignored paths, without caches."""
         return sorted([*self.ignored_files, *self.ignored_folders])
 
-    @cached_property
-    def kept(self) -> ignore.Kept:
-        return ignore.Kept(self.keep)
+    def keeps(self, path: str) -> bool:
+        return bool(self.keep) and path_patterns.covers(self.keep, path)
+
+    def keeps_below(self, folder: str) -> bool:
+        """Whether a kept path may lie in it. A wildcard doesn't lead into dependencies or caches."""
+        special = ignore.ALWAYS_IGNORED.intersection(folder.split("/"))
+        return path_patterns.leads_into([each for each in self.keep if special <= set(each.split("/"))], folder)
 
     def is_hidden(self, path: str) -> bool:
         """Whether no snapshot may hold it, even if it is named."""
@@ -110,7 +115,7 @@ class Manifest:
         name = path.rpartition("/")[2]
         if path in self.excluded:
             return True
-        if self.keep and self.kept.covers(path):
+        if self.keeps(path):
             return not ignore.CACHES.isdisjoint(path.split("/"))
         if inside_ignored or name in ignore.ALWAYS_IGNORED:
             return True

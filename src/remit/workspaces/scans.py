@@ -126,10 +126,10 @@ class Scan:
     def _is_generated(self, path: str, names: Collection[str], tree: str) -> bool:
         """Whether it is a new virtualenv or build cache, which no rule need name."""
         is_marked = tree == EMPTY_TREE and any(marker in names for marker in ignore.MARKERS)
-        return is_marked and not self.manifest.kept.covers(path)
+        return is_marked and not self.manifest.keeps(path)
 
     def _holds_tracked(self, path: str, tree: str) -> bool:
-        return tree != EMPTY_TREE or f"{path}/" in self.manifest.tracked or self.manifest.kept.may_be_below(path)
+        return tree != EMPTY_TREE or f"{path}/" in self.manifest.tracked or self.manifest.keeps_below(path)
 
     def _is_tracked(self, path: str) -> bool:
         return path in self.manifest.tracked

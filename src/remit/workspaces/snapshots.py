@@ -18,6 +18,7 @@ from remit.workspaces.store import EMPTY_TREE, Entry, Store, parents_of
 __all__ = ["Manifest", "again", "entries_at", "first", "opened"]
 
 _CROWD_FILES, _CROWD_BYTES = 500, 100 * MB
+_FILES_PER_LAYER = 25  # that take as long to copy as a layer does to mount
 _PLACEHOLDERS = 3  # such as .gitkeep and README.md
 
 
@@ -77,6 +78,7 @@ class _Survey(Scan):
         super().__init__(store, manifest, folder, like)
         self._indexed: set[str] = set()  # what git tracks, and the prefixes above it
         self._sizes: dict[str, int] = {}  # of the small ignored files
+        self._bare: set[str] = set()  # ignored folders in which nothing tracked or kept was found after all
         self._sparse: set[str] = set()  # the folders that hold next to nothing of the base
         manifest.outer_rules[""] = [("", _global_rules(None))]
         if repository := repository_of(store.folder):
@@ -102,13 +104,16 @@ class _Survey(Scan):
         for path, size in self._sizes.items():
             counts[folder := path.rpartition("/")[0]] += 1
             sizes[folder] += size
-        return {each for each in self._sparse if counts[each] > _CROWD_FILES or sizes[each] > _CROWD_BYTES}
+        for path in (*self.manifest.ignored_folders, *self.large):
+            counts[path.rpartition("/")[0]] += _FILES_PER_LAYER
+        heavy = {each for each in self._sparse if counts[each] > _CROWD_FILES or sizes[each] > _CROWD_BYTES}
+        return {each for each in heavy | self._bare if self._bare.isdisjoint(parents_of(each))}
 
     def _descend(self, parent: int, name: str, path: str, old: Entry | None, scope: Scope, ignored: bool) -> None:
         files_before = self.files
         super()._descend(parent, name, path, old, scope, ignored)
         if self.files - files_before <= _PLACEHOLDERS and not self._holds_hidden(path):
-            self._sparse.add(path)
+            (self._bare if ignored and self.files == files_before else self._sparse).add(path)
 
     def _holds_hidden(self, path: str) -> bool:
         """Such a folder can't be a layer, which would show all of it."""
