@@ -73,6 +73,7 @@ def _bytewise(text: str) -> str:
 
 
 def _path(glob: str) -> str:
+    glob = re.sub(r"\\(/)|(\\.)", r"\1\2", glob)  # an escaped slash is a slash
     *folders, last = re.sub(r"(?<![^/])(\*\*+/)+", "**/", glob).split("/")
     start = "".join("(?:[^/]+/)*" if part == "**" else f"{_name(part)}/" for part in folders)
     return start + (".*[^/]" if len(last) > 1 and not last.strip("*") else _name(last))
