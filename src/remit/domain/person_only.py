@@ -1,4 +1,4 @@
-"""The keys that loosen a check or decide what reaches the folder. Models are neither offered nor allowed them."""
+"""The keys that loosen a check, decide what reaches the folder or tell tools whom they serve. No model sets them."""
 
 from collections.abc import Iterator
 
@@ -9,7 +9,7 @@ from remit.domain.errors import Invalid
 from remit.domain.parsing import parse
 from remit.domain.specs import GoalSpec, PlanSpec, Spec, VerifierSpec
 
-_KEYS = {VerifierSpec: ("editable", "recheck"), GoalSpec: ("keep", "apply", "workspace")}
+_KEYS = {VerifierSpec: ("editable", "recheck"), GoalSpec: ("keep", "apply", "workspace", "context")}
 
 
 def _keys_of(model: type) -> list[str]:

@@ -82,6 +82,7 @@ class PythonTools:
 
     agents: Mapping[str, Needs] = field(default_factory=dict)
     loose: Needs = field(default_factory=dict)
+    earlier: Mapping[str, Needs] = field(default_factory=dict)  # of agents that it ran before, for those agents alone
 
     @cached_property
     def by_name(self) -> Needs:
@@ -105,7 +106,7 @@ class PythonTools:
 
     def equip(self, spec: AgentSpec) -> Definition:
         """The agent, with each Python tool that has no function yet bound to the one that is offered for it."""
-        own = self.agents.get(spec.name, {})
+        own = self._own(spec.name)
         named: Needs = {name: {"agent": spec.name} for name in spec.tools if name in own or name in self.loose}
         needs = named | needs_of(spec, spec.tools)
         return with_needs(
@@ -125,8 +126,11 @@ class PythonTools:
         why = offer and _objection(need, offer, chosen)
         return f"The {name} that was offered {why}." if why else None
 
+    def _own(self, agent: str) -> Needs:
+        return self.agents.get(agent, self.earlier.get(agent, {}))
+
     def _offer(self, name: str, need: Need) -> Need | None:
-        if own := self.agents.get(need["agent"], {}).get(name):
+        if own := self._own(need["agent"]).get(name):
             return own
         other = self.by_name.get(name)
         if other is None or "origin" not in need:

@@ -15,7 +15,7 @@ from pydantic import (
 )
 from pydantic.json_schema import SkipJsonSchema
 
-from remit.domain import allow_rules, clock, money, output_schemas
+from remit.domain import allow_rules, clock, money, output_schemas, run_context
 from remit.domain.attachments import File
 from remit.domain.errors import Invalid
 from remit.domain.grants import Harness, Tier
@@ -89,6 +89,7 @@ Labels = Annotated[list[Label], BeforeValidator(_comma_separated)]
 Names = Annotated[list[Name], BeforeValidator(_comma_separated)]
 SecretNames = Annotated[list[SecretName], BeforeValidator(_comma_separated)]
 Steps = Annotated[int, Field(ge=1, le=1_000_000)]
+ContextData = Annotated[dict[str, Any] | None, BeforeValidator(_as_value_error(run_context.checked))]
 Rule = Annotated[str, BeforeValidator(_clean), AfterValidator(_as_value_error(allow_rules.checked))]
 Rules = Annotated[list[Rule], Field(max_length=200), BeforeValidator(_listed)]  # a pattern may hold commas
 OutputSchema = Annotated[dict[str, Any], BeforeValidator(_as_value_error(output_schemas.checked))]
@@ -143,6 +144,7 @@ class RunSpec(Budgeted):
     thread: Label | None = None
     output_schema: OutputSchema | None = None
     max_steps: Steps | None = None
+    context: ContextData = None
     workdir: Label | None = None
     timeout: Duration | None = None
     auto_approve: bool = False
@@ -286,6 +288,7 @@ class GoalSpec(PlanSpec, Budgeted):
     workspace: Literal["copy", "in_place"] | None = None
     apply: bool = True
     keep: Labels = []
+    context: ContextData = None
     workdir: Label | None = None
     timeout: Duration | None = None
     auto_approve: bool = False

@@ -10,7 +10,7 @@ from typing import Annotated, Any, Self
 import orjson
 from pydantic import AfterValidator, AliasChoices, BeforeValidator, Field, JsonValue, model_validator
 
-from remit.domain.specs import Budgeted, Label, Name, Prose, Spec, Steps, Words
+from remit.domain.specs import Budgeted, ContextData, Label, Name, Prose, Spec, Steps, Words
 from remit.domain.text import one_line, slugify
 
 MAX_RUNS = 100_000
@@ -100,6 +100,7 @@ class EvalSpec(Budgeted):
     tools: list[Label] | None = None
     trials: Annotated[int, Field(ge=1, le=MAX_TRIALS)] = 1
     max_steps: Steps | None = None
+    context: ContextData = None
     auto_approve: bool = False
 
     @model_validator(mode="after")

@@ -70,6 +70,11 @@ class Agent(Generic[OutputT]):
             )
         return needs | (output.needs(self.name) if output else {})
 
+    def check_context(self, data: dict[str, Any] | None) -> None:
+        """So that a context which its tools can't read is refused before anything is spent."""
+        for each in self._functions():
+            each.signature.contexts(data)
+
     def spec(self) -> Definition:
         needs = self.needs()
         names = [each.name if isinstance(each, PythonTool) else each for each in self.tools]

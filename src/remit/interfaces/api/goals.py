@@ -12,7 +12,7 @@ from remit.interfaces.http.caller import Cursor, Limit, Who
 from remit.services.core import views
 from remit.services.core.paging import DEFAULT_LIMIT, MAX_LIMIT
 from remit.services.core.views import Page
-from remit.services.operations import goals, sharing
+from remit.services.operations import contexts, goals, sharing
 
 router = APIRouter(prefix="/goals", tags=["goals"])
 
@@ -42,6 +42,12 @@ async def list_goals(
 async def get_goal(who: Who, goal_id: str) -> views.Goal:
     """By id, or by slug among your own."""
     return await who.read(goals.get, goal_id)
+
+
+@router.get("/{goal_id}/context")
+async def get_goal_context(who: Who, goal_id: str) -> contexts.StoredContext:
+    """The data that its Python tools are given, for its owner alone. Its runs, subtasks and follow-ups share it."""
+    return await who.read(contexts.of_goal, goal_id)
 
 
 @router.get("/{goal_id}/messages")

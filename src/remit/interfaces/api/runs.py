@@ -11,7 +11,7 @@ from remit.interfaces.http.caller import Cursor, Limit, Who
 from remit.services.core import attachments, views
 from remit.services.core.paging import DEFAULT_LIMIT, MAX_LIMIT
 from remit.services.core.views import Page
-from remit.services.operations import forks, runs
+from remit.services.operations import contexts, forks, runs
 
 router = APIRouter(prefix="/runs", tags=["runs"])
 _FILE_TYPES: dict[str, object] = {"image/*": {}, PDF: {}}
@@ -47,6 +47,12 @@ async def list_runs(
 @router.get("/{run_id}")
 async def get_run(who: Who, run_id: str) -> views.Run:
     return await who.read(runs.get, run_id)
+
+
+@router.get("/{run_id}/context")
+async def get_run_context(who: Who, run_id: str) -> contexts.StoredContext:
+    """The data that its Python tools are given, for its owner alone. A goal's runs share the goal's."""
+    return await who.read(contexts.of_run, run_id)
 
 
 @router.get("/{run_id}/steps")

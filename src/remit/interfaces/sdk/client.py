@@ -20,7 +20,7 @@ from remit.interfaces.sdk.streaming import Events, events_of, streaming
 from remit.services.core import views
 from remit.services.core.file_contents import Given, read_all
 from remit.services.core.views import OutputT
-from remit.services.operations import approvals, foreground, forks, goals, runs, tasks
+from remit.services.operations import approvals, contexts, foreground, forks, goals, runs, tasks
 from remit.services.operations.agents import defining
 from remit.services.operations.foreground import goal_from, resume_goal, resume_run, start_goal
 
@@ -44,6 +44,7 @@ class Remit(Changes, Insight, Operations):
         model: str | None = None,
         thread: str | None = None,
         files: Given | Sequence[Given] = (),
+        context: object = None,
         workdir: Folder = ".",
         timeout: float | str | None = None,
         auto_approve: bool = False,
@@ -58,6 +59,7 @@ class Remit(Changes, Insight, Operations):
         `allow` holds rules for calls that need no approval, such as `shell:pytest *`.
         With `thread`, the prompt is the next message of the conversation of that name.
         `files` are images, PDFs and text files, as paths, bytes or `File`s.
+        `context` is a dict, model or dataclass for the tools that take a `Context`. The model never sees it.
         `on_start` is given the run's id before its first call. Cancelling the awaiting task pauses the run.
         """
         given: dict[str, Any] = {
@@ -69,9 +71,10 @@ class Remit(Changes, Insight, Operations):
         name = agent if isinstance(agent, str) else agent.name
         given |= {"prompt": prompt, "agent": name, "workdir": fspath(workdir), "timeout": timeout, "thread": thread}
         given |= await _attached(files)
-        spec = parse(RunSpec, {**given, "auto_approve": auto_approve, "allow": allow})
+        spec = parse(RunSpec, {**given, "auto_approve": auto_approve, "allow": allow, "context": context})
         definition = None if isinstance(agent, str) else agent.spec()
         async with self._working([] if isinstance(agent, str) else [agent], on_start) as work:
+            work.check_context(spec.context)
             offered = work.offered if definition else self._kept.with_remembered(work.offered)
             if detach:
                 return await work.leave_to_workers(await work.begin(defining(definition, runs.create), spec, offered))
@@ -95,7 +98,7 @@ class Remit(Changes, Insight, Operations):
     ) -> views.Goal:
         """Hand over a goal, in words or as a plan, and work on it until it ends or waits.
 
-        `options` are the keys of a plan: `budget`, `budget_tokens`, `model`, `tools`, `allow`, `tasks` and the rest.
+        `options` are the keys of a plan: `budget`, `budget_tokens`, `model`, `tools`, `context`, `tasks` and the rest.
         `auto_approve` is your standing approval of whatever stays within the goal's grant.
         `protect` and `editable` add paths to the goal's verifiers.
         """
@@ -104,6 +107,7 @@ class Remit(Changes, Insight, Operations):
         spec = parse(GoalSpec, {**plan, "workdir": fspath(workdir), "auto_approve": auto_approve})
         spec = with_paths(spec, protect, editable)
         async with self._working(agents, on_start) as work:
+            work.check_context(spec.context)
             offered = self._kept.with_remembered(work.offered)
             created = await work.begin(goals.create if detach else start_goal, spec, offered)
             return created if detach else await work.finish_goal(created.id)
@@ -181,6 +185,12 @@ class Remit(Changes, Insight, Operations):
     async def get_goal(self, goal_id: int | str) -> views.Goal:
         return await self.read(goals.get, goal_id)
 
+    async def get_context(self, work: views.RunSummary | views.GoalSummary | str | int) -> dict[str, Any]:
+        """What a run (by its id, a string) or a goal (an integer) was given as its `context`."""
+        ref = work if isinstance(work, str | int) else work.id
+        found = await (self.read(contexts.of_run, ref) if isinstance(ref, str) else self.read(contexts.of_goal, ref))
+        return found.context
+
     async def approvals(self) -> list[views.Approval]:
         """The newest thousand that wait for you."""
         return (await self.read(approvals.page, limit=1000)).items
@@ -214,6 +224,7 @@ class Remit(Changes, Insight, Operations):
     approve_sync = blocking(approve)
     reject_sync = blocking(reject)
     recheck_sync = blocking(recheck)
+    get_context_sync = blocking(get_context)
     approvals_sync = blocking(approvals)
 
 

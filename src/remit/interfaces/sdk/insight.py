@@ -94,7 +94,7 @@ class Insight(Connection):
     ) -> Eval:
         """Run every case of a file or a list `trials` times, and score them, until all have ended or wait.
 
-        `options` are `name`, `model`, `tools`, `max_steps`, `budget`, `budget_tokens` and `auto_approve`.
+        `options` are `name`, `model`, `tools`, `max_steps`, `budget`, `budget_tokens`, `context` and `auto_approve`.
         """
         given: dict[str, Any] = {"cases": suite}
         if isinstance(suite, str | PathLike):
@@ -103,6 +103,7 @@ class Insight(Connection):
         spec = parse(EvalSpec, {**given, "agent": name, "trials": trials, **options})
         definition = agent.spec() if isinstance(agent, Agent) else None
         async with self._working([agent] if isinstance(agent, Agent) else []) as work:
+            work.check_context(spec.context)
             offered = self._kept.with_remembered(work.offered)
             async with grading.Folders(self.settings, spec) as run_ids:
                 started = await work.begin(defining(definition, start_eval), spec, run_ids, offered)

@@ -43,7 +43,7 @@ class KeptTools:
     def with_remembered(self, offered: PythonTools) -> PythonTools:
         """For work that names a stored agent. A closure is never remembered, since it was made for someone."""
         with self._lock:
-            return PythonTools({name: needs for name, (needs, _) in self._plain.items()} | dict(offered.agents))
+            return PythonTools(offered.agents, earlier={name: needs for name, (needs, _) in self._plain.items()})
 
     def keep(self, ref: Ref, tools: list[Tool]) -> None:
         if tools:

@@ -53,13 +53,17 @@ class Work:
         self, opened: Open, kept: KeptTools, agents: Sequence[Agent], on_start: OnStart | None, feed: Feed | None
     ) -> None:
         self._feed = feed
-        self.opened, self._kept, self._on_start = opened, kept, on_start
+        self.opened, self._kept, self._agents, self._on_start = opened, kept, agents, on_start
         self.offered, self._tools = kept.take(agents)
         self.ref: Ref | None = None
         self._scope = Scope()
         self._equipped: set[str] = set()
         self._beginning: asyncio.Future[Any] | None = None
         self._following: asyncio.Future[Any] | None = None
+
+    def check_context(self, data: dict[str, Any] | None) -> None:
+        for agent in self._agents:
+            agent.check_context(data)
 
     async def begin(self, operation: Callable[Concatenate[Tx, Actor, P], R], /, *args: P.args, **kwargs: P.kwargs) -> R:
         """Commit an operation that returns the work, or its id."""

@@ -95,6 +95,7 @@ class RunContext:
     def _take(self, snapshot: RunSnapshot) -> None:
         self.run, self.grant, self.masker = snapshot.run, snapshot.grant, snapshot.masker
         self.protected, self.owner_is_admin = snapshot.protected, snapshot.owner_is_admin
+        self.app_data = snapshot.app_data
         for step in snapshot.steps:
             self.transcript.add(step)
 

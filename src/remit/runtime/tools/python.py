@@ -4,7 +4,7 @@ import inspect
 import re
 import secrets
 from collections.abc import Callable
-from functools import cached_property, partial, update_wrapper
+from functools import cached_property, lru_cache, partial, update_wrapper
 from pathlib import Path
 from typing import Any, Concatenate, Generic, ParamSpec, Self, TypeVar, overload
 
@@ -35,8 +35,8 @@ class PythonTool(Generic[P, R]):
     def __init__(
         self, function: Callable[P, R], /, name: str | None = None, description: str | None = None, **flags: bool
     ) -> None:
-        if not callable(function):
-            raise Invalid(f"A tool is a function or a built-in tool's name, and this is a {type(function).__name__}.")
+        if not (callable(function) or isinstance(function, classmethod)):
+            raise Invalid(f"A tool is a function or a built-in tool's name, and not of type {type(function).__name__}.")
         update_wrapper(self, function, updated=())
         self._function, self._description, self._flags = function, description, flags
         self.name = name or _name_of(function)
@@ -58,9 +58,9 @@ class PythonTool(Generic[P, R]):
     def __get__(self, instance: object, owner: type) -> Any:
         """On a method, each object has a tool of its own."""
         function: Any = self._function
-        if isinstance(function, classmethod):
+        if isinstance(function, classmethod) or (instance is not None and self.is_unbound):
             return self.of(function.__get__(instance, owner))
-        return self.of(function.__get__(instance, owner)) if self.is_unbound and instance is not None else self
+        return self
 
     def of(self, function: Callable[..., Any]) -> "PythonTool[..., Any]":
         """The same tool, with another function."""
@@ -69,9 +69,9 @@ class PythonTool(Generic[P, R]):
     @property
     def is_unbound(self) -> bool:
         """Whether it is a method as its class has it."""
-        function = self._function
+        function: Any = self._function
         if not inspect.isfunction(function) or function.__qualname__.split(".")[-2:-1] in ([], ["<locals>"]):
-            return False
+            return isinstance(function, classmethod)
         return next(iter(inspect.signature(function).parameters), None) in ("self", "cls")
 
     @cached_property
@@ -105,7 +105,7 @@ class PythonTool(Generic[P, R]):
         }
 
     async def _run(self, context: RunContext, arguments: pydantic.BaseModel) -> str | Output:
-        call = self.signature.bound(arguments, context.run.id, context.run.context_json)
+        call = self.signature.bound(arguments, context.run.id, context.app_data)
         try:
             result: Any = call() if self.signature.is_async else await on_thread(context, call)
             return await results.as_output(context, await result if inspect.isawaitable(result) else result)
@@ -125,12 +125,22 @@ def as_tool(function: Callable[..., Any]) -> PythonTool[..., Any]:
     if isinstance(function, PythonTool):
         return function
     inner = _tool_inside(function)
-    return inner.of(function) if inner else PythonTool(function)
+    if inner:
+        return inner.of(function)
+    is_top_level = inspect.isfunction(function) and not function.__closure__ and "<" not in function.__qualname__
+    return _top_level(function) if is_top_level else PythonTool(function)
+
+
+@lru_cache(1024)
+def _top_level(function: Callable[..., Any]) -> PythonTool[..., Any]:
+    """An agent that is defined for each request needn't have the same function described again."""
+    return PythonTool(function)
 
 
 def _tool_inside(function: Any) -> PythonTool[..., Any] | None:
     while function is not None and not isinstance(function, PythonTool):
-        function = function.func if isinstance(function, partial) else getattr(function, "__wrapped__", None)
+        layer = "func" if isinstance(function, partial) else "__func__" if inspect.ismethod(function) else "__wrapped__"
+        function = getattr(function, layer, None)
     return function
 
 

@@ -124,7 +124,7 @@ def _other(value: Any) -> Any:
         return str(value)
     names = [*getattr(value, "__dict__", ()), *getattr(kind, "__slots__", ())]
     public = {name: getattr(value, name, None) for name in names if not name.startswith("_")}
-    return _plain(public) if public else f"(A {kind.__name__}, which has nothing that can be shown.)"
+    return _plain(public) if public else f"(A value of type {kind.__name__}, which has nothing that can be shown.)"
 
 
 def _key(key: Any) -> str:

@@ -1,6 +1,5 @@
 """Reading a callable's signature: what the model is shown, and how its arguments are checked and passed."""
 
-import copy
 import inspect
 import sys
 import typing
@@ -11,6 +10,7 @@ from functools import partial
 from types import SimpleNamespace, UnionType
 from typing import Annotated, Any, Generic, get_args, get_origin
 
+import orjson
 import pydantic
 from pydantic.fields import FieldInfo
 from typing_extensions import TypeVar
@@ -120,7 +120,8 @@ class Signature:
                 unfit.append(str(self._parameters[int(key[1:])]))
         return Invalid(
             f"Tool {self._name} takes {', '.join(unfit)}, which a model can't write as JSON. "
-            "Use a type that pydantic knows, or supply the value yourself with functools.partial."
+            "Use a type that pydantic knows (before Python 3.12, the TypedDict of typing_extensions), "
+            "or supply the value yourself with functools.partial."
         )
 
     def contexts(self, data: Any, run_id: str = "") -> dict[str, Context[Any]]:
@@ -128,7 +129,7 @@ class Signature:
         found: dict[str, Context[Any]] = {}
         for name, adapter in self._contexts.items():
             try:
-                found[name] = Context(adapter.validate_python(copy.deepcopy(data or {}), by_name=True), run_id)
+                found[name] = Context(adapter.validate_json(orjson.dumps(data or {}), by_name=True), run_id)
             except pydantic.ValidationError as error:
                 raise refuse(describe(error), f"The context doesn't fit tool {self._name}") from None
         return found
@@ -180,7 +181,7 @@ def _documentation(function: Any, inner: Any) -> tuple[str, dict[str, str | None
     while isinstance(layer, partial) and "__doc__" not in vars(layer):
         layer = inspect.unwrap(layer.func)
     is_object = not (inspect.isroutine(layer) or inspect.isclass(layer) or isinstance(layer, partial))
-    text = inspect.cleandoc((inner.__doc__ or layer.__doc__ or "") if is_object else inspect.getdoc(layer) or "")
+    text = inspect.cleandoc((inner.__doc__ if is_object else None) or layer.__doc__ or "")
     if "\n" not in text:
         return text, {}
     import docstring_parser  # most tools have a docstring of one line

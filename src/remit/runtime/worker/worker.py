@@ -8,8 +8,10 @@ import random
 import socket
 import time
 from collections.abc import Awaitable, Callable
+from itertools import starmap
 from typing import Self
 
+from remit.domain import python_tools
 from remit.domain.errors import LeaseLost, RemitError, Unavailable
 from remit.domain.ids import new_id
 from remit.runtime import harnesses
@@ -186,6 +188,10 @@ class Worker:
         needs = await storage.read(claiming.peek, scope, set(self._lacking), limit)
         lacking = {each for each in needs if not self._can_serve(each)}
         self._lacking |= lacking
+        for each in lacking:
+            app = self.runtime.functions.app
+            if why := list(filter(None, starmap(app.objection, python_tools.load(each).items()))):
+                log.warning("A run is left for another process. %s", python_tools.describe(each, why))
         if lacking:
             self._announce()
             return True
@@ -221,12 +227,10 @@ class Worker:
         log.info("Run taken up.", extra=about)
         try:
             snapshot = snapshot or await through_outages(lambda: self.runtime.check_ins.submit(lease))
-            if snapshot and (python_tools := self.runtime.functions.for_run(snapshot.run.needs)) is not None:
+            if snapshot:
                 context = RunContext(self.runtime, snapshot)
-                context.python_tools = python_tools
+                await _take_python_tools(context)
                 await harnesses.drive(context)
-            elif snapshot:  # another process has given it its own functions since the claim
-                await through_outages(lambda: storage.write(leased_runs.release, lease))
             return
         except (RunReleased, LeaseLost):
             return
@@ -242,6 +246,17 @@ class Worker:
             await through_outages(
                 lambda: storage.write(leased_runs.park_misconfigured if set_up_wrong else leased_runs.fail, lease, text)
             )
+
+
+async def _take_python_tools(context: RunContext) -> None:
+    if not (stored := context.run.needs):
+        return
+    if (tools := context.runtime.functions.for_run(stored)) is None:  # another process's have been given to it
+        await context.call(leased_runs.release)
+        raise RunReleased
+    context.python_tools, needs = tools, python_tools.load(stored)
+    if asking := [name for name in tools if tools[name].requires_approval and not needs[name].get("requires_approval")]:
+        await context.call(leased_runs.require_approval, asking)
 
 
 async def _wait(news: asyncio.Event) -> None:

@@ -7,6 +7,7 @@ from typing import Any
 
 import sqlalchemy as sa
 
+from remit.domain import python_tools
 from remit.domain.grants import Grant
 from remit.domain.masking import Masker
 from remit.domain.states import GoalStatus, Role, RunStatus, StepType, Wait
@@ -39,6 +40,7 @@ class RunSnapshot:
     masker: Masker
     protected: list[str]
     owner_is_admin: bool
+    app_data: dict[str, Any] | None  # the context that its Python tools are given
     earlier_files: dict[str, str]  # what earlier attempts at its task wrote, which it may replace unread
 
 
@@ -61,6 +63,7 @@ def snapshot(tx: Tx, run: Row, known_steps: int = 0) -> RunSnapshot:
         tx.once(vault.masker, run.user_id),
         goal.protected_json if goal else [],
         tx.once(Tx.get, t.users, run.user_id).is_admin,
+        (goal or run).context_json,
         _written_before(tx, run) if run.role == Role.WORK and run.attempt > 1 and not known_steps else {},
     )
 
@@ -146,6 +149,14 @@ def release(tx: Tx, lease: Lease) -> None:
         park(tx, run, Wait.RESUME, INTERRUPTED)
     else:
         move_run(tx, run, RunStatus.PENDING, "its worker stopped")
+
+
+def require_approval(tx: Tx, lease: Lease, tools: Sequence[str]) -> None:
+    """Of tools that the run only named, so that no later worker's namesakes can do without it."""
+    needs = python_tools.load(leased(tx, lease).needs)
+    for name in tools:
+        needs[name]["requires_approval"] = True
+    tx.update(t.runs, lease.run_id, needs=python_tools.dump(needs))
 
 
 def park_misconfigured(tx: Tx, lease: Lease, problem: str) -> None:

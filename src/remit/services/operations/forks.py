@@ -21,7 +21,7 @@ from remit.services.core.actors import Actor
 from remit.services.core.steps import Step, append_steps, missing_results, new_step, read_steps
 from remit.services.execution.program_runs import EXEC
 from remit.services.money import limits
-from remit.services.operations import runs
+from remit.services.operations import contexts, runs
 from remit.services.planning.follow_up import same_folder
 from remit.services.queue.runs import add_run
 from remit.services.team import authority, roster
@@ -175,6 +175,7 @@ def _queue(
         limit_keys=[f"run:{fork_id}"],
         auto_approve=spec.auto_approve,
         allow_json=spec.allow or None,
+        context_json=contexts.stored_with(tx, source),
         model_calls=_turns(steps),
         workspace=mode.value if grant.can_write else None,
         **columns,

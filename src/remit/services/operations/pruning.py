@@ -62,7 +62,7 @@ def _still_shown(before: datetime) -> sa.ColumnElement[bool]:
 
 
 def _drop_payloads(tx: Tx, runs: dict[str, list[str]]) -> None:
-    emptied = {"pruned_at": tx.now, "system_prompt": "", "tool_schemas": None, "brief": None}
+    emptied = {"pruned_at": tx.now, "system_prompt": "", "tool_schemas": None, "brief": None, "context_json": None}
     tx.execute(t.runs.update().where(among(_R.id, "ids")).values(emptied), runs)
     tx.execute(t.goal_facts.delete().where(among(t.goal_facts.c.run_id, "ids")), runs)
     # Written anew, because SQLite reuses the pages of deleted rows but not the room that shrunken ones leave.

@@ -9,6 +9,7 @@ from remit.domain.python_tools import Needs, PythonTools
 from remit.domain.states import LIVE_GOAL, LIVE_RUN, RunStatus
 from remit.services.core.leases import Scope
 from remit.services.queue import claiming
+from remit.services.team import authority, roster
 from remit.store import tables as t
 from remit.store.bulk import among
 from remit.store.transaction import Tx
@@ -34,10 +35,12 @@ def bind(tx: Tx, scope: Scope, offered: PythonTools, present: Container[str], fo
         return found
 
     tx.lock(t.goals, scope.goal_ids)
-    for member in tx.all(sa.select(t.goal_agents).where(_M.goal_id.in_(scope.goal_ids))):
-        if (own := member.python_tools_json) and (needs := bound(own)) != own:
-            this = (_M.goal_id == member.goal_id, _M.agent_id == member.agent_id)
-            tx.execute(t.goal_agents.update().where(*this).values(python_tools_json=needs))
+    for goal_id in scope.goal_ids:
+        for member in roster.members(tx, goal_id):
+            own = python_tools.needs_of(authority.spec_of(member), member.tool_scope_json)
+            if (needs := bound(own)) != own:
+                this = (_M.goal_id == goal_id, _M.agent_id == member.id)
+                tx.execute(t.goal_agents.update().where(*this).values(python_tools_json=needs))
     live = sa.select(_R.id, _R.needs, _R.status, _R.reason).where(claiming.within(False, *LIVE_RUN), _R.needs != "")
     changes = []
     for run in tx.all(live.order_by(_R.id).with_for_update(key_share=True), scope.params()):

@@ -122,6 +122,7 @@ def _described(
         **({"thread": spec.thread} if spec.thread else {}),
         **({"workspace": WorkspaceMode.IN_PLACE.value} if grant.can_write else {}),
         "auto_approve": spec.auto_approve,
+        **({"context_json": spec.context} if spec.context else {}),
         "allow_json": spec.allow or None,
         "deadline_at": None if spec.timeout is None else tx.db_time() + spec.timeout,
         "limit_keys": [f"run:{run_id}"],

@@ -46,6 +46,7 @@ def create(tx: Tx, actor: Actor, source: Row, wanted: FollowUp) -> Row:
         **wanted.model_dump(exclude={"text"}, exclude_none=True),
         "title": one_line(wanted.text.strip().partition("\n\n")[0], 100),
         "description": f"{wanted.text.strip()}\n\n{_background(tx, source)}",
+        "context": source.context_json,
         "acceptance_criteria": root.acceptance_criteria,
         "verifier": {**verifier, "agent": reviewer and reviewer.name} if verifier else None,
     }

@@ -164,6 +164,7 @@ def insert(tx: Tx, actor: Actor, spec: GoalSpec, grant: Grant, caps: Caps, workd
         "budget_tokens": caps.tokens,
         "grant_json": grant.dump(),
         "allow_json": spec.allow or None,
+        "context_json": spec.context,
         "protected_json": [
             *(spec.verifier or VerifierSpec()).protect,
             *protected_files.of_skills(workdir, grant.skills),

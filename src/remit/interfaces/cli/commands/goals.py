@@ -1,5 +1,6 @@
 """`remit goals`."""
 
+import json
 from operator import attrgetter
 from pathlib import Path
 from typing import Annotated
@@ -38,7 +39,7 @@ from remit.interfaces.cli.render import work as render
 from remit.interfaces.cli.render.terminal import brief, listing, out, status, when
 from remit.interfaces.cli.render.terminal import say as tell
 from remit.services.core import views
-from remit.services.operations import diffs, goals, sharing
+from remit.services.operations import contexts, diffs, goals, sharing
 from remit.services.operations.foreground import resume_goal
 
 app = typer.Typer()
@@ -225,3 +226,9 @@ def share(
 def unshare(goal_id: GoalId, email: Email, as_json: Json = False) -> None:
     """Stop sharing a goal with a user."""
     show(write(sharing.unshare, goal_id, email), as_json, _shares)
+
+
+@app.command()
+def context(goal_id: GoalId, as_json: Json = False) -> None:
+    """Print the data that its Python tools are given."""
+    show(read(contexts.of_goal, goal_id), as_json, lambda found: print(json.dumps(found.context, indent=2)))

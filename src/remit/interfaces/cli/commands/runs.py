@@ -40,7 +40,7 @@ from remit.interfaces.cli.render import work as render
 from remit.interfaces.cli.render.terminal import brief, listing, out, run_ref, status
 from remit.interfaces.cli.render.terminal import say as tell
 from remit.services.core import views
-from remit.services.operations import diffs, runs
+from remit.services.operations import contexts, diffs, runs
 from remit.services.operations.foreground import resume_run
 
 if TYPE_CHECKING:
@@ -261,3 +261,9 @@ def export(
         tell(f"Sent trace {found[0].trace_id} to {exporter.host}: {len(found):,} spans.")
     if as_json or not endpoint:
         print(json.dumps(spans.as_otlp(found), indent=2 if sys.stdout.isatty() else None))
+
+
+@app.command()
+def context(run_id: RunId, as_json: Json = False) -> None:
+    """Print the data that its Python tools are given."""
+    show(read(contexts.of_run, run_id), as_json, lambda found: print(json.dumps(found.context, indent=2)))

@@ -39,6 +39,16 @@ from remit.services.operations import forks, goals, runs
 from remit.services.operations.foreground import goal_from, start_goal, start_run
 
 _WORDS_OR_FILE = "Give the goal in words, or with --file, but not both."
+_Context = Annotated[
+    str | None,
+    typer.Option(metavar="JSON", help="Data for Python tools, which the model never sees. @FILE reads it from a file."),
+]
+
+
+def _context_in(given: str | None) -> Any:
+    if given and given.startswith("@"):
+        return documents.parse_json(documents.read_text(file := Path(given[1:]).expanduser()), file)
+    return None if given is None else documents.parse_json(given, Path("--context"))
 
 
 def run(
@@ -66,6 +76,7 @@ def run(
     detach: Detach = False,
     timeout: Timeout = None,
     app: App = None,
+    context: _Context = None,
     as_json: Json = False,
 ) -> None:
     """Run one agent on a prompt. By default it can read the files here and calculate, for up to $5."""
@@ -73,6 +84,8 @@ def run(
         raise Invalid("A follow-up keeps its run's agent and tools. Leave out --agent and --tool, or --continue.")
     if follows and (thread is not None or output_schema):
         raise Invalid("A follow-up keeps its run's thread and output schema. Leave out those options, or --continue.")
+    if follows and context is not None:
+        raise Invalid("A follow-up keeps its run's context. Leave out --context, or --continue.")
     schema = output_schema and _schema_in(output_schema)
     folder = str(workdir or ".")
     source = read(forks.latest_in, folder) if follows else None
@@ -84,6 +97,7 @@ def run(
         continue_run(source, prompt, attach, yes=yes, stdin=False, detach=detach, app=app, as_json=as_json, **limits)
         return
     setting = {"agent": agent, "tools": tools, "files": read_all(attach or ()), "workdir": folder, "auto_approve": yes}
+    setting["context"] = _context_in(context)
     spec = parse(RunSpec, {"prompt": prompt, "thread": thread, "output_schema": schema, **limits, **setting})
     with opened() as (db, actor):
         python_tools = foreground.register_app(db, actor, app)
@@ -160,6 +174,7 @@ def delegate(
     detach: Detach = False,
     timeout: Timeout = None,
     app: App = None,
+    context: _Context = None,
     as_json: Json = False,
 ) -> None:
     """Have a coordinator plan a goal and propose a team. By default they can edit the files here, for up to $5."""
@@ -170,6 +185,7 @@ def delegate(
     setting = {
         "tools": tools,
         "allow": allow,
+        "context": _context_in(context),
         "model": model,
         "workdir": workdir and str(workdir),
         "require_verified": require_verified or None,
