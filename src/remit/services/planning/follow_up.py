@@ -43,7 +43,7 @@ def create(tx: Tx, actor: Actor, source: Row, wanted: FollowUp) -> Row:
     verifier = {key: check[key] for key in VerifierSpec.model_fields if key in check}
     terms = {
         **{name: getattr(source, name) for name in _KEPT},
-        **wanted.model_dump(exclude={"text"}, exclude_none=True),
+        **wanted.model_dump(exclude={"text", "files"}, exclude_none=True),
         "title": one_line(wanted.text.strip().partition("\n\n")[0], 100),
         "description": f"{wanted.text.strip()}\n\n{_background(tx, source)}",
         "context": source.context_json,
