@@ -19,7 +19,7 @@ from remit.domain.specs import Budgeted, GoalSpec
 from remit.runtime.tools.team import propose_plan
 from remit.services.core.leases import Scope, lease_of
 from remit.services.core.steps import new_note, new_step
-from remit.services.execution import leased_runs, out_of_budget, recovery, turns
+from remit.services.execution import leased_runs, out_of_budget, recovery, turns, verdicts
 from remit.services.operations import approvals, goals, tasks
 from remit.services.operations.users import first_user
 from remit.services.queue import claiming
@@ -166,7 +166,7 @@ class Machine(RuleBasedStateMachine):
         if not self.working(pick, "review") and (lease := self.working(pick, "work")):
             self.db.write(leased_runs.finish_all, [(lease, "The end.")])
         if lease := self.working(pick, "review"):
-            self.db.write(leased_runs.give_verdict, lease, passed, "Looked.")
+            self.db.write(verdicts.give, lease, passed, "Looked.")
             self.reached["verify"] += 1
 
     @rule(pick=picks)
