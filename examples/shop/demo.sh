@@ -20,11 +20,16 @@ status=0
 remit delegate "Fix the failing tests" --verify "pytest -q" --budget 2 --yes </dev/null || status=$?
 [ "$status" -le 1 ] || exit "$status"  # it never started, or it waits for you
 
-[ "$status" -eq 0 ] && printf '\nThe verified change:\n\n' || printf '\nThis change did not pass the check:\n\n'
-plain_git add --intent-to-add .
-plain_git --no-pager diff
-
 newest=$(remit goals list --limit 1 2>/dev/null | awk 'NR == 2 { print $1 }')
+[ "$status" -eq 0 ] && printf '\nThe verified change' || printf '\nThis change did not pass the check'
+printf ', from `remit goals diff %s`:\n\n' "$newest"
+remit goals diff "$newest"
+if plain_git diff --quiet; then
+  printf '\nYour files are as they were. To take the change anyway:  remit goals apply %s\n' "$newest"
+else
+  printf '\nIt is in the folder now. To take it out again:  remit goals undo %s\n' "$newest"
+fi
+
 page=$(remit goals report "$newest" --output "$folder.html")
 printf '\nThe whole story, for a browser:  file://%s\n' "$page"
 printf 'To use remit in this shell:  export PATH="%s:$PATH"\n' "$(dirname "$(command -v remit)")"

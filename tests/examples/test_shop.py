@@ -18,8 +18,10 @@ def demo(tmp_path, **env):
     return subprocess.run(["sh", EXAMPLE / "demo.sh"], env=env, capture_output=True, text=True)
 
 
-@pytest.mark.parametrize(("fixed", "code", "heading"), [(2, 0, "The verified change:"), (1, 1, "did not pass")])
-def test_the_demo_works_in_a_copy_and_ends_with_the_change(provider, tmp_path, fixed, code, heading):
+@pytest.mark.parametrize(
+    ("fixed", "code", "heading", "advice"), [(2, 0, "The verified change", "undo 1"), (1, 1, "did not pass", "apply 1")]
+)
+def test_the_demo_works_in_a_copy_and_ends_with_the_change(provider, tmp_path, fixed, code, heading, advice):
     edits = [call("edit_file", path="cart.py", old=old, new=new) for old, new in FIXES[:fixed]]
     planned = propose(task("fix"), agents=[agent("ann", "edit_file")])
     provider.script = crew(coordinator=[planned, say("That is all.")], fix=[*edits, say("Done.")])
@@ -29,6 +31,8 @@ def test_the_demo_works_in_a_copy_and_ends_with_the_change(provider, tmp_path, f
     assert done.returncode == code, done.stderr
     assert "2 failed, 1 passed" in provider.requests[0].prompt
     assert "+        total += price" in done.stdout.partition(heading)[2]
+    assert f"remit goals {advice}" in done.stdout.partition(heading)[2]
+    assert ("total += price" in next(tmp_path.glob("shop.*/cart.py")).read_text()) == (code == 0)
     assert "Fix the failing tests" in next(tmp_path.glob("shop.*.html")).read_text()
     assert FIXES[0][0] in (EXAMPLE / "cart.py").read_text()
 

@@ -52,14 +52,14 @@ def audit(tx: Tx) -> list[Check]:
     tx.snapshot()
     schema.take_time(tx.connection)
     return [
-        _check("balances", "Runs, tasks and limits equal the sum of their steps.", _balances(tx)),
-        _check("holds", "Money is kept back only for calls in flight and unfinished tasks.", _holds(tx)),
-        _check("leases", "Every running run has a live worker.", _leases(tx)),
-        _check("tasks", "Every task in hand has a run, a verifier or a person on it.", _tasks(tx)),
+        check("balances", "Runs, tasks and limits equal the sum of their steps.", _balances(tx)),
+        check("holds", "Money is kept back only for calls in flight and unfinished tasks.", _holds(tx)),
+        check("leases", "Every running run has a live worker.", _leases(tx)),
+        check("tasks", "Every task in hand has a run, a verifier or a person on it.", _tasks(tx)),
     ]
 
 
-def _check(name: str, summary: str, problems: Iterator[str]) -> Check:
+def check(name: str, summary: str, problems: Iterator[str]) -> Check:
     return Check(name=name, summary=summary, problems=list(islice(problems, _SHOWN)), unlisted=sum(1 for _ in problems))
 
 

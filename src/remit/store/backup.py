@@ -2,6 +2,7 @@
 
 import sqlite3
 import tempfile
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -17,8 +18,11 @@ _BATCH = 500
 _SEQUENCES = sa.table("sqlite_sequence", sa.column("name"), sa.column("seq"))
 
 
-def save(db: Database, path: Path) -> dict[str, int]:
-    """Write the database as it is at one moment, while work goes on. Returns the rows of each table."""
+def save(db: Database, path: Path, add: Callable[[Database], object] = lambda _: None) -> dict[str, int]:
+    """Write the database as it is at one moment, while work goes on. Returns the rows of each table.
+
+    `add` is given the file before it gets its name, to add what its rows refer to.
+    """
     if path.exists():
         raise Invalid(f"{path} already exists, and a backup replaces nothing. Name a new file.")
     if db.read(_is_empty):  # a scheduled job with the wrong home would otherwise report success for ever
@@ -36,11 +40,15 @@ def save(db: Database, path: Path) -> dict[str, int]:
                     source.snapshot()
                     schema.take_time(source.connection)
                     _transfer(source, target)
+            add(file)
             return file.read(_count)
 
 
-def restore(db: Database, path: Path) -> dict[str, int]:
-    """Load a backup, of this release or an earlier one, into an empty database: all of it or nothing."""
+def restore(db: Database, path: Path, load: Callable[[Database], object] = lambda _: None) -> dict[str, int]:
+    """Load a backup, of this release or an earlier one, into an empty database: all of it or nothing.
+
+    `load` is first given a copy of the file, to put in place what its rows refer to.
+    """
     db.read(_require_empty)
     db.settings.home.mkdir(mode=0o700, parents=True, exist_ok=True)
     # The backup itself is only read. It is this copy that gets upgraded.
@@ -55,6 +63,7 @@ def restore(db: Database, path: Path) -> dict[str, int]:
         with _opened(db, copy) as file:
             file.read(_require_backup, path)
             schema.upgrade(file.engine, back_up=False)
+            load(file)
             with file.reading() as source, db.writing() as target:
                 schema.take_time(target.connection)
                 if target.postgres:

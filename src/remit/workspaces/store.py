@@ -58,6 +58,10 @@ def stores_dir(settings: Settings) -> Path:
     return settings.workspaces_dir / ".snapshots"
 
 
+def user_stores(settings: Settings, user_id: str) -> Path:
+    return stores_dir(settings).resolve() / quote(user_id, safe="")
+
+
 class Store:
     """Every id that it returns is durably on disk. Paths are relative to the folder, with forward slashes."""
 
@@ -65,7 +69,7 @@ class Store:
         self.settings = settings
         self.folder = Path(folder).resolve()
         name = hashlib.sha256(os.fsencode(self.folder)).hexdigest()[:16]
-        self.root = stores_dir(settings).resolve() / quote(user_id, safe="") / name
+        self.root = user_stores(settings, user_id) / name
         self._odb: pygit2.Odb | None = None
 
     def read(self, blob: str) -> bytes:

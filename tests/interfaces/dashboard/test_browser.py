@@ -365,3 +365,24 @@ def test_a_diff_is_approved_always_and_the_goal_is_continued(page, server, provi
     held.release()
 
     expect(page.locator("#head")).to_contain_text("Completed")
+
+
+def test_a_goals_changed_files_are_listed_applied_and_undone(page, server, provider, folder):
+    provider.script = crew(one=[call("write_file", path="<b>a.txt", content="new\n"), say("Done.")])
+    writer = agent("ann", "write_file", autonomy_tier="autonomous")
+    open_goal(page, server, task("one"), agents=[writer], workdir=str(folder), apply=False)
+    card = page.locator("#changes")
+    expect(status(page)).to_have_text("Completed")
+    expect(card).to_contain_text("<b>a.txt")
+
+    press(card, "Apply")
+    expect(card.get_by_role("button", name="Undo")).to_be_visible()
+    assert (folder / "<b>a.txt").exists()
+    page.screenshot(path="/tmp/apply_shot.png")
+    press(card, "Undo")
+    press(page.get_by_role("dialog"), "Undo")
+    expect(card).to_contain_text("undone")
+    assert not (folder / "<b>a.txt").exists()
+
+    card.get_by_role("link", name="Patch").click()
+    expect(page.locator("body")).to_contain_text("+new")

@@ -40,7 +40,7 @@ def test_figures_verdicts_and_waiting_work_outlive_a_prune(db, cli, provider):
     pruned = cli.json("prune", "--older-than", "1s")
 
     ended = rows(db, t.runs, t.runs.c.finished_at.is_not(None))
-    assert pruned == {"runs": len(ended), "steps": sum(run.step_count for run in ended)}
+    assert pruned == {"runs": len(ended), "steps": sum(run.step_count for run in ended), "workspaces": 0}
     assert not any(has_payloads(db, run.id) for run in ended)
     assert {name for name, found in contents(db).items() if found != before[name]} == {"runs", "steps", "goal_facts"}
     assert not any(run.brief for run in ended) and rows(db, t.goal_facts) == []

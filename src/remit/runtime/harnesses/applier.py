@@ -13,6 +13,7 @@ from remit.store import tables as t
 from remit.store.async_database import through_outages
 from remit.store.transaction import Row, Tx
 from remit.workspaces import applying, branches, diffs, snapshots
+from remit.workspaces.manifests import Manifest
 from remit.workspaces.store import Store
 
 _NAMED = 20
@@ -46,7 +47,7 @@ def _run(context: RunContext) -> None:
                     apply_runs.record_head, lease, head, diffs.changes(store, workspace.base_tree, head)
                 )
             target = workspace.base_tree if undoing else workspace.head_tree
-            result = folder.apply(run.id, workspace.manifest, workspace.applied_tree or workspace.base_tree, target)
+            result = folder.apply(run.id, workspace.manifest, _ancestor(store, workspace), target)
         if result.conflicts:
             named = _some([f"{path} ({why})" for path, why in result.conflicts.items()])
             why = (
@@ -63,6 +64,16 @@ def _run(context: RunContext) -> None:
         folder.forget(run.id)
 
 
+def _ancestor(store: Store, workspace: Row) -> str:
+    """What the folder was last known to hold. The base may have taken in ignored files since it was applied in part."""
+    base: str = workspace.base_tree
+    if workspace.applied_tree in (None, workspace.head_tree):
+        return workspace.applied_tree or base
+    manifest, lacking = Manifest.load(store, workspace.manifest), store.differences(base, workspace.applied_tree)
+    there = {path: old for path, (old, new) in lacking.items() if not new and os.path.lexists(store.folder / path)}
+    return store.edited(workspace.applied_tree, {path: old for path, old in there.items() if manifest.is_ignored(path)})
+
+
 def _notes(store: Store, workspace: Row, result: applying.Result, *, undoing: bool) -> list[str]:
     notes = []
     if result.moved and not undoing:
@@ -70,7 +81,7 @@ def _notes(store: Store, workspace: Row, result: applying.Result, *, undoing: bo
     if result.unlinked:
         notes.append(f"These were hard links, whose other names keep the old content: {_some(result.unlinked)}.")
     if undoing and workspace.mode == WorkspaceMode.IN_PLACE:
-        manifest = snapshots.Manifest.load(store, workspace.manifest)
+        manifest = Manifest.load(store, workspace.manifest)
         gone = sorted(path for path in {*manifest.ignored, *manifest.large} if not os.path.lexists(store.folder / path))
         notes.append("Undo can't restore ignored files, very large ones, .env files or .git, which have no snapshot.")
         notes += [f"These are gone: {_some(gone)}."] if gone else []

@@ -113,10 +113,11 @@ def files_of(workspace: Row | None) -> dict[str, Any]:
     """The fields of `WithFiles`."""
     if workspace is None:
         return {"workspace": WorkspaceMode.IN_PLACE}
+    whole = workspace.state == ChangeState.APPLIED and workspace.applied_tree == workspace.head_tree
     return {
         "changes": workspace.changes_json,
         "workspace": workspace.mode,
-        "applied": workspace.state == ChangeState.APPLIED and workspace.applied_tree == workspace.head_tree,
+        "applied": whole or bool(workspace.no_undo),
         "files": Files.of(workspace, scratch=[] if workspace.pruned_at else workspace.scratch_json),
     }
 

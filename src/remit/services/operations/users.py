@@ -13,6 +13,7 @@ from remit.services.core.actors import Actor
 from remit.services.money import limits
 from remit.services.operations import agents
 from remit.services.team import roster
+from remit.services.workflow import applies
 from remit.store import tables as t
 from remit.store.database import Database
 from remit.store.transaction import Row, Tx
@@ -120,10 +121,16 @@ def disable(tx: Tx, actor: Actor, email: str) -> User:
 
 
 def delete(tx: Tx, actor: Actor, email: str) -> User:
-    """Everything that the user owns goes too. Workers drop the runs, as they do any whose lease is gone."""
+    """All that the user owns goes too, with the snapshots. Workers drop the runs, as any whose lease is gone."""
+    from remit.workspaces import disk
+    from remit.workspaces.store import user_stores
+
     actor.require_admin("delete a user")
     user = with_email(tx, email)
     _keep_an_admin(tx, user)
+    for workspace in tx.all(sa.select(t.workspaces).where(t.workspaces.c.owner_user_id == user.id)):
+        applies.refuse_to_stop(workspace)
+    tx.outside(disk.remove, user_stores(tx.settings, user.id))
     last_seen = _view(tx, user)
     tx.execute(t.users.delete().where(_U.id == user.id))
     return last_seen

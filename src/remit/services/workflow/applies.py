@@ -31,9 +31,13 @@ def is_behind(workspace: Row) -> bool:
     return bool((workspace.applied_tree or workspace.base_tree) != workspace.head_tree)
 
 
-def live_run(tx: Tx, workspace: Row) -> Row | None:
+def runs_of(workspace: Row) -> sa.ColumnElement[bool]:
     own = _R.goal_id == workspace.goal_id if workspace.goal_id else _R.config["workspace"].as_string() == workspace.id
-    return tx.first(sa.select(t.runs).where(_R.status.in_(LIVE_RUN), _R.role == Role.APPLY.value, own))
+    return sa.and_(_R.role == Role.APPLY.value, own)
+
+
+def live_run(tx: Tx, workspace: Row) -> Row | None:
+    return tx.first(sa.select(t.runs).where(_R.status.in_(LIVE_RUN), runs_of(workspace)))
 
 
 def start(tx: Tx, workspace: Row, action: Action, *, asked: bool) -> Row:

@@ -16,6 +16,7 @@ from remit.interfaces.cli.render.terminal import out, text
 from remit.providers import catalog
 from remit.runtime import sandbox
 from remit.services.core import vault, views
+from remit.services.operations import snapshot_upkeep
 from remit.settings import Settings
 from remit.store import schema
 from remit.store.database import Database
@@ -51,6 +52,8 @@ def _checks() -> Iterator[Check]:
             yield db.read(_postgres if db.postgres else _sqlite)
             yield db.read(_secrets)
             yield from db.read(audit.audit)
+            whole = "Every snapshot that a row names is stored, and no apply is half done."
+            yield audit.check("snapshots", whole, snapshot_upkeep.problems(db))
     except RemitError as error:
         yield Check(name="database", problems=[error.message])
 

@@ -13,7 +13,7 @@ from remit.domain.errors import Invalid
 from remit.interfaces.cli.common import Json, opened, show
 from remit.interfaces.cli.render.terminal import say
 from remit.services.core import vault, views
-from remit.services.operations import pruning
+from remit.services.operations import pruning, snapshot_upkeep
 from remit.settings import Settings
 from remit.store import backup as backups
 from remit.store import schema
@@ -35,6 +35,7 @@ class Copied(views.View):
 class Pruned(views.View):
     runs: int = 0
     steps: int = 0
+    workspaces: int = 0  # goals and lone runs whose snapshots were freed
 
 
 class Upgraded(views.View):
@@ -46,10 +47,14 @@ class Upgraded(views.View):
 def backup(
     file: Annotated[Path, typer.Argument(metavar="FILE", help="The file to write.")], as_json: Json = False
 ) -> None:
-    """Save the database as it is at one moment, while work goes on. The file is SQLite, from either database."""
+    """Save the database as it is at one moment, with the snapshots that unfinished and unapplied work needs."""
+    missing: list[str] = []
     with Database(Settings.load()) as database:
-        saved = Copied(file=file, rows=backups.save(database, file.expanduser()))
+        rows = backups.save(database, file.expanduser(), lambda new: missing.extend(snapshot_upkeep.add_to_backup(new)))
+    saved = Copied(file=file, rows=rows)
     show(saved, as_json, lambda saved: print(f"Saved {saved} to {file}."))
+    if missing:
+        say(f"Snapshots are missing, and so not in it, for: {', '.join(missing[:20])}. See `remit doctor`.")
     if saved.rows["secrets"]:
         say("The secrets in it are encrypted. Keep a copy of their key (secrets.key or REMIT_SECRETS_KEY) elsewhere.")
 
@@ -62,7 +67,7 @@ def restore(
     if not file.expanduser().is_file():
         raise Invalid(f"There is no file {file}. Name one that `remit backup` wrote.")
     with Database(Settings.load()) as database:
-        loaded = Copied(file=file, rows=backups.restore(database, file.expanduser()))
+        loaded = Copied(file=file, rows=backups.restore(database, file.expanduser(), snapshot_upkeep.load_from_backup))
         show(loaded, as_json, lambda loaded: print(f"Restored {loaded} from {file}."))
         if unfinished := database.read(Tx.count, t.runs, t.runs.c.status.in_(("pending", "running"))):
             say(f"Runs under way: {unfinished:,}. A worker will redo whatever they did after the backup was made.")
@@ -74,9 +79,10 @@ def restore(
 
 def prune(
     older_than: Annotated[str, typer.Option(metavar="DURATION", help="How long ago a run must have ended, as in 90d.")],
+    unapplied: Annotated[bool, typer.Option("--unapplied", help="Also drop changes that were never applied.")] = False,
     as_json: Json = False,
 ) -> None:
-    """Drop the steps' texts, arguments and outputs of old runs, for good. Spend, verdicts and reputation stay."""
+    """Drop old runs' step texts and snapshots, for good. Spend, verdicts and reputation stay."""
     before = clock.now() - _age(older_than)
     total, after = Pruned(), None
     with opened() as (database, actor):
@@ -84,7 +90,14 @@ def prune(
             total.runs, total.steps, after = total.runs + batch.runs, total.steps + batch.steps, batch.last_run_id
             if not database.postgres:
                 time.sleep(0.1)  # as long as a writer that waits for SQLite's lock may sleep
-    show(total, as_json, lambda total: print(f"Pruned {total.steps:,} steps of {total.runs:,} runs."))
+        freed = snapshot_upkeep.prune(database, actor, before, unapplied=unapplied)
+    total.workspaces = freed.workspaces
+    files = f" Freed the snapshots of {freed.workspaces:,} goals and runs ({freed.bytes / 1e6:,.1f} MB)." * bool(
+        freed.workspaces
+    )
+    show(total, as_json, lambda total: print(f"Pruned {total.steps:,} steps of {total.runs:,} runs.{files}"))
+    if freed.unapplied:
+        say(f"Changes that were never applied are kept: {freed.unapplied:,}. Add --unapplied to drop them too.")
 
 
 def _age(text: str) -> timedelta:
