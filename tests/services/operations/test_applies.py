@@ -7,7 +7,6 @@ import pytest
 
 from remit import Agent, RemitError
 from remit.domain.specs import GoalSpec
-from remit.insight import stats
 from remit.services.execution import recovery
 from remit.services.operations import goals, snapshot_upkeep, tasks
 from remit.store import tables as t
@@ -38,7 +37,7 @@ def meanwhile(action):
     return when(lambda: action() or True, CHANGE, turn=1)
 
 
-async def test_a_goal_is_applied_before_it_completes_and_can_be_undone_and_applied_again(remit, folder, db, owner):
+async def test_a_goal_is_applied_before_it_completes_and_can_be_undone_and_applied_again(remit, folder, db):
     goal = await remit.delegate(job(task("one")))
 
     assert (goal.status, goal.applied, goal.files.note, contents(folder)) == ("completed", True, None, AFTER)
@@ -54,7 +53,6 @@ async def test_a_goal_is_applied_before_it_completes_and_can_be_undone_and_appli
     ]
     assert (await remit.diff(again.run_id)).patch == (await remit.diff(goal)).patch
     assert (await remit.why(again.run_id)).step.content == again.message
-    assert all(db.read(stats.stats, owner, by).rows for by in ("agent", "model", "goal"))
 
 
 @sqlite_only

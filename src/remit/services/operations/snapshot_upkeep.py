@@ -71,7 +71,13 @@ def load_from_backup(backup: Database) -> None:
             if sa.inspect(tx.connection).has_table(_OBJECTS.name):
                 own = _OBJECTS.c.workspace.in_([each.workspace.id for each in named])
                 if tx.exists(own):
-                    upkeep.restore(store, tx.execute(sa.select(_OBJECTS.c.kind, _OBJECTS.c.data).where(own)).tuples())
+                    upkeep.restore(
+                        store,
+                        (
+                            (kind, data)
+                            for kind, data in tx.execute(sa.select(_OBJECTS.c.kind, _OBJECTS.c.data).where(own))
+                        ),
+                    )
         for each in _damaged(store, named):
             if each.ended_at and not each.is_unapplied:
                 backup.write(_mark_pruned, each.workspace.id)
