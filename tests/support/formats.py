@@ -33,6 +33,8 @@ def load(version, path):
     dump = (FOLDER / f"{version}.sql").read_text(encoding="utf-8")
     with contextlib.closing(sqlite3.connect(path)) as connection:
         connection.executescript(dump.replace(_WORKDIR, str(Path.cwd())))
+        if version >= "0003":  # a dump has no snapshots
+            connection.executescript("UPDATE workspaces SET pruned_at = created_at WHERE manifest IS NOT NULL")
     key = Settings.load().home / "secrets.key"
     key.touch(0o600)
     key.write_text(_SECRETS_KEY)

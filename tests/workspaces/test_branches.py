@@ -102,8 +102,8 @@ def test_filtered_paths_and_submodules_are_refused_by_name(folder):
     committed(folder, {".gitattributes": "*.psd filter=lfs", "a": "1"})
     before = held(folder / ".git")
 
-    with pytest.raises(Invalid, match=r"art.psd has the attribute filter=lfs.*lib/inner lies in the submodule"):
-        branch(Change.of(folder, {"a": "2", "art.psd": "2", "lib/inner": "2"}))
+    with pytest.raises(Invalid, match=r"art.psd has the attribute filter=lfs.*lib/inner lies in the submodule.*UTF-8"):
+        branch(Change.of(folder, {"a": "2", "art.psd": "2", "lib/inner": "2", "z\udcff": "2"}))
     assert held(folder / ".git") == before
 
 

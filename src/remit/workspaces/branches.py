@@ -138,6 +138,8 @@ class _History:
             )
 
     def _unfit(self, path: str) -> str | None:
+        if readable(path) != path:
+            return "has a name that isn't UTF-8"
         for above in parents_of(path):
             known = _at(self._start, self._prefix + above)
             if (known is not None and known.filemode == FileMode.COMMIT) or os.path.lexists(

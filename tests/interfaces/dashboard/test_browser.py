@@ -378,7 +378,6 @@ def test_a_goals_changed_files_are_listed_applied_and_undone(page, server, provi
     press(card, "Apply")
     expect(card.get_by_role("button", name="Undo")).to_be_visible()
     assert (folder / "<b>a.txt").exists()
-    page.screenshot(path="/tmp/apply_shot.png")
     press(card, "Undo")
     press(page.get_by_role("dialog"), "Undo")
     expect(card).to_contain_text("undone")

@@ -12,6 +12,7 @@ from remit.services.operations import goals, snapshot_upkeep, tasks
 from remit.store import tables as t
 from remit.store.transaction import Tx
 from remit.workspaces import applying
+from remit.workspaces.store import Store
 from remit.workspaces.user_files import UserFiles
 from tests.support.books import findings, rows
 from tests.support.changes import changed, check, contents, does, job, sh, when
@@ -20,7 +21,7 @@ from tests.support.fleet import command
 from tests.support.provider import call, say, turns
 from tests.support.shell import sqlite_only
 from tests.support.teams import GIVE_UP, crew, events, find, task
-from tests.support.waiting import until, wait_for
+from tests.support.waiting import until
 
 BEFORE, AFTER = {"a": "old\n", "z": "z\n"}, {"a": "new\n", "b": "b\n"}
 CHANGE = does(edit("a", "old", "new"), write("b", "b\n"), delete("z"))
@@ -166,11 +167,11 @@ async def test_an_apply_that_was_killed_cannot_be_stopped_and_is_finished(
 @pytest.mark.parametrize("stop", [goals.pause, goals.cancel])
 async def test_a_goal_that_stops_before_its_apply_begins_leaves_the_folder_alone(remit, fleet, db, owner, folder, stop):
     goal_id = db.write(goals.create, owner, GoalSpec(**job(task("one")), workdir=str(folder))).id
-    with applying.locked(applying.Store(db.settings, "another", folder)):
+    with applying.locked(Store(db.settings, "another", folder)):
         fleet.worker()
-        (run,) = wait_for(lambda: rows(db, t.runs, t.runs.c.role == "apply", t.runs.c.status == "running"))
+        (run,) = await until(lambda: rows(db, t.runs, t.runs.c.role == "apply", t.runs.c.status == "running"))
         db.write(stop, owner, goal_id)
-    wait_for(lambda: db.read(Tx.get, t.runs, run.id).status != "running")
+    await until(lambda: db.read(Tx.get, t.runs, run.id).status != "running")
 
     assert contents(folder) == BEFORE
     await remit.apply(goal_id)

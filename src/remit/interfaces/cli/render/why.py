@@ -5,6 +5,7 @@ from rich.padding import Padding
 from rich.table import Table
 from rich.text import Text
 
+from remit.domain.states import Role
 from remit.domain.text import clip, one_line
 from remit.insight.views import RunComparison, Why
 from remit.interfaces.cli.render.approvals import how
@@ -74,7 +75,8 @@ def why(found: Why, *, full: bool) -> None:
         lineage=" ← ".join(each.name for each in found.lineage) if len(found.lineage) > 1 else None,
         proposed_because="\n".join(f"{each.name}: {cut(each.reason)}" for each in found.lineage if each.reason),
     )
-    _section(f"By agent {run.agent}" if run.agent else "By an unnamed agent", setting)
+    if run.role not in (Role.MERGE, Role.APPLY):  # Remit does these itself
+        _section(f"By agent {run.agent}" if run.agent else "By an unnamed agent", setting)
     _section("Approvals", *(text(_approval(approval)) for approval in found.approvals))
 
 
