@@ -1,6 +1,7 @@
 """The tool by which an agent gives typed output."""
 
 import json
+import re
 from functools import partial
 from typing import Any
 
@@ -15,6 +16,7 @@ from remit.runtime.core.context import RunContext
 from remit.runtime.core.tool import Output, Tool, always, on_thread
 
 _ERROR_CHARS = 4000
+_CONTROL = re.compile("[\x7f-\x9f]")  # JSON allows these as they are, but a terminal would be shown them spelt out
 
 
 def dumped(adapter: pydantic.TypeAdapter[Any], instance: Any) -> Any:
@@ -49,7 +51,8 @@ def tool_for(schema: Schema, adapter: pydantic.TypeAdapter[Any] | None = None) -
         except Invalid as error:
             told = f"{clip(error.message, _ERROR_CHARS)}\nCorrect it, and call {TOOL} again."
             return Output(told, is_error=True)
-        return Output("The output is valid.", extra={"output": text})
+        escaped = _CONTROL.sub(lambda found: f"\\u{ord(found[0]):04x}", text)
+        return Output("The output is valid.", extra={"output": escaped})
 
     async def run(context: RunContext, arguments: dict[str, Any]) -> Output:
         return await on_thread(context, partial(accept, context, arguments))

@@ -334,6 +334,7 @@ class AgentDetail(Agent):
     subagents: list[str]
     secrets: list[str]
     command: list[str]
+    output_schema: dict[str, Any] | None
     max_steps: int | None
     monthly: Limit | None
     scores: dict[str, float]

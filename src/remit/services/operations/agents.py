@@ -141,7 +141,7 @@ def _detail(tx: Tx, agent: Row) -> views.AgentDetail:
         **_derived(tx, agent),
         **{
             name: getattr(agent, f"{name}_json")
-            for name in ("skills", "mcp_servers", "subagents", "secrets", "command")
+            for name in ("skills", "mcp_servers", "subagents", "secrets", "command", "output_schema")
         },
         parent=agent.parent_agent_id and tx.get(t.agents, agent.parent_agent_id).name,
         monthly=limits.view(tx, f"agent:{agent.id}"),

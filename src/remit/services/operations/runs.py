@@ -208,7 +208,7 @@ def page(
         agent_id=None if agent is None else access.agent(tx, actor, agent).id,
     )
     if thread is not None:
-        filters += [_R.user_id == actor.user_id, _R.thread == thread]
+        filters += [_R.user_id == actor.user_id, _R.thread == str(thread)]
     if search:  # SQLite's LIKE ignores case as it is, without copying each prompt
         finders = (column.icontains if tx.postgres else column.contains for column in (_R.prompt, _R.follow_up))
         filters.append(sa.or_(*(find(search, autoescape=True) for find in finders)))

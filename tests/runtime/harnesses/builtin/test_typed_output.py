@@ -182,11 +182,11 @@ async def test_a_model_without_tool_calling_can_only_answer_with_it(database_url
 
 
 def test_the_command_takes_a_schema_file_and_prints_the_json(cli, provider, folder):
-    provider.script = turns(call("final_output", total="3"), call("final_output", total=3))
+    provider.script = turns(call("final_output", total="3"), call("final_output", total=3, note="é\x9b"))
     (folder / "schema.json").write_text(json.dumps(SCHEMA), encoding="utf-8-sig")
     (folder / "example.json").write_text('{"total": 3}')
 
-    assert json.loads(cli("run", "Count", "--output-schema", "schema.json").stdout) == {"total": 3}
+    assert json.loads(cli("run", "Count", "--output-schema", "schema.json").stdout) == {"total": 3, "note": "é\x9b"}
     assert provider.requests[-1].results[0].startswith("The output: total: '3' is not of type 'integer'")
     assert "example.json: This is not a JSON" in cli("run", "Count", "--output-schema", "example.json", code=2).stderr
 
@@ -248,6 +248,9 @@ async def main(remit: Remit) -> Run:
     assert_type(run.output, Ticket)
     assert_type(remit.run_sync(agent, "Hi").output, Ticket)
     assert_type(remit.run_sync(Agent("b", output=list[Ticket]), "Hi").output, list[Ticket])
+    async for event in remit.stream(agent, "Hi"):
+        if event.type == "end":
+            assert_type(event.run.output, Ticket)
     plain = Agent("x")
     assert_type(remit.run_sync(plain, "Hi").output, Any)
     assert_type(remit.run_sync("stored", "Hi").output, Any)
@@ -258,12 +261,28 @@ async def main(remit: Remit) -> Run:
 """
 
 
-def test_mypy_infers_the_output_s_type_in_a_user_s_program(folder, pytestconfig):
+def test_mypy_infers_the_output_s_type_in_a_user_s_program(folder):
     (folder / "program.py").write_text(PROGRAM)
-    cache = pytestconfig.rootpath / ".mypy_cache" / "users"
+    slow = (
+        "aiohttp",
+        "alembic",
+        "anthropic",
+        "fastapi",
+        "mcp",
+        "numpy",
+        "openai",
+        "opentelemetry",
+        "rich",
+        "sqlalchemy",
+    )
+    (folder / "mypy.ini").write_text(
+        f"[mypy]\n[mypy-{'.*,'.join(slow)}.*]\nfollow_imports = skip\nfollow_imports_for_stubs = True\n"
+    )
 
     done = subprocess.run(
-        [sys.executable, "-m", "mypy", "--strict", "--cache-dir", cache, "program.py"], capture_output=True, text=True
+        [sys.executable, "-m", "mypy", "--strict", "--follow-imports=silent", "program.py"],
+        capture_output=True,
+        text=True,
     )
 
     errors = [line.partition("error: ")[2] for line in done.stdout.splitlines() if "error: " in line]
