@@ -5,8 +5,8 @@ import copy
 
 import pytest
 
-from remit import Agent, RemitError, tool
-from remit.testing import Call, ScriptedModel, call, temporary_remit
+from remit import Agent, Context, RemitError, tool
+from remit.testing import Call, ScriptedModel, call, output, temporary_remit
 
 
 @tool(requires_approval=True)
@@ -58,6 +58,21 @@ async def test_a_function_answers_concurrent_runs_and_threads(client):
 
     assert [run.final_answer for run in runs] == [str(n * 2) for n in range(12)]
     assert len(model.requests) == 24
+
+
+async def test_it_streams_with_context_and_typed_output(client):
+    @tool(read_only=True)
+    def customer(context: Context) -> int:
+        """Who is asking."""
+        return context.data["customer"]
+
+    model = ScriptedModel([["Let me look.", call(customer)], lambda request: output([int(request.results[0])])])
+    agent = Agent("a", model=model, tools=[customer], output=list[int])
+
+    events = [event async for event in client.stream(agent, "Who?", context={"customer": 42})]
+
+    texts = [event.text for event in events if event.type == "text"]
+    assert ("".join(texts), len(texts) > 1, events[-1].run.output) == ("Let me look.", True, [42])
 
 
 async def test_a_budget_stops_it_and_a_goal_takes_it(client):

@@ -173,12 +173,11 @@ def finish_run(
         raise typer.Exit(DONE if run.status == "succeeded" else FAILED)
     if (ahead := db.read(runs.ahead_of, actor, run.id)).id != run.id:
         say(f"It waits for an earlier message of its thread, run {run_ref(ahead.id)}, which is {ahead.status}.")
-        say(f"Once that has ended, go on with:  remit runs resume {run_ref(run.id)}")
-        say(f"Give that one up with:  remit runs cancel {run_ref(ahead.id)}  Or see to it:")
-        run, scope = db.read(runs.get, actor, ahead.id), scope_of(ahead)
-    if finished and run.status == "pending":
-        say(run.reason or "")
-    _how_to_go_on(db, actor, scope, f"remit runs resume {run_ref(run.id)}", [run])
+        say(f"To go on without that one:  remit runs cancel {run_ref(ahead.id)}")
+        scope = scope_of(ahead)
+    if finished and ahead.status == "pending":
+        say(ahead.reason or "")
+    _how_to_go_on(db, actor, scope, f"remit runs resume {run_ref(run.id)}", [ahead])
     raise typer.Exit(WAITING if finished else INTERRUPTED)
 
 

@@ -267,6 +267,16 @@ def test_a_thread_belongs_to_its_owner_and_its_messages_share_a_folder(api):
     assert [run["id"] for run in get(theirs, "/runs?thread=t")["items"]] == [sent[1]["id"]]
     first, other, second = (run.workdir for run in rows(api.db, t.runs))
     assert first == second != other
+    assert 'href="/runs?thread=t"' in mine.get(f"/runs/{sent[0]['id']}").text
+    assert [run["id"] in mine.get("/runs?thread=t").text for run in sent] == [True, False, True]
+
+
+def test_the_command_names_the_message_that_is_ahead_and_what_it_waits_for(cli, provider):
+    first = Remit().run_sync(CLERK, "pay", thread="t")
+
+    told = cli("run", "Next", "--thread", "t", code=3).stderr
+
+    assert f"remit runs cancel {first.id}" in told and "remit approvals approve 1" in told
 
 
 @one_database
