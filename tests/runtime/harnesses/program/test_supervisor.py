@@ -6,7 +6,7 @@ import tracemalloc
 
 import pytest
 
-from remit import Remit
+from remit import Context, Remit
 from remit.services.operations import goals, secrets
 from remit.settings import Settings
 from remit.store import tables as t
@@ -279,6 +279,17 @@ except OSError as error: print(error.code)"""
     assert (tools, product, status) == ("['calculate', 'read_output']", "42", "401")
     assert "no tool named shell" in refusal  # it would have to wait for a person, which a plain program can't
     assert (results(run), findings(db)) == ([product, refusal], [])
+
+
+@sqlite_only
+async def test_programs_that_run_at_once_are_each_served_their_own_python_tools(remit):
+    def run(name):
+        def whose(context: Context):
+            return f"{name} {context.data['n']}"
+
+        return remit.run(fake("print(use('whose'))", tools=[whose]), "Go.", context={"n": len(name)})
+
+    assert [each.final_answer for each in await asyncio.gather(run("ann"), run("bruno"))] == ["ann 3", "bruno 5"]
 
 
 @sqlite_only
