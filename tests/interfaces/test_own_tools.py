@@ -1,6 +1,7 @@
 """A run keeps the definition and the functions that it was started with, and a goal keeps its agents."""
 
 import asyncio
+import contextvars
 import gc
 import weakref
 from concurrent.futures import ThreadPoolExecutor
@@ -122,6 +123,22 @@ async def test_forks_follow_ups_and_evals_keep_their_own(remit, provider):
     assert [fork.final_answer, follow_up.final_answer] == ["balance of ann"] * 2
     assert [each.passed for each in evals] == [1, 1]
     assert sum(seen.system == "Serve ann." for seen in provider.requests) == 6
+
+
+@on_sqlite
+async def test_tools_see_the_context_variables_of_the_call_that_awaits_them(database_url, provider):
+    provider.script, customer = obey, contextvars.ContextVar("customer")
+    agent = Agent("support", tools=[tool(lambda: customer.get(), name="balance")])
+    customer.set("whoever came first")
+
+    async def serve(name):
+        customer.set(name)
+        run = await remit.resume(await remit.run(agent, "balance", detach=True))
+        goal = await remit.delegate({"title": "A", "tasks": [task("a", "support")]}, agents=[agent])
+        return run.final_answer, goal.tasks[0].result
+
+    async with Remit() as remit:
+        assert await asyncio.gather(serve("ann"), serve("bob")) == [("ann", "ann"), ("bob", "bob")]
 
 
 def hello() -> str:

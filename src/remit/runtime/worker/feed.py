@@ -138,4 +138,5 @@ def _kept_text(step: Step, following: Step | None) -> str:
     """Words that Remit answers at once with a note were no use, as when they hit the length limit."""
     is_said = step["step_type"] in (StepType.THOUGHT, StepType.FINAL_ANSWER) and not _is_reasoning(step)
     is_sent_back = following and (following["extra"] or {}).get("sender") == "remit"
-    return step["content"] or "" if is_said and not is_sent_back else ""
+    is_output = (step["extra"] or {}).get("typed")  # JSON from a tool call, which the model never said
+    return step["content"] or "" if is_said and not (is_sent_back or is_output) else ""

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import contextvars
 import logging
 import os
 import random
@@ -43,6 +44,7 @@ class Worker:
         self.concurrency = concurrency or runtime.settings.concurrency
         self.grace_seconds: float = GRACE_SECONDS
         self._tasks: dict[Lease, asyncio.Task[None]] = {}
+        self._callers: dict[str | int, contextvars.Context] = {}  # of those who follow a run or a goal
         self._reserved = 0
         self._adopting = asyncio.Lock()
         self._freed = asyncio.Event()
@@ -133,6 +135,7 @@ class Worker:
         storage = self.runtime.storage
         self.scope.run_ids |= scope.run_ids
         self.scope.goal_ids |= scope.goal_ids
+        self._callers |= dict.fromkeys(scope.refs(), contextvars.copy_context())
         self._lacking.clear()  # the caller may have brought them
         self._announce()
         try:
@@ -142,6 +145,8 @@ class Worker:
             self.scope.run_ids -= scope.run_ids
             self.scope.goal_ids -= scope.goal_ids
             self._lacking.clear()
+            for ref in scope.refs():
+                self._callers.pop(ref, None)
             with contextlib.suppress(Unavailable):  # then it lapses instead
                 await storage.write(reservations.release, scope, self.name)
 
@@ -204,7 +209,10 @@ class Worker:
         return self.runtime.functions.for_run(needs) is not None
 
     def _start(self, lease: Lease, snapshot: RunSnapshot | None) -> asyncio.Task[None]:
-        task = self._tasks[lease] = asyncio.create_task(self.execute(lease, snapshot))
+        # Tools see the context variables of the call that awaits their run, and not those of whoever began this worker.
+        caller = self._callers.get(lease.goal_id or lease.run_id)
+        run = self.execute(lease, snapshot)
+        task = self._tasks[lease] = asyncio.create_task(run, context=None if caller is None else caller.copy())
         task.add_done_callback(lambda _: self._forget(lease))
         return task
 

@@ -80,7 +80,9 @@ def lineage(tx: Tx, agent: Row, goal: Row | None = None) -> Iterator[Row]:
     """The agent, then its parent, and so on up."""
     yield agent
     while agent.parent_agent_id:
-        agent = in_goal(tx, goal.id if goal else None, agent.parent_agent_id)
+        agent = tx.get(t.agents, agent.parent_agent_id)
+        if goal and not agent.is_coordinator:
+            agent = in_goal(tx, goal.id, agent.id)
         yield agent
 
 
