@@ -3,6 +3,7 @@
 They run with no network but a loopback of their own, an empty home, and a run token for a key.
 """
 
+import asyncio
 import json
 import os
 import re
@@ -23,9 +24,11 @@ from remit.services.operations import secrets
 from remit.settings import Settings
 from remit.store import tables as t
 from tests.support.books import Gate, booked, findings, rows
+from tests.support.files import commit
 from tests.support.harnesses import as_task
-from tests.support.provider import Refuse, Reply, say, turns
+from tests.support.provider import Refuse, Reply, call, say, turns
 from tests.support.shell import results, sqlite_only
+from tests.support.teams import task
 from tests.support.waiting import until
 
 pytestmark = [pytest.mark.real, sqlite_only]
@@ -68,17 +71,23 @@ def installed(package):
     return folder / "node_modules/.bin"
 
 
-@pytest.fixture(params=CLIENTS, ids=lambda client: client.harness)
-def client(request, configure, tmp_path, monkeypatch):
-    client, node = request.param, tmp_path / "node/bin/node"
+def set_up(clients, configure, tmp_path, monkeypatch):
+    node = tmp_path / "node/bin/node"
     node.parent.mkdir(parents=True)
     node.symlink_to(shutil.which("node"))
-    monkeypatch.setenv("PATH", f"{installed(client.package)}:{node.parent}:/usr/bin:/bin")
+    programs = ":".join(str(installed(client.package)) for client in clients)
+    monkeypatch.setenv("PATH", f"{programs}:{node.parent}:/usr/bin:/bin")
     (tmp_path / "user").mkdir()
     monkeypatch.setenv("HOME", str(tmp_path / "user"))
-    configure(f'[prices."{client.model}"]\ninput = 2\noutput = 10')
+    for client in clients:
+        configure(f'[prices."{client.model}"]\ninput = 2\noutput = 10')
     assert sandbox.problem(Settings.load()) is None
-    return client
+
+
+@pytest.fixture(params=CLIENTS, ids=lambda client: client.harness)
+def client(request, configure, tmp_path, monkeypatch):
+    set_up([request.param], configure, tmp_path, monkeypatch)
+    return request.param
 
 
 async def test_it_finishes_a_task_with_its_own_tool_and_one_of_remits(client, remit, provider, db, folder):
@@ -225,3 +234,34 @@ async def test_it_starts_afresh_if_it_was_stopped_before_it_saved_a_message(clie
 
     assert (await remit.resume(run)).final_answer == "Done."
     assert "Deploy." in "".join(provider.requests[-1].said)
+
+
+async def test_both_edit_one_file_at_once_and_both_changes_land(configure, database_url, provider, folder, tmp_path, monkeypatch):
+    set_up(CLIENTS, configure, tmp_path, monkeypatch)
+    (claude, codex), lines = CLIENTS, [f"line {number}" for number in range(10)]
+    commit(folder, {"shared.txt": "\n".join([*lines, ""])})
+    file = f"{folder}/shared.txt"
+    patch = f"*** Begin Patch\n*** Update File: {file}\n@@\n-line 9\n+by Codex\n*** End Patch"
+    scripts = {
+        "first": turns(call("Read", file_path=file), call("Edit", file_path=file, old_string="line 0", new_string="by Claude"), claude.own_shell("git diff"), say("Done.")),
+        "last": turns(Reply(calls=[("exec", f"text(await tools.apply_patch({json.dumps(patch)}))", {"type": "custom_tool_call"})]), codex.own_shell("git diff"), say("Done.")),
+    }
+    diffs, both_have_edited = {}, asyncio.Event()
+
+    async def script(seen):
+        key = "first" if "Bash" in seen.tools else "last"
+        if (reply := scripts[key](seen)).text:
+            diffs[key] = seen.results[-1], (folder / "shared.txt").read_text().splitlines()
+            both_have_edited.set() if len(diffs) == 2 else await both_have_edited.wait()
+        return reply
+
+    provider.script = script
+    tools = ["shell", "read_file", "write_file", "edit_file"]
+    team = [Agent(each.harness, each.model, harness=each.harness, tools=tools, autonomy_tier="autonomous") for each in CLIENTS]
+    tasks = [task("first", "claude-code"), task("last", "codex")]
+    async with Remit() as remit:
+        goal = await remit.delegate({"title": "Edit", "tasks": tasks}, agents=team, verify="test $(grep -c by shared.txt) = 2", timeout=120)
+
+    assert (goal.status, goal.workspace, goal.verified) == ("completed", "copy", True), goal.tasks
+    assert [("+by Claude" in diff, "+by Codex" in diff, users) for diff, users in (diffs["first"], diffs["last"])] == [(True, False, lines), (False, True, lines)]
+    assert (folder / "shared.txt").read_text().splitlines() == ["by Claude", *lines[1:9], "by Codex"]
