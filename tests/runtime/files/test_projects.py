@@ -67,7 +67,10 @@ def needing(program):
 
 
 KINDS = [python, submodule, subfolder, no_repository]
-KINDS += [pytest.param(npm_workspace, marks=needing("node")), pytest.param(crate, marks=[needing("cargo"), pytest.mark.real])]
+KINDS += [
+    pytest.param(npm_workspace, marks=needing("node")),
+    pytest.param(crate, marks=[needing("cargo"), pytest.mark.real]),
+]
 
 
 @pytest.mark.parametrize("kind", KINDS)
@@ -86,7 +89,9 @@ async def test_a_fix_is_checked_in_its_copy_and_is_all_that_lands(remit, provide
 
 async def test_odd_files_that_a_command_makes_land_as_they_are(remit, provider, folder):
     commit(folder, {"old name.txt": "kept\n", "run.sh": "", "dos.txt": "a\r\nb\r\n", "prod.env": "KEY=private"})
-    script = r"mv old*.txt 'né w.txt'; chmod +x run.sh; ln -s run.sh link; printf '\0\377' > a.bin; sed -i s/a/c/ dos.txt"
+    script = (
+        r"mv old*.txt 'né w.txt'; chmod +x run.sh; ln -s run.sh link; printf '\0\377' > a.bin; sed -i s/a/c/ dos.txt"
+    )
     provider.script = crew(a=[call("shell", command=script), say("Done.")])
 
     goal = await remit.delegate(checked("test -x link && ! git status -s | grep env"))

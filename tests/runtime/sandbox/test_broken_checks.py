@@ -55,6 +55,17 @@ def test_a_hidden_path_is_named_with_its_setting(attempt_in, folder, tmp_path, c
     assert judged(attempt, cmd) == (None, "")
 
 
+def test_a_hidden_path_that_a_check_only_writes_is_no_excuse(attempt_in, folder, tmp_path):
+    make(tmp_path, {"log": "from the user's own run"})
+    attempt = attempt_in(folder)
+
+    assert (
+        judged(attempt, f"false > {tmp_path}/log")
+        == judged(attempt, f"echo failed --log={tmp_path}/log; false")
+        == (None, "")
+    )
+
+
 def test_a_path_that_is_missing_everywhere_is_only_suspected(attempt_in, folder, home):
     make(folder, {"a.py": ""})
     attempt = attempt_in(folder)

@@ -129,6 +129,15 @@ def test_an_editable_install_imports_the_copys_source(attempt_in, folder, overla
     assert seen == f"22 {folder}/src/shop.py {folder}/.venv\ncopy"
 
 
+def test_scratch_is_inherited_and_never_written_back(attempt_in, project, overlays):
+    attempt = attempt_in(project)
+    attempt.run("mkdir build/deep; echo built > build/deep/app")
+    heir = attempt.another("heir", attempt.copy.snapshot(), inherit=[attempt.copy])
+
+    assert attempt.run("echo again >> build/deep/app; cat build/deep/app", heir) == "built\nagain"
+    assert (attempt.run("cat build/deep/app"), "old" in attempt.run("ls build", heir)) == ("built", overlays)
+
+
 def test_a_check_can_remove_a_small_build_folder(attempt_in, project):
     attempt = attempt_in(project)
     attempt.run("echo new > build/new; rm build/old")

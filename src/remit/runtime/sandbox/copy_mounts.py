@@ -84,19 +84,28 @@ def take_over_small_layers(view: View, outside: Surroundings) -> None:
             needed = sum(entry.stat(follow_symlinks=False).st_size for entry in found.values())
             is_secret = any(is_private(path.name) or path in outside.hidden for path in (top, *found))
             if len(found) <= files and needed <= size and not is_secret:
-                for path, entry in found.items():
-                    view.make_folder(path) if entry.is_dir(follow_symlinks=False) else view.take_over(path)
+                _take_over(view, found)
                 for path in view.own(top).rglob("*"):
-                    path.unlink() if stat.S_ISCHR(path.lstat().st_mode) else None  # a deletion mark
+                    if stat.S_ISCHR(path.lstat().st_mode):  # a deletion mark
+                        path.unlink()
                 files, size = files - len(found), size - needed
                 del view.layers[top]
 
 
-def _contents(view: View, folder: Path) -> Iterator[tuple[Path, os.DirEntry[str]]]:
+def _contents(view: View, folder: Path, *, users: bool = True) -> Iterator[tuple[Path, os.DirEntry[str]]]:
     for name, entry in view.entries(folder).items():
-        yield folder / name, entry
+        if users or Path(entry) != folder / name:
+            yield folder / name, entry
+            if entry.is_dir(follow_symlinks=False):
+                yield from _contents(view, folder / name, users=users)
+
+
+def _take_over(view: View, contents: dict[Path, os.DirEntry[str]]) -> None:
+    for path, entry in contents.items():
         if entry.is_dir(follow_symlinks=False):
-            yield from _contents(view, folder / name)
+            view.make_folder(path)
+        else:
+            view.take_over(path)
 
 
 def _has_overlays(view: View) -> bool:
@@ -118,10 +127,11 @@ def _layer(view: View, layer: "Layer", exits: contextlib.ExitStack, *, writable:
         return
     upper.mkdir(exist_ok=True)
     if not _has_overlays(view) or upper.is_relative_to(lowers[0]):
-        if layer.is_dependency:
-            yield Mount(path, "pin", source=lowers[0])
-        elif not writable:
-            yield Mount(path, "pin", source=upper)
+        if not (layer.is_dependency or any(upper.iterdir())):
+            with contextlib.suppress(OSError):
+                _take_over(view, dict(_contents(view, path, users=False)))  # the scratch that it inherits
+        if layer.is_dependency or not writable:
+            yield Mount(path, "pin", source=lowers[0] if layer.is_dependency else upper)
     elif writable:
         # The kernel clears an overlay's work folder when it mounts it, so no two commands can share one.
         layer.work.mkdir(parents=True, exist_ok=True)

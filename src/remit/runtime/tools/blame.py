@@ -42,7 +42,8 @@ def evidence(context: RunContext, command: str, cwd: str, done: sandbox.Finished
     folder, lines = context.workdir(), [line[:_LINE_CHARS] for line in done.output.splitlines()]
     outside = Surroundings(context.settings, folder)
     if context.owner_is_admin:  # others must not learn what the server has
-        said = [command, *islice(filter(_MISSING.search, lines), _MOST_LINES)]
+        # A command such as `test -f` fails without a word. Then its own paths count, apart from those that it writes.
+        said = list(islice(filter(_MISSING.search, lines), _MOST_LINES)) if lines else [re.sub(r">\s*\S+", "", command)]
         if path := next(_hidden_paths(said, folder, folder / cwd, outside), None):
             return f"It needs {path}, which is on this machine but not in the sandbox. {_SHOW_IT}."
         found = repository_of(folder) if "not a git repository" in done.output and not context.copy else None

@@ -236,15 +236,28 @@ async def test_it_starts_afresh_if_it_was_stopped_before_it_saved_a_message(clie
     assert "Deploy." in "".join(provider.requests[-1].said)
 
 
-async def test_both_edit_one_file_at_once_and_both_changes_land(configure, database_url, provider, folder, tmp_path, monkeypatch):
+async def test_both_edit_one_file_at_once_and_both_changes_land(
+    configure, database_url, provider, folder, tmp_path, monkeypatch
+):
     set_up(CLIENTS, configure, tmp_path, monkeypatch)
     (claude, codex), lines = CLIENTS, [f"line {number}" for number in range(10)]
     commit(folder, {"shared.txt": "\n".join([*lines, ""])})
     file = f"{folder}/shared.txt"
     patch = f"*** Begin Patch\n*** Update File: {file}\n@@\n-line 9\n+by Codex\n*** End Patch"
     scripts = {
-        "first": turns(call("Read", file_path=file), call("Edit", file_path=file, old_string="line 0", new_string="by Claude"), claude.own_shell("git diff"), say("Done.")),
-        "last": turns(Reply(calls=[("exec", f"text(await tools.apply_patch({json.dumps(patch)}))", {"type": "custom_tool_call"})]), codex.own_shell("git diff"), say("Done.")),
+        "first": turns(
+            call("Read", file_path=file),
+            call("Edit", file_path=file, old_string="line 0", new_string="by Claude"),
+            claude.own_shell("git diff"),
+            say("Done."),
+        ),
+        "last": turns(
+            Reply(
+                calls=[("exec", f"text(await tools.apply_patch({json.dumps(patch)}))", {"type": "custom_tool_call"})]
+            ),
+            codex.own_shell("git diff"),
+            say("Done."),
+        ),
     }
     diffs, both_have_edited = {}, asyncio.Event()
 
@@ -257,11 +270,19 @@ async def test_both_edit_one_file_at_once_and_both_changes_land(configure, datab
 
     provider.script = script
     tools = ["shell", "read_file", "write_file", "edit_file"]
-    team = [Agent(each.harness, each.model, harness=each.harness, tools=tools, autonomy_tier="autonomous") for each in CLIENTS]
+    team = [
+        Agent(each.harness, each.model, harness=each.harness, tools=tools, autonomy_tier="autonomous")
+        for each in CLIENTS
+    ]
     tasks = [task("first", "claude-code"), task("last", "codex")]
     async with Remit() as remit:
-        goal = await remit.delegate({"title": "Edit", "tasks": tasks}, agents=team, verify="test $(grep -c by shared.txt) = 2", timeout=120)
+        goal = await remit.delegate(
+            {"title": "Edit", "tasks": tasks}, agents=team, verify="test $(grep -c by shared.txt) = 2", timeout=120
+        )
 
     assert (goal.status, goal.workspace, goal.verified) == ("completed", "copy", True), goal.tasks
-    assert [("+by Claude" in diff, "+by Codex" in diff, users) for diff, users in (diffs["first"], diffs["last"])] == [(True, False, lines), (False, True, lines)]
+    assert [("+by Claude" in diff, "+by Codex" in diff, users) for diff, users in (diffs["first"], diffs["last"])] == [
+        (True, False, lines),
+        (False, True, lines),
+    ]
     assert (folder / "shared.txt").read_text().splitlines() == ["by Claude", *lines[1:9], "by Codex"]
