@@ -82,11 +82,11 @@ class Manifest:
         is_folder, path = path.endswith("/"), path.rstrip("/")
         if self.is_hidden(path):
             return True
-        scope, inside = self._rules_in(path.rpartition("/")[0])
+        scope, inside = self.rules_in(path.rpartition("/")[0])
         is_folder = is_folder or path in self.ignored_folders
         return self.ignores(scope, path, is_folder, inside) and path not in self.tracked
 
-    def _rules_in(self, folder: str) -> tuple[Scope, bool]:
+    def rules_in(self, folder: str) -> tuple[Scope, bool]:
         """A folder's scope, and whether it is ignored. They are remembered, since a listing asks for each file."""
         known = self._known_folders
         if folder not in known:

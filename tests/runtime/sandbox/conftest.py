@@ -25,7 +25,7 @@ class Attempt:
             workdir=lambda: folder,
             settings=db.settings,
             runtime=SimpleNamespace(db=db, tool_threads=None),
-            run=SimpleNamespace(workdir=str(folder)),
+            run=SimpleNamespace(workdir=str(folder), workspace="copy"),
             grant=SimpleNamespace(skills=()),
             protected=protected,
             owner_is_admin=True,

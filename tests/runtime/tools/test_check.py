@@ -88,7 +88,7 @@ async def test_the_check_runs_once_before_planning_and_later_agents_see_its_late
     counts = "echo >> runs; echo run number $(wc -l < runs)"
     provider.script = crew(coordinator=[propose(task("a"), task("b", after=["a"])), say("Done.")], a=CHECKS)
 
-    await remit.delegate("Fix it", verify=counts, auto_approve=True)
+    await remit.delegate({"title": "Fix it", "workspace": "in_place"}, verify=counts, auto_approve=True)
 
     prompts = [asked(provider, name)[0].prompt for name in ("coordinator", "a", "b")]
     assert [each[-12:] for each in prompts] == ["run number 1", "run number 1", "run number 2"]

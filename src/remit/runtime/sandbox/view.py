@@ -29,15 +29,16 @@ class View:
         self.root = copy.path.resolve() if copy else folder
         layers = copy.layers if copy else ()
         self.layers = {folder / each.path: each for each in layers}
+        self._layer_starts = tuple(f"{path}/" for path in self.layers)
 
     def layer_of(self, path: Path) -> "Layer | None":
-        if not self.layers:
+        if not f"{path}/".startswith(self._layer_starts):  # quickly, since a walk asks for each folder
             return None
         return next((self.layers[each] for each in (path, *path.parents) if each in self.layers), None)
 
     def own(self, path: Path) -> Path:
         """Where a write to it goes."""
-        return self.root / path.relative_to(self.folder)
+        return self.root / path.relative_to(self.folder) if self.copy else path
 
     def places(self, path: Path) -> list[Path]:
         """What it is made of, topmost first. Only a layer's folders have several, and only its paths have none."""

@@ -200,7 +200,9 @@ def _ignored(workspace: Workspace, folder: Path, seconds: float) -> Ignored:
         manifest = copy.manifest
 
         def by_the_base(name: str) -> bool:
-            return manifest.is_ignored(name) and name not in manifest.tracked
+            path = name.rstrip("/")
+            scope, inside = manifest.rules_in(path.rpartition("/")[0])
+            return manifest.ignores(scope, path, path != name, inside) and name not in manifest.tracked
 
         return _by_name if prefix and by_the_base(prefix) else by_the_base
     with git_in(workspace, folder, seconds) as (asked, _):
