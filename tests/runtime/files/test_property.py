@@ -35,7 +35,7 @@ def doomed_worker(steps, folder, steps_in_folder):
     def fatal(function):
         def step(*args, **kwargs):
             places = [
-                os.readlink(f"/proc/self/fd/{fd}") for name, fd in kwargs.items() if name.endswith("dir_fd") and fd
+                os.path.realpath(f"/proc/self/fd/{fd}") for name, fd in kwargs.items() if name.endswith("dir_fd") and fd
             ]
             is_owners = any(f"{place}/".startswith(f"{folder}/") for place in (*places, *args))
             if next(everywhere) == steps or (is_owners and next(in_folder) == steps_in_folder):
