@@ -11,6 +11,12 @@ from PIL import Image
 
 from remit import Agent, File, Remit, RemitError, tool
 from remit.domain import clock
+from remit.domain.attachments import Attachment
+from remit.providers import catalog, vision
+from remit.providers.dialects import dialect_for
+from remit.providers.dialects.base import Request
+from remit.providers.types import UserMessage
+from remit.services.core.file_contents import read_all
 from remit.services.operations import pruning
 from remit.settings import Settings
 from remit.store import backup
@@ -246,3 +252,43 @@ def test_after_a_kill_the_same_files_are_sent_though_they_are_gone_from_the_disk
     assert (run.status, again.files, findings(db)) == ("succeeded", [PNG, PDF], [])
     assert json.dumps(lost.body) == json.dumps(again.body)
     assert run.cost_micros >= provider.bill
+
+
+@on_sqlite
+async def test_a_scripted_model_bills_a_photo_within_its_hold(remit):
+    photo = picture("JPEG", (1000, 1000), noisy=True)
+
+    run = await remit.run(Agent("eye"), "What?", files=[photo], model=ScriptedModel("Noise."), budget=0.05)
+
+    assert (run.status, 1000 < run.input_tokens < 2000) == ("succeeded", True)
+    with pytest.raises(RemitError, match="a case's prompt can't hold"):
+        await remit.case_from(run)
+
+
+@pytest.mark.parametrize(
+    ("model", "most"),
+    [
+        ("anthropic:claude-opus-4-8", 4784),
+        ("openai:gpt-5.5", 2500 * 1.2),
+        ("openai:gpt-4.1-nano", 1536 * 2.46),
+        ("openrouter:openai/gpt-4o-mini", 2833 + 8 * 5667),
+        ("openai:a-deployment", 2833 + 8 * 5667),
+        ("ollama:qwen2.5vl", 144 * 108),
+    ],
+)
+def test_a_photo_is_held_at_no_less_than_its_maker_s_rule(model, most):
+    photo = Attachment(sha256="", name="a", type="image/jpeg", size=1, width=4032, height=3024)
+
+    assert most <= vision.most_tokens(catalog.resolve(model, Settings.load()), photo) < most * 1.4
+
+
+@pytest.mark.parametrize(
+    ("model", "kind", "plugins"), [("google:gemini", "image_url", False), ("openrouter:any/model", "file", True)]
+)
+def test_a_pdf_takes_the_form_that_its_provider_reads_at_no_extra_fee(model, kind, plugins):
+    model, message = catalog.resolve(model, Settings.load()), UserMessage("?", (read_all(pdf())[0].attachment,))
+    dialect = dialect_for(model)
+
+    body = dialect.body(Request(model, "", (), dialect.encode(message), [message], 100, last_turn=False))
+
+    assert (body["messages"][0]["content"][0]["type"], "plugins" in body) == (kind, plugins)

@@ -6,6 +6,7 @@ from typing import Any
 
 import sqlalchemy as sa
 
+from remit.domain.attachments import listed_in
 from remit.domain.errors import Conflict, Invalid
 from remit.domain.grants import Grant
 from remit.domain.ids import new_id
@@ -214,6 +215,8 @@ def case_from(tx: Tx, actor: Actor, run_id: str, *, arguments: bool = False) -> 
     if run.status != RunStatus.SUCCEEDED or run.pruned_at or not prompt.strip():
         state = "was pruned" if run.pruned_at else f"is {run.status}" if prompt.strip() else "has no prompt"
         raise Invalid(f"Run {run.id} {state}, so it is no model for a case. Pick one that succeeded.")
+    if listed_in(run.config):
+        raise Invalid(f"Run {run.id} was given images or PDFs, which a case's prompt can't hold. Pick another run.")
     did = scoring.score(Expected(), steps)
     calls = [ExpectedCall(name=name) for name in did["tools"]]
     if arguments:

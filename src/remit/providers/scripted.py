@@ -13,6 +13,7 @@ from remit.providers.prices import Price
 PROVIDER = "scripted"
 Json = dict[str, Any]
 _BYTES_PER_TOKEN = 4
+_FILE, _FILE_TOKENS = re.compile(rb'"(?:url|file_data)":"data:[^"]*"'), 1000
 
 
 @dataclass(frozen=True)
@@ -55,7 +56,8 @@ async def respond(name: str, body: bytes) -> Any:
     message = await find(name).answer(request)
     # A reply is never cut, but it is billed within its cap, as a provider's would be.
     written = min(len(orjson.dumps(message)) // _BYTES_PER_TOKEN, request["max_tokens"])
-    usage = {"prompt_tokens": len(body) // _BYTES_PER_TOKEN, "completion_tokens": written}
+    text, files = _FILE.subn(b"", body)
+    usage = {"prompt_tokens": len(text) // _BYTES_PER_TOKEN + files * _FILE_TOKENS, "completion_tokens": written}
     if not request.get("stream"):
         reply = {"choices": [{"message": message, "finish_reason": "stop"}], "usage": usage}
         return Answer("application/json", [orjson.dumps(reply)])
