@@ -7,7 +7,7 @@ from remit.services.core.leases import leased
 from remit.services.execution import leased_runs, out_of_budget
 from remit.services.execution.leased_runs import RunSnapshot
 from remit.services.queue import run_tokens
-from remit.services.queue.runs import PAUSED
+from remit.services.queue.runs import INTERRUPTED, PAUSED
 from remit.store import tables as t
 from remit.store.transaction import Tx
 
@@ -21,6 +21,8 @@ def snapshot_for(tx: Tx, token: str, known_steps: int) -> RunSnapshot:
 def check_in(tx: Tx, lease: Lease) -> RunSnapshot | str:
     """Take in what changed, or say why the program must stop. Unlike the loop's, this never gives up the lease."""
     run = leased(tx, lease)
+    if run.paused:
+        return INTERRUPTED
     if run.goal_id and tx.get(t.goals, run.goal_id).status == GoalStatus.PAUSED:
         return PAUSED
     if tx.get(t.users, run.user_id).disabled_at:

@@ -293,6 +293,19 @@ async def test_programs_that_run_at_once_are_each_served_their_own_python_tools(
 
 
 @sqlite_only
+async def test_a_program_makes_no_more_calls_once_its_caller_is_cancelled(remit, provider, db, folder):
+    awaiting = asyncio.create_task(remit.run(fake("ask('One'); wait_for_file('go'); ask('Two')"), "Go."))
+    await until(lambda: provider.requests)
+
+    awaiting.cancel()
+    await asyncio.wait([awaiting])
+    (folder / "go").touch()
+
+    await until(lambda: rows(db, t.runs)[0].status != "running")
+    assert len(provider.requests) == 1
+
+
+@sqlite_only
 async def test_calls_to_tools_and_models_can_overlap(remit, db):
     code = """
 from concurrent.futures import ThreadPoolExecutor
