@@ -7,6 +7,7 @@ import contextlib
 import itertools
 import os
 import signal
+from pathlib import Path
 
 import pytest
 
@@ -34,9 +35,8 @@ def doomed_worker(steps, folder, steps_in_folder):
 
     def fatal(function):
         def step(*args, **kwargs):
-            places = [
-                os.path.realpath(f"/proc/self/fd/{fd}") for name, fd in kwargs.items() if name.endswith("dir_fd") and fd
-            ]
+            folders = (fd for name, fd in kwargs.items() if name.endswith("dir_fd") and fd)
+            places = [Path(f"/proc/self/fd/{fd}").readlink() for fd in folders]
             is_owners = any(f"{place}/".startswith(f"{folder}/") for place in (*places, *args))
             if next(everywhere) == steps or (is_owners and next(in_folder) == steps_in_folder):
                 os.kill(os.getpid(), signal.SIGKILL)

@@ -181,7 +181,7 @@ class CopiedFiles:
             finally:
                 context.copy = None
             release = partial(copy.release, keep_scratch=self._works, scanned=True)
-            if (scratch := await unbroken(context, release)) and self._works:
+            if (scratch := [*await unbroken(context, release), *copy.too_large]) and self._works:
                 await shared.write(context, run_files.note_scratch, scratch)
 
     @contextlib.asynccontextmanager
