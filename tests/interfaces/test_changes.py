@@ -5,6 +5,7 @@ import subprocess
 
 import pytest
 
+from remit import RemitError
 from tests.support.api import V1, get, ok, post, refused
 from tests.support.changes import changed, check, contents, does, job, sh, tries, when
 from tests.support.command import REMIT
@@ -65,13 +66,24 @@ def test_work_in_place_says_so_and_how_to_undo_it(cli, provider, folder, db):
     assert contents(folder) == {"a": "new"}
 
 
+async def test_git_takes_the_patch_of_a_subfolder(remit, provider, folder):
+    git(folder, "init")
+    (inner := folder / "packages/app").mkdir(parents=True)
+    provider.script = crew(one=does(write("a")))
+    diff = await remit.diff(await remit.delegate(job(task("one"), apply=False), workdir=inner))
+
+    subprocess.run(["git", "apply"], input=diff.data, cwd=inner, check=True)
+
+    assert (changed(diff), contents(folder)) == ({"a": "added"}, {"packages/app/a": "new"})
+
+
 async def test_a_rejected_attempt_can_be_read(remit, provider):
     provider.script = crew(one=tries(does(write("wrong")), does(sh("mv wrong right"))))
     (one,) = (await remit.delegate(job(task("one", verifier=check("test -e right"))))).tasks
 
     assert changed(await remit.diff(task=one.id, attempt=1)) == {"wrong": "added"}
     assert changed(await remit.diff(one)) == {"right": "added"}
-    with pytest.raises(Exception, match=r"no attempt 3\. Its attempts are 1 to 2"):
+    with pytest.raises(RemitError, match=r"no attempt 3\. Its attempts are 1 to 2"):
         await remit.diff(one, attempt=3)
 
 

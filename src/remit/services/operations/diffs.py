@@ -146,6 +146,7 @@ def _read(kept: Snapshots, before: str, after: str, masker: Masker, with_patch: 
     changes = masker.value(diffs.changes(store, before, after))
     if not with_patch:
         return Diff(changes=changes)
+    before, after = _from_the_top(store, kept.manifest, before, after)
     shown = exact = diffs.patch(store, before, after)
     if b"\nGIT binary patch\n" in exact and (hidden := set(_binaries_with_secrets(store, before, after, masker))):
         shown = diffs.patch(store, before, store.edited(after, {path: store.entry(before, path) for path in hidden}))
@@ -153,6 +154,18 @@ def _read(kept: Snapshots, before: str, after: str, masker: Masker, with_patch: 
     text = shown.decode(errors="replace")
     encoded = None if text.encode() == shown else base64.b64encode(shown).decode()
     return Diff(changes=changes, patch=text, patch_base64=encoded, masked=shown != exact)
+
+
+def _from_the_top(store: "Store", manifest_id: str, *trees: str) -> tuple[str, ...]:
+    """In a subfolder, `git apply` reads paths from the top of the repository, and skips others in silence."""
+    from remit.workspaces.manifests import Manifest
+    from remit.workspaces.store import EMPTY_TREE, FOLDER, Entry
+
+    repository = Manifest.load(store, manifest_id).repository
+    if repository is None or repository.top == store.folder or not store.folder.is_relative_to(repository.top):
+        return trees
+    inner = store.folder.relative_to(repository.top).as_posix()
+    return tuple(store.edited(EMPTY_TREE, {inner: Entry(FOLDER, tree)}) for tree in trees)
 
 
 def _binaries_with_secrets(store: "Store", before: str, after: str, masker: Masker) -> Iterator[str]:
