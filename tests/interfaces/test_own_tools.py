@@ -271,6 +271,18 @@ async def test_an_agents_own_tool_takes_the_place_of_a_newer_built_in(remit, pro
 
 
 @on_sqlite
+async def test_a_goal_works_in_place_if_any_namesake_may_write(remit, provider):
+    async def mode(*read_only):
+        team = [
+            Agent(f"agent-{n}", tools=["write_file", tool(lambda: 1, name="look", read_only=each)])
+            for n, each in enumerate(read_only)
+        ]
+        return (await remit.delegate("Go.", agents=team, detach=True)).workspace
+
+    assert [await mode(True, True), await mode(False, True)] == ["copy", "in_place"]
+
+
+@on_sqlite
 async def test_two_different_agents_of_one_name_are_refused(remit, provider):
     provider.script = turns(say("Done."))
     run = await remit.run(support("ann"), "Go.", detach=True)

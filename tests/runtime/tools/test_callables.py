@@ -232,6 +232,10 @@ class Customer:
     id: int
 
 
+class Account(BaseModel):
+    email: str
+
+
 def test_functions_that_were_made_for_different_customers_are_told_apart():
     def by_default(who):
         return lambda who=who: who
@@ -246,7 +250,11 @@ def test_functions_that_were_made_for_different_customers_are_told_apart():
         customer, row = Customer(who), {"customer_id": who, "other": object()}
         return (lambda: str(customer)), (lambda: row["customer_id"])
 
-    makers = [by_default, by_helper, lambda who: partial(orders, who), lambda who: Shop(who).price, Shop]
+    def handing_on(who):
+        account = Account(email=f"{who}@example.com")
+        return lambda: print(account)
+
+    makers = [handing_on, by_default, by_helper, lambda who: partial(orders, who), lambda who: Shop(who).price, Shop]
     for make in (*makers, lambda who: by_object(who)[0], lambda who: by_object(who)[1]):
         assert captured.digests(make(1)) == captured.digests(make(1)) != captured.digests(make(2))
 

@@ -3,7 +3,7 @@
 import dis
 import hashlib
 import inspect
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator
 from functools import lru_cache, partial
 from types import CodeType
 from typing import Any
@@ -74,13 +74,21 @@ def _identity(value: Any, names: frozenset[str], depth: int) -> object:
         return None
     if isinstance(value, tuple):
         return [_identity(each, names, depth + 1) for each in value[:100]]
-    if isinstance(value, Mapping):  # a dict of counts is state, so its numbers count only as ids
-        found = {name: value[name] for name in names if isinstance(value, dict) and name in value}
+    if isinstance(value, dict):  # a dict of counts is state, so its numbers count only as ids
+        found = {name: value[name] for name in names if name in value}
         found = {name: each for name, each in found.items() if not isinstance(each, int) or name.lower().endswith("id")}
     else:
         found = {name: _attribute(value, name) for name in names if not name.startswith("__")}
     parts = ((name, _identity(each, names, depth + 1)) for name, each in sorted(found.items()) if each is not None)
-    return [(name, part) for name, part in parts if part is not None] or None
+    return [(name, part) for name, part in parts if part is not None] or _of_record(value)
+
+
+def _of_record(value: Any) -> object:
+    """A dataclass or a model that the function only hands on is known by its ids, or else by its text."""
+    fields = getattr(type(value), "__dataclass_fields__", None) or getattr(type(value), "__pydantic_fields__", ())
+    held = [(name, each) for name in fields if isinstance(each := _attribute(value, name), _LASTING)]
+    ids = [(name, each) for name, each in held if name.endswith("_id")]
+    return ids or [(name, each) for name, each in held if not isinstance(each, int)] or None
 
 
 def _attribute(value: Any, name: str) -> Any:
