@@ -84,7 +84,8 @@ def create_app(remit: Remit | None = None, shop: Shop | None = None) -> FastAPI:
     async def resume(run_id: str) -> Run:
         """After a restart the closures are gone, and the stored context says whose to make again."""
         customer = Customer(**await remit.get_context(run_id))
-        return await remit.resume(run_id, agents=[agent_for(shop, customer.id)])
+        run: Run = await remit.resume(run_id, agents=[agent_for(shop, customer.id)])
+        return run
 
     async def unfinished() -> AsyncIterator[str]:
         for status in ("running", "pending"):
