@@ -137,11 +137,11 @@ def test_the_folder_is_locked(change):
 def before_writing(monkeypatch, wanted, action):
     replace = UserFiles.replace
 
-    def interrupted(files, path, old, new, access):
+    def interrupted(files, path, old, new, *more):
         if path == wanted and new and new.mode == FILE and not done:
             done.append(path)
             action()
-        replace(files, path, old, new, access)
+        replace(files, path, old, new, *more)
 
     done = []
     monkeypatch.setattr(UserFiles, "replace", interrupted)
@@ -207,3 +207,24 @@ def test_after_a_kill_at_any_point_the_next_comer_finds_none_of_it_or_all(folder
     with applying.locked(change.store) as locked:
         assert locked.receipt("apply").target == change.head
     assert point > 15
+
+
+@pytest.mark.filterwarnings("ignore:.*fork")
+def test_an_apply_is_finished_if_the_user_has_built_on_what_it_wrote_before_the_kill(folder, change):
+    shutil.copytree(folder, pristine := folder.parent / "pristine", symlinks=True)
+    before, _, after = held(folder), change.apply("unbroken"), held(folder)
+    outcomes = set()
+    for point in itertools.count():
+        shutil.rmtree(folder)
+        shutil.copytree(pristine, folder, symlinks=True)
+        if not killed_at(point, change):
+            break
+        written = b"two" in (text := (folder / "a.txt").read_bytes())
+        (folder / "a.txt").write_bytes(mine := text.replace(b"two", b"two, mine").replace(b"line 2\n", b"mine\n"))
+
+        conflicts = change.apply(f"again-{point}").conflicts
+
+        assert list(conflicts) == ([] if written else ["a.txt"]), point
+        assert held(folder) == (after if written else before) | {"a.txt": (mine, before["a.txt"][1])}, point
+        outcomes.add(written)
+    assert outcomes == {True, False}

@@ -11,7 +11,7 @@ import os
 import stat
 import unicodedata
 from collections.abc import Iterator, Mapping
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -22,6 +22,7 @@ from remit.workspaces.store import LINK, Differences, Entry, Store, parents_of
 from remit.workspaces.user_files import Access, Changed, UserFiles
 
 _JOURNAL, _PROGRESS, _RECEIPTS, _REMOVED = "applying.json", "applying.progress", "applied", "removed.json"
+_BUILT_ON = "built-on.json"  # files of an apply that was cut short, which the user edited before it was taken back
 _DRAFT = ".remit-{}"
 
 
@@ -39,6 +40,7 @@ class Result:
     conflicts: dict[str, str] = field(default_factory=dict)  # why, by path
     moved: list[str] = field(default_factory=list)  # what had changed in the folder since the ancestor
     unlinked: list[str] = field(default_factory=list)  # files that no longer share their bytes with a hard link
+    built_on: list[str] = field(default_factory=list)  # beside conflicts: files that hold their part of the change
 
 
 @dataclass
@@ -88,8 +90,10 @@ class LockedFolder:
         self.recover()
         with _explaining("Nothing was written"), UserFiles(self._store, _DRAFT.format(name)) as files:
             result = self._plan(files, manifest_id, ancestor, target)
+            if built_on := self._built_on(result):  # these need nothing more, so the rest can be finished
+                result = self._plan(files, manifest_id, self._store.edited(ancestor, built_on), target)
             if result.conflicts:
-                return result
+                return replace(result, built_on=list(built_on))
             try:
                 self._write(files, name, result)
             except Changed as changed:
@@ -98,6 +102,11 @@ class LockedFolder:
             finally:
                 self.recover()  # finds nothing once the journal is a receipt
         return result
+
+    def _built_on(self, result: Result) -> dict[str, Entry | None]:
+        written = _load(self._root / _BUILT_ON) if result.conflicts else {}
+        wanted = {path: self._store.entry(result.target, path) for path in result.conflicts if path in written}
+        return {path: entry for path, entry in wanted.items() if entry and list(entry) == written[path]}
 
     def _plan(self, files: UserFiles, manifest_id: str, ancestor: str, target: str) -> Result:
         store, change = self._store, self._store.differences(ancestor, target)
@@ -138,12 +147,12 @@ class LockedFolder:
         with (self._root / _PROGRESS).open("wb", buffering=0) as progress:
             _save(self._root / _JOURNAL, asdict(journal))
             for path in _removals_first(writes):
-                progress.write(b".")
-                files.replace(path, *writes[path], _access(files, path, removed))
+                files.replace(path, *writes[path], _access(files, path, removed), lambda: progress.write(b"."))
         files.remove_if_empty(folder for path, (_, new) in writes.items() if not new for folder in parents_of(path))
         files.sync(writes)
         (self._root / _RECEIPTS).mkdir(exist_ok=True)
         _rename(self._root / _JOURNAL, self._root / _RECEIPTS / name)
+        (self._root / _BUILT_ON).unlink(missing_ok=True)
 
     def recover(self) -> None:
         """Take back an apply that was cut short, around whatever the user has done since."""
@@ -151,10 +160,14 @@ class LockedFolder:
             return
         store, result, removed = self._store, journal.result, _load(self._root / _REMOVED)
         order = _removals_first(store.differences(result.before, result.after))
-        reached = set(order[: (self._root / _PROGRESS).stat().st_size])  # a power cut may make this too few
+        begun = order[: (self._root / _PROGRESS).stat().st_size]  # a power cut may make this too few
         back = store.differences(result.after, result.before)
         stuck = "An apply was cut short, and can't be taken back"
         with _explaining(stuck), UserFiles(store, _DRAFT.format(journal.name)) as files:
+            if begun and files.is_draft(begun[-1], store.entry(result.after, begun[-1])):  # it was never renamed
+                begun.pop()
+                os.truncate(self._root / _PROGRESS, len(begun))
+            reached = set(begun)
             files.remove_drafts(back)
             for path in _removals_first(back):
                 (new, old), now = back[path], files.entry(path)
@@ -171,10 +184,12 @@ class LockedFolder:
         """A file that the user edited after it was written, as it is and as it should be. If they clash, it stays."""
         store, now = self._store, files.entry(path, self._store.write)
         old, new = store.entry(result.before, path), store.entry(result.after, path)
-        if not (now and now.blob and old and new):
+        if not (now and now.blob and new):
             return now, now
         ours, theirs = (store.edited(result.after, {path: entry}) for entry in (now, old))
-        return now, store.entry(merging.merge(store, result.after, ours, theirs).tree, path)
+        if (merged := merging.merge(store, result.after, ours, theirs)).conflicts:
+            _save(self._root / _BUILT_ON, _load(self._root / _BUILT_ON) | {path: store.entry(result.target, path)})
+        return now, store.entry(merged.tree, path)
 
 
 def _access(files: UserFiles, path: str, removed: Mapping[str, list[int]]) -> Access | None:

@@ -50,12 +50,23 @@ class UserFiles(disk.Folder):
             path = f"{folder}/{name}"
             yield from self.below(path) if self.is_folder(path) else [path]
 
-    def replace(self, path: str, old: Entry | None, new: Entry | None, access: Access | None) -> None:
-        """Put `new` in the place of `old`, in one step. Raises `Changed` if `old` isn't what is there."""
+    def replace(
+        self,
+        path: str,
+        old: Entry | None,
+        new: Entry | None,
+        access: Access | None,
+        ready: Callable[[], object] = lambda: None,
+    ) -> None:
+        """Put `new` in the place of `old`, in one step. Raises `Changed` if `old` isn't what is there.
+
+        `ready` is called once the draft is whole.
+        """
         try:
             if new:
                 self._make_parents(path)
                 self._write_draft(*self.place(path), new, access)
+            ready()
             if self.entry(path) != old:
                 raise Changed(path)
             parent, name = self.place(path)
@@ -68,9 +79,17 @@ class UserFiles(disk.Folder):
         except OSError as error:
             raise OSError(error.errno, error.strerror, path) from None
 
+    def is_draft(self, path: str, entry: Entry | None) -> bool:
+        """Whether these bytes are waiting to be renamed to the path."""
+        found = self.entry(self._draft_of(path))
+        return bool(found and entry and found.blob == entry.blob)
+
+    def _draft_of(self, path: str) -> str:
+        return f"{path.rpartition('/')[0]}/{self._draft}".lstrip("/")
+
     def remove_drafts(self, paths: Iterable[str]) -> None:
-        for folder in {path.rpartition("/")[0] for path in paths}:
-            if self.status(draft := f"{folder}/{self._draft}".lstrip("/")):
+        for draft in set(map(self._draft_of, paths)):
+            if self.status(draft):
                 self.remove(draft)
 
     def remove_if_empty(self, folders: Iterable[str]) -> None:

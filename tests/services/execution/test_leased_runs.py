@@ -11,6 +11,8 @@ from remit.services.core.steps import new_step
 from remit.services.execution import leased_runs, turns
 from remit.services.operations import approvals, goals, runs
 from remit.services.queue import claiming
+from remit.store import tables as t
+from remit.store.transaction import Tx
 from tests.support.teams import PASSES, agent, plan, statuses, task
 
 
@@ -71,7 +73,7 @@ def test_a_coordinator_that_ends_as_a_task_fails_still_hears_of_it(db, owner, pr
     db.write(goals.say, owner, 1, "How is it going?")
     leases = claim(db)
     db.write(leased_runs.check_in_all, leases)
-    (folder / "guarded").touch()
+    db.write(Tx.update, t.tasks, 2, changes_json=[{"path": "guarded", "status": "added", "added": 0, "removed": 0}])
 
     db.write(leased_runs.finish_all, [(lease, "Fine.") for lease in leases[::order]])
 

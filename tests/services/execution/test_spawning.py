@@ -218,16 +218,17 @@ async def test_neither_a_worker_nor_an_agent_it_spawned_can_be_its_verifier(remi
     assert (await only_approval(remit)).kind == "verdict"
 
 
-async def test_a_subtasks_command_asks_as_shell_would_and_earns_its_author_nothing(remit, provider, folder):
-    provider.script = crew(a=[hand(task("x", verifier={"kind": "command", "cmd": "touch ran"})), REPORT])
+async def test_a_subtasks_command_asks_as_shell_would_and_earns_its_author_nothing(remit, provider):
+    provider.script = crew(a=[hand(task("x", verifier={"kind": "command", "cmd": "echo it ran"})), REPORT])
 
     goal = await remit.delegate(plan(task("a"), agents=[agent("ann", "shell", *SPAWNS)]))
-    assert "touch ran" in str((await only_approval(remit)).payload)
-    assert (statuses(goal), (folder / "ran").exists()) == ({"a": "in_progress"}, False)
+    assert "echo it ran" in str((await only_approval(remit)).payload)
+    assert (statuses(goal), await rows(remit, t.runs, t.runs.c.role == "check")) == ({"a": "in_progress"}, [])
 
     while await remit.approvals():  # without a sandbox, the command itself asks too
         goal = await approve_and_go_on(remit, goal)
-    assert (goal.status, find(goal, "x").verified, (folder / "ran").exists()) == ("completed", True, True)
+    assert (goal.status, find(goal, "x").verified) == ("completed", True)
+    assert [run.final_answer for run in await rows(remit, t.runs, t.runs.c.role == "check")] == ["Passed: it ran"]
     assert await rows(remit, t.reputation_evidence) == []
 
 

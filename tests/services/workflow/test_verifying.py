@@ -128,7 +128,7 @@ async def test_open_tasks_never_go_to_the_agent_that_will_review_them(remit, pro
 
 @pytest.mark.parametrize(
     ("verifier", "team"),
-    [({"kind": "peer"}, PAIR[:1]), (BY_BOB, PAIR), ({"kind": "command", "cmd": "no-such-program"}, PAIR)],
+    [({"kind": "peer"}, PAIR[:1]), (BY_BOB, PAIR), ({"kind": "command", "cmd": "./no-such-program"}, PAIR)],
     ids=["no peer", "a peer with no verdict", "a broken command"],
 )
 async def test_a_missing_or_broken_verifier_asks_a_person_even_with_a_standing_approval(

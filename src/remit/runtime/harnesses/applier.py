@@ -53,6 +53,8 @@ def _run(context: RunContext) -> None:
             why = (
                 f"Nothing was written, since the {'undo' if undoing else 'change'} conflicts with the folder: {named}."
             )
+            if result.built_on:
+                why += f" These keep their part of it from a try that was cut short: {_some(result.built_on)}."
             db.write(apply_runs.not_written, lease, why, list(map(storable, result.conflicts)))
             return
         changes = diffs.changes(store, result.before, result.after)
