@@ -66,6 +66,33 @@ def test_a_hidden_path_that_a_check_only_writes_is_no_excuse(attempt_in, folder,
     )
 
 
+@pytest.mark.parametrize(
+    "cmd",
+    [
+        "python -c \"import os; assert os.environ.get('PORT', 'missing') == '80', 'PORT is missing'\"",
+        "python -c \"{}['PORT']\"",
+        "echo 'warning: getaddrinfo EAI_AGAIN'; python -c 'assert 1 == 2'",
+        "echo 'GET /var/log 404 Not Found'; false",
+        "echo \"Error: Cannot find module '../utils'\"; false",
+        "grep -q .env .gitignore",
+        "grep -q /var/log .gitignore 2>/dev/null",
+        "python -c 'import signal; signal.raise_signal(signal.SIGALRM)'",
+    ],
+)
+def test_an_ordinary_failure_is_a_verdict(attempt_in, folder, tmp_path, cmd):
+    make(tmp_path, {"utils/index.js": "", "folder/.env": "PORT=80\n", "folder/.gitignore": ""})
+
+    assert judged(attempt_in(folder), cmd)[0] is None
+
+
+def test_a_check_is_killed_if_what_make_ran_was(attempt_in, folder):
+    make(folder, {"Makefile": "killed:\n\t@kill -9 $$$$\nfailed:\n\t@echo Killed; false\n"})
+    attempt = attempt_in(folder)
+
+    assert "killed (SIGKILL)" in judged(attempt, "make killed")[0]
+    assert judged(attempt, "make failed")[0] is None
+
+
 def test_a_path_that_is_missing_everywhere_is_only_suspected(attempt_in, folder, home):
     make(folder, {"a.py": ""})
     attempt = attempt_in(folder)

@@ -54,14 +54,15 @@ class Surroundings:
         self._shown += [Mount(scratch, "write")] if scratch else []
         if (main := _main_repository(folder)) and remits.isdisjoint(main.parents):
             self._shown += repository(main, main)
-        self._folder, self._home = folder, home
+        self.fresh = [path for path in (Path("/tmp"), Path("/var/tmp"), home) if path != Path("/")]  # empty each time
+        self._folder = folder
 
     def shows(self, path: Path) -> bool:
         return any(path.is_relative_to(mount.path) for mount in self._shown)
 
     def around(self, inner: Iterable[Mount]) -> list[Mount]:
         """With the folder's own mounts. Parents come first, so that the nearest mount decides."""
-        fresh = [Mount(path, "empty") for path in (Path("/tmp"), Path("/var/tmp"), self._home) if path != Path("/")]
+        fresh = [Mount(path, "empty") for path in self.fresh]
         covers = [cover(path) for path in self.hidden if self.shows(path) and not path.is_relative_to(self._folder)]
         return sorted([*fresh, *self._shown, *inner, *covers], key=lambda mount: len(mount.path.parts))
 

@@ -23,11 +23,10 @@ Check = Mapping[str, Any]  # a command verifier, as it is stored
 _KEPT_CHARS = 16_000
 # Python trusts its bytecode while a file has the same size and second, which a quick one-character fix keeps.
 _ENVIRONMENT = {"PYTHONDONTWRITEBYTECODE": "1"}
-# Signals from outside. A crash, such as SIGSEGV or a failed assert's SIGABRT, is the code's own failure.
-_KILLS = [
-    signal.Signals[f"SIG{name}"]
-    for name in ("KILL", "TERM", "INT", "HUP", "QUIT", "PIPE", "ALRM", "XCPU", "XFSZ", "USR1", "USR2")
-]
+# Signals from outside. A crash, a failed assert's SIGABRT or a test's own SIGALRM is the code's own failure.
+_KILLS = [signal.Signals[f"SIG{name}"] for name in ("KILL", "TERM", "INT", "HUP", "QUIT", "PIPE", "XCPU", "XFSZ")]
+# How make and cargo end when what they ran was killed. They exit as they do for any failure.
+_KILLED_BELOW = re.compile(r"(?:^make\S*: \*\*\* .* (?:Killed|Error 137)|\(signal: 9, SIGKILL: kill\))\Z", re.MULTILINE)
 # Not where the command sets PATH, defines the program as a function, or has another way to go if it is missing.
 _LEADING = re.compile(
     r"(?!.*\|\|)\s*(?P<cd>cd [\w./-]+ *&&)?\s*"
@@ -75,6 +74,8 @@ def broken(context: RunContext, check: Check, done: sandbox.Finished) -> str | N
 
 def _killer(done: sandbox.Finished) -> str | None:
     """A shell reports a signal as 128 more than its number, and a process that it ended as the negative."""
+    if done.exit_code and _KILLED_BELOW.search(done.output[-1000:]):
+        return signal.SIGKILL.name
     return next((each.name for each in _KILLS if done.exit_code in (128 + each, -each)), None)
 
 

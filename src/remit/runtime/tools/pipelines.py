@@ -8,17 +8,27 @@ writer finish, and a writer that is cut off after all doesn't count.
 import re
 from typing import NamedTuple
 
-_MOST_READ_ON = 64_000_000  # bytes
+_MOST_READ_ON = 16_000_000  # bytes
 # On one line, so that the shell's errors have the command's own line numbers. `$?` is handed through to the stage.
+# A pipe that nobody reads any more polls as ready, which tells a writer that it was cut off, whatever its exit code.
 _PRELUDE = (
     "set -o pipefail; "
     '_remit_stage() { trap "exit 141" PIPE; trap "_remit_end \\$? $2 $3" EXIT; return "$1"; }; '
-    f'_remit_end() {{ [ "$2" = close ] || command -p head -c {_MOST_READ_ON} >/dev/null 2>&1 || :; '
-    'case $3:$1 in writer:141|unjudged:*) exit 0;; esac; exit "$1"; }; '
+    "_remit_end() { case $3:$1 in writer:141|unjudged:*) set -- 0 $2;; "
+    "writer:*) if [ -p /dev/stdout ] && read -t 0 <&1; then set -- 0 $2; fi;; esac; "
+    f'[ "$2" = close ] || command -p head -c {_MOST_READ_ON} >/dev/null 2>&1 || :; exit "$1"; }}; '
 )
 # Writers that are both endless and slow, which nobody can wait for.
 _FOLLOWS = re.compile(
-    r"^(ping|watch)\b|\b(while|until)\b.*\bdo\b|\b(tail|journalctl|logs)\b.*\s(-\w*[fF]|--follow)", re.DOTALL
+    r"^(ping|watch)\b|\b(while\s+(true|:|sleep [\d.]+)|until\s+false)\s*[;\n]"
+    r"|\b(tail|journalctl|logs)\b[^;&|\n]*\s(-[a-z]?[fF]\b|--follow)"
+)
+# A shell on this machine that is given its script in quotes, as `docker exec` or `ssh` wouldn't be.
+_INNER_SHELL = re.compile(
+    r"""(?:(?:\w+=[^\s'"]*|env|exec|nice|timeout [\d.]+[smh]?|(?:uv|poetry) run) +)*"""
+    r"""(?P<shell>(?:/usr)?(?:/bin/)?(?:ba|da)?sh) +(?:-[a-z]+ +)*-[a-z]*c +"""
+    r"""(?P<script>'[^']*'|"(?:\\.|[^"\\])*")(?!\S)""",
+    re.DOTALL,
 )
 _FAILS_NEXT = re.compile(r"\s*&&\s*(exit\s+[1-9]|false\b|\{[^}]*\bexit\s+[1-9])")
 _GAP = re.compile(r"(?:[ \t]|\\\n)*(?:#[^\n]*)?")
@@ -28,6 +38,9 @@ _OPAQUE = r"\\.|`[^`]*`|\$\{[^}]*\}|\$?\(\((?:[^()]|\([^()]*\))*\)\)"
 _IN_WORD = re.compile(rf"""{_OPAQUE}|\$'(?:\\.|[^'\\])*'|'[^']*'|<<<|[<>]&|&>|>\||[^\s|&;()'"]""", re.DOTALL)
 _IN_QUOTES = re.compile(rf'{_OPAQUE}|(?!\$\()[^"]', re.DOTALL)
 _CLOSERS = {"if": "fi", "for": "done", "while": "done", "until": "done", "{": "}"}
+
+_Edit = tuple[int, int, str]  # the text that replaces a span of the command
+_ONLY_PIPEFAIL = (0, 0, "set -o pipefail; ")
 
 
 class _Unclear(Exception):
@@ -41,16 +54,20 @@ class _Stage(NamedTuple):
 
 def strict(command: str) -> str:
     """The script that runs the command in that way."""
+    for start, end, text in reversed(_edits(command)):
+        command = command[:start] + text + command[end:]
+    return command
+
+
+def _edits(command: str) -> list[_Edit]:
     if "|" not in command:
-        return command
+        return []
     scanner = _Scanner(command)
     try:
         scanner.commands("")
     except (_Unclear, RecursionError):
-        return f"set -o pipefail; {command}"
-    for place, text in sorted(scanner.insertions, reverse=True):
-        command = command[:place] + text + command[place:]
-    return _PRELUDE + command
+        return [_ONLY_PIPEFAIL]
+    return [(0, 0, _PRELUDE), *sorted(scanner.edits, key=lambda edit: edit[:2])] if scanner.edits else [_ONLY_PIPEFAIL]
 
 
 class _Scanner:
@@ -59,7 +76,7 @@ class _Scanner:
     def __init__(self, text: str) -> None:
         self._text, self._at = text, 0
         self._heredocs: list[str] = []
-        self.insertions: list[tuple[int, str]] = []
+        self.edits: list[_Edit] = []
 
     def commands(self, closer: str, *, is_condition: bool = False) -> None:
         stages: list[_Stage] = []
@@ -72,6 +89,7 @@ class _Scanner:
                     self._skip_heredocs()
                 if start is not None:
                     stages.append(_Stage(start, end))
+                    self._enter_shell(start, end)
                     if operator not in ("|", "|&"):
                         self._wrap(stages, negated=negated, is_condition=is_condition)
                         stages, negated = [], False
@@ -134,6 +152,20 @@ class _Scanner:
             if self._take(re.compile(rf"(?:.*\n)*?\t*{re.escape(self._heredocs.pop(0))}(?:\n|\Z)")) is None:
                 raise _Unclear
 
+    def _enter_shell(self, start: int, end: int) -> None:
+        """The pipelines in `sh -c '...'` are the check's own too."""
+        if not (found := _INNER_SHELL.match(self._text, start, end)):
+            return
+        quote, script, at = found["script"][0], found["script"][1:-1], found.start("script") + 1
+        edits = _edits(script)
+        if edits and quote == '"' and re.search(r"\\|`|\$[({]", script):  # the outer shell rewrites it first
+            edits = [_ONLY_PIPEFAIL]
+        if edits and not found["shell"].endswith("bash"):  # dash has no pipefail, and its echo reads escapes
+            self.edits.append((*found.span("shell"), "bash --posix -O xpg_echo"))
+        for first, last, text in edits:
+            added = text if quote == "'" else re.sub(r'[$"\\]', r"\\\g<0>", text)  # it has no single quote
+            self.edits.append((at + first, at + last, added))
+
     def _wrap(self, stages: list[_Stage], *, negated: bool, is_condition: bool) -> None:
         if len(stages) < 2:
             return
@@ -146,7 +178,7 @@ class _Scanner:
             reads_on = index and not any(map(_FOLLOWS.search, texts[:index]))
             role = "last" if index == len(stages) - 1 else "unjudged" if negated or asks else "writer"
             opening = f"( _remit_stage $? {'read' if reads_on else 'close'} {role} && :; "
-            self.insertions += [(start, f" {opening}"), (end, " )")]
+            self.edits += [(start, start, f" {opening}"), (end, end, " )")]
 
     def _take(self, pattern: re.Pattern[str]) -> str | None:
         if found := pattern.match(self._text, self._at):
