@@ -106,6 +106,21 @@ class Copy:
             state.save(self._slot)
             self._finish_move(folder)
 
+    def outdate(self, built_ns: int) -> bool:
+        """Has a build that the user made at that time look older than the files that it may not have been made from.
+
+        False if it did already.
+        """
+        state, started = self._state, stamps.now()
+        if built_ns + stamps.TICK < state.dated_ns:
+            return False
+        with self._opened() as folder:
+            for path in checkouts.unlike_users(self.store, self.manifest, state.tree, state.dated_ns):
+                folder.touch(path)
+            state.dated_ns = started
+            state.save(self._slot)
+        return True
+
     def release(self, *, keep_scratch: bool, scanned: bool = False) -> list[str]:
         """Gives it back, and returns the topmost paths of its scratch. It does nothing if the copy is already lost.
 

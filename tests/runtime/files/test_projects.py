@@ -1,5 +1,6 @@
 """Whole goals on small projects of the usual kinds, whose checks pass only if they run on the copy's files."""
 
+import asyncio
 import json
 import os
 import shutil
@@ -13,6 +14,7 @@ from tests.support.files import commit, contents_of, git, make
 from tests.support.provider import call, say
 from tests.support.shell import sqlite_only
 from tests.support.teams import agent, asked, crew, only_approval, plan, task
+from tests.support.waiting import until
 
 pytestmark = sqlite_only
 TEAM = [agent("ann", "shell", "edit_file", autonomy_tier="autonomous")]
@@ -138,3 +140,19 @@ async def test_a_worker_with_no_sandbox_runs_no_command_on_the_folder(remit, pro
     if tool == "shell":
         assert provider.requests == [] and "need the sandbox" in goal.model_dump_json()
         assert ((await remit.resume(goal)).status, (folder / "made").exists()) == ("completed", True)
+
+
+async def test_a_check_that_passes_on_a_build_that_the_user_made_meanwhile_runs_again(remit, provider, folder):
+    commit(folder, {"a.txt": "bad", "Makefile": "build/out: a.txt\n\tcp a.txt build/out\n", ".gitignore": "build"})
+    make(folder, {"build/.env": ""})  # so that a check gets no copy of the folder
+    waits = "touch begun; until ls build | grep -q out; do sleep 0.02; done"
+    cmd = f"test -e edited && {{ {waits}; }} && make && grep -q good build/out"
+    provider.script = crew(a=[call("shell", command="touch edited"), say("Done.")])
+
+    async def build():
+        await until(lambda: any("begun" in names for _, _, names in os.walk(remit.settings.workspaces_dir)))
+        make(folder, {"a.txt": "good", "build/out": "good"})
+
+    goal, _ = await asyncio.gather(remit.delegate(checked(cmd)), build())
+
+    assert (goal.verified, goal.tasks[0].status) == (False, "failed")

@@ -7,7 +7,7 @@ import venv
 import pytest
 
 from remit.domain.errors import RemitError
-from remit.runtime.sandbox import mounts
+from remit.runtime.sandbox import bubblewrap, mounts
 from remit.workspaces import host
 from tests.support.files import commit, contents_of, git, make
 from tests.support.shell import sqlite_only
@@ -147,6 +147,23 @@ def test_a_check_can_remove_a_small_build_folder(attempt_in, project):
     assert attempt.run("ls build web/build | xargs") == "build: new web/build: page"
 
 
+def test_a_build_that_the_user_makes_meanwhile_never_passes_for_the_copys(attempt_in, project):
+    commit(project, {"Makefile": "build/out: a.txt\n\t@cp a.txt build/out\n"})
+    attempt = attempt_in(project)
+    make(project, {"a.txt": "theirs\n", "build/out": "theirs\n"})
+
+    assert attempt.run("make; cat build/out") == "one"
+    assert "up to date" in attempt.run("make")
+
+
+def test_git_ignores_what_it_does_for_the_user_and_all_that_is_hidden(attempt_in, project, tmp_path, monkeypatch):
+    monkeypatch.setenv("XDG_CONFIG_HOME", str(tmp_path / "config"))
+    make(tmp_path, {"config/git/ignore": "*.swp"})
+    make(project, {"web/a.swp": "", "web/[ci] é.env": PRIVATE, "web/new": ""})
+
+    assert [attempt_in(top).run("git status -s") for top in (project, project / "web")] == ["?? web/new", "?? new"]
+
+
 def test_git_shows_the_attempts_changes_after_the_user_has_committed(attempt_in, project):
     git(project, "config", "http.extraheader", PRIVATE)
     attempt = attempt_in(project)
@@ -200,6 +217,13 @@ def test_a_later_command_lists_no_folder_again(attempt_in, project, monkeypatch)
     attempt.run("true")
 
     assert not [path for path in listed if path.endswith(("web", "node_modules", "files", "folder"))]
+
+
+def test_too_many_mounts_are_refused_with_the_remedy(attempt_in, project, monkeypatch):
+    monkeypatch.setattr(bubblewrap, "_MAX_ARGUMENTS", 20)
+
+    with pytest.raises(RemitError, match="--in-place"):
+        attempt_in(project).run("true")
 
 
 def test_without_a_sandbox_nothing_runs(attempt_in, db, project):

@@ -6,12 +6,13 @@ import tempfile
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 
-from remit.domain.errors import Conflict
+from remit.domain.errors import Conflict, TooLarge
 from remit.runtime.sandbox.mounts import Mount
 from remit.workspaces import host
 
 # For nameless files that hold secrets. Some builds of Python, such as conda's, have no memfd_create.
 _MEMORY = "/dev/shm" if os.access("/dev/shm", os.W_OK) else None
+_MAX_ARGUMENTS = 8990  # bubblewrap takes 9,000, with the few that are added below
 
 
 class Jail(contextlib.ExitStack):
@@ -29,6 +30,11 @@ class Jail(contextlib.ExitStack):
         options += [word for mount in mounts for word in self._mount(mount)]
         options += [*host.KERNEL, "--chdir", str(cwd)]
         options += [word for name, value in env.items() for word in ("--setenv", name, value)]
+        if len(options) + len(command) > _MAX_ARGUMENTS:
+            raise TooLarge(
+                "The folder has more ignored folders than the sandbox can show, which is about 1,400. "
+                "Remove some, work in a subfolder, or use --in-place."
+            )
         # Through a descriptor, since anyone on the machine can read a command line.
         packed = self._file(b"".join(os.fsencode(option) + b"\0" for option in options))
         return [str(host.bubblewrap()), "--args", str(packed), "--", "/bin/sh", "-c", 'exec "$@"', "sh", *command]

@@ -149,17 +149,22 @@ async def started(site: Site, command: Command, stdout: Sink, stderr: Sink | Non
 
 
 def _mounts(site: Site, view: View, command: Command, exits: contextlib.ExitStack) -> list[mounts.Mount]:
-    outside, writable = (
-        mounts.Surroundings(site.settings, site.folder, command.readable, command.scratch),
-        command.writable,
-    )
+    outside = mounts.Surroundings(site.settings, site.folder, command.readable, command.scratch)
+    writable = command.writable
     if site.copy is None:
         return outside.around(mounts.in_place(outside, site.folder, site.protected, writable=writable))
     if command.disposable:
         copy_mounts.take_over_small_layers(view, outside)
+    copy_mounts.outdate_builds(view, outside)
     return outside.around(
         copy_mounts.plan(outside, view, site.protected, exits, writable=writable, overlaps=command.overlaps)
     )
+
+
+def has_newer_build(site: Site) -> bool:
+    """Whether the user has built in the folder since the copy's last command began."""
+    outside = mounts.Surroundings(site.settings, site.folder)
+    return copy_mounts.outdate_builds(View(site.folder, site.copy), outside)
 
 
 def _folder_programs(view: View, cwd: Path) -> dict[str, str]:

@@ -1,6 +1,7 @@
 """What git sees in a private copy: the user's repositories, read-only, with the attempt's files as their changes."""
 
 import os
+import re
 import shutil
 import tempfile
 from collections.abc import Collection, Sequence
@@ -14,6 +15,7 @@ from remit.runtime.sandbox.mounts import Mount, Surroundings
 from remit.runtime.sandbox.view import View
 from remit.workspaces.repositories import Repository, is_plain
 
+_Rules = Sequence[tuple[str, str]]  # as in a manifest: the global ignore file, info/exclude, and any others
 _SECONDS = 120
 _AUTHOR = {f"GIT_{who}_{part}": "Remit" for who in ("AUTHOR", "COMMITTER") for part in ("NAME", "EMAIL")}
 
@@ -31,10 +33,12 @@ def plan(view: View, outside: Surroundings, private: Sequence[Mount]) -> list[Mo
         found += _of_subfolder(view, installed, outer, hidden)
     elif outer:
         found += mounts.repository(outer.top / ".git", outer.top) if outer.top != folder else []
-        found += _at_the_base(outer, manifest.commit, hidden) if _is_shown(outer, folder, outside) else []
-    for nested in manifest.nested.values():
+        if _is_shown(outer, folder, outside):
+            found += _at_the_base(outer, manifest.commit, hidden, manifest.outer_rules[""])
+    for name, nested in manifest.nested.items():
         if _is_shown(nested, folder, outside):
-            found += _at_the_base(nested, None, {path for path in hidden if path.is_relative_to(nested.top)})
+            within = {path for path in hidden if path.is_relative_to(nested.top)}
+            found += _at_the_base(nested, None, within, manifest.outer_rules[f"{name}/"])
     return found
 
 
@@ -42,14 +46,26 @@ def _is_shown(found: Repository, folder: Path, outside: Surroundings) -> bool:
     return found.git_dir.is_relative_to(folder) or outside.shows(found.git_dir)
 
 
-def _at_the_base(repository: Repository, commit: str | None, hidden: Collection[Path]) -> list[Mount]:
+def _at_the_base(repository: Repository, commit: str | None, hidden: Collection[Path], rules: _Rules) -> list[Mount]:
     """Neither a commit that the user has made since, nor a file that is hidden, is a change of the attempt's."""
     watched = [repository.git_dir / name for name in ("index", "HEAD", "logs/HEAD")]
+    found = _excluding(repository.common_dir, repository.top, hidden, rules)
     if not (is_plain(watched[0]) and (commit or hidden)):
-        return []
+        return found
     version = tuple(path.stat().st_ctime_ns for path in watched if path.exists())
     names = tuple(sorted(str(path.relative_to(repository.top)) for path in hidden))
-    return _stand_ins(repository, commit, names, version)
+    return found + _stand_ins(repository, commit, names, version)
+
+
+def _excluding(
+    git_dir: Path, top: Path, paths: Collection[Path], rules: _Rules, source: Path | None = None
+) -> list[Mount]:
+    """Has git ignore the paths. It also gets the user's global rules, since the sandbox hides the file they are in."""
+    if not ((file := (source or git_dir) / "info/exclude").is_file() and is_plain(file)):
+        return []
+    names = (re.sub(r"[\\*?[ ]", r"\\\g<0>", f"/{path.relative_to(top)}").replace("\n", "?") for path in paths)
+    lines = [*(text for _, text in rules[:2]), *sorted(names), ""]  # later rules are .gitignore files, which it sees
+    return [Mount(git_dir / "info/exclude", "replace", os.fsencode("\n".join(lines)))]
 
 
 @lru_cache(maxsize=16)
@@ -87,10 +103,9 @@ def _of_subfolder(view: View, installed: Git, outer: Repository, hidden: Collect
         (draft := home / "draft").mkdir(parents=True)
         if not _extract(installed, outer, view.folder, commit, hidden, draft):
             return []
-        with (draft / "info/exclude").open("a", encoding="utf-8", errors="surrogateescape") as file:
-            file.writelines(f"\n/{path.relative_to(outer.top)}" for path in rules)
         draft.rename(made)
-    return [Mount(outer.top / ".git", "read", source=made), *(Mount(path, "read") for path in rules)]
+    excluded = _excluding(outer.top / ".git", outer.top, [*hidden, *rules], view.copy.manifest.outer_rules[""], made)
+    return [Mount(outer.top / ".git", "read", source=made), *excluded, *(Mount(path, "read") for path in rules)]
 
 
 def _extract(

@@ -73,6 +73,17 @@ def plan(
     ]
 
 
+def outdate_builds(view: View, outside: Surroundings) -> bool:
+    """A layer shows what the user builds meanwhile, which make or cargo would take for a build of the copy's files.
+
+    Whether there was such a build since the last call.
+    """
+    assert view.copy
+    builds = [view.folder / each.path for each in view.copy.layers if not each.is_dependency]
+    latest = max((mounts.last_change(path, outside) for path in builds), default=0)
+    return bool(latest) and _has_overlays(view) and view.copy.outdate(latest)
+
+
 def take_over_small_layers(view: View, outside: Surroundings) -> None:
     """A mount point can't be removed, so a check such as `rm -rf dist && make` needs a plain folder."""
     files, size = _MOST_COPIED_FILES, _MOST_COPIED_BYTES

@@ -124,6 +124,16 @@ def private_files(top: Path, outside: Surroundings) -> Iterator[Path]:
 
     No folder is skipped by name, since a command could rename one to that name.
     """
+    return (path for _, private in _folders(top, outside) for path in private)
+
+
+def last_change(top: Path, outside: Surroundings) -> int:
+    """When a file was last added, replaced or removed below it, in nanoseconds."""
+    return max((changed for changed, _ in _folders(top, outside)), default=0)
+
+
+def _folders(top: Path, outside: Surroundings) -> Iterator[tuple[int, list[Path]]]:
+    """The ctime of each, and what is private in it."""
     skipped, waiting = set(map(str, outside.hidden)), [str(top)]
     while waiting:
         if (current := waiting.pop()) in skipped:
@@ -134,12 +144,12 @@ def private_files(top: Path, outside: Surroundings) -> Iterator[Path]:
             look = _look if status.st_ctime > time.time() - _SETTLED_SECONDS else _look_once
             folders, private = look(current, (status.st_ino, status.st_ctime_ns))
         except PermissionError:
-            yield Path(current)
+            yield 0, [Path(current)]
         except OSError:
             continue  # it has just been removed
         else:
             waiting += folders
-            yield from (Path(each) for each in private if each not in skipped)
+            yield status.st_ctime_ns, [Path(each) for each in private if each not in skipped]
 
 
 def _look(folder: str, _version: tuple[int, int]) -> tuple[tuple[str, ...], tuple[str, ...]]:

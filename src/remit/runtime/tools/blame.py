@@ -41,7 +41,7 @@ _ENVIRONMENT = re.compile(r"(?i)environ|\benv\b|variable|not set|frozen os|\bos\
 _VARIABLE = re.compile(r"(?m)^\s*(?:export\s+)?([A-Z][A-Z0-9_]{2,})\s*=\s*\S")
 _HIDES_FILES = re.compile(
     rf"{_MISSING.pattern}|read-only file system|no module named|not a git repository"
-    r"|(?<![\w.])\.env\b|not set|environ\b"
+    r"|(?<![\w.])\.env\b|not set|environ\b|offline mode"
 )
 _SHOW_IT = "List it under the sandbox_paths setting"
 
@@ -80,6 +80,8 @@ def suspicion(context: RunContext, done: sandbox.Finished) -> str:
         return "The sandbox may be the cause: a check can't reach the network or this machine's services."
     if context.copy and re.search(r"(?i)resource busy|EBUSY", done.output):
         return "The sandbox may be the cause: a large ignored folder can be emptied there, but not removed."
+    if context.copy and re.search(r"(?i)cross-device link|EXDEV", done.output):
+        return "The sandbox may be the cause: each ignored folder is a file system of its own there."
     if _HIDES_FILES.search(done.output):
         return "The sandbox may be the cause: it hides .env files, and what is outside the folder and sandbox_paths."
     return ""

@@ -1,9 +1,11 @@
 """Running the command that judges a run's work."""
 
+import asyncio
 import contextlib
 import re
 import signal
 from collections.abc import Mapping
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from remit.domain.errors import Conflict, Forbidden, Invalid
@@ -47,8 +49,10 @@ async def execute(context: RunContext, check: Check, *, network: bool, copy: "Co
 
     `copy` is one of the check's own, whose writes will be discarded.
     """
-    done = await sandbox.run_shell(
-        sandbox.Site.of(context, copy),
+    site = sandbox.Site.of(context, copy)
+    run = partial(
+        sandbox.run_shell,
+        site,
         pipelines.strict(check["cmd"]),
         check["timeout_sec"],
         cwd=check["cwd"] or "",
@@ -56,6 +60,9 @@ async def execute(context: RunContext, check: Check, *, network: bool, copy: "Co
         network=network and not check["model_written"],
         disposable=copy is not None,
     )
+    done = await run()
+    if done.exit_code == 0 and site.copy and await asyncio.to_thread(sandbox.has_newer_build, site):
+        done = await run()  # it may have passed on that build
     await context.call(briefs.record_check, check, clip_middle(report(context, check, done), _KEPT_CHARS))
     return done
 

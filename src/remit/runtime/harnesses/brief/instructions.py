@@ -18,10 +18,8 @@ _IMPORT = re.compile(r"(?<![^\s(*_])@((?:\\ |\S){1,500})")
 def read(workspace: Workspace, chars: int) -> str:
     """The first of `NAMES` that has any text. Reading stops soon after `chars`."""
     for name in NAMES:
-        if not os.path.lexists(
-            workspace.view.locate(workspace.folder / name)
-        ):  # or in a home folder, it would be reported as private
-            continue
+        if not os.path.lexists(workspace.view.locate(workspace.folder / name)):
+            continue  # or in a home folder, it would be reported as private
         text = ""
         for part in _parts(workspace, workspace.folder, name, set(), 0):
             if len(text := f"{text}\n\n{part}".strip()) > chars:
