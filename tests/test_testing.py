@@ -72,8 +72,8 @@ async def test_it_streams_with_context_and_typed_output(client):
     events = [event async for event in client.stream(agent, "Who?", context={"customer": 42})]
 
     texts = [event.text for event in events if event.type == "text"]
-    assert ("".join(texts[:-1]), len(texts) > 2) == ("Let me look.", True)
-    assert (texts[-1], events[-1].run.output) == ("[42]", [42])
+    assert ("".join(texts), len(texts) > 1) == ("Let me look.", True)
+    assert events[-1].run.output == [42]
 
 
 async def test_a_budget_stops_it_and_a_goal_takes_it(client):

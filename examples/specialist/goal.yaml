@@ -3,6 +3,7 @@
 title: Open the encrypted export
 budget: 0.50
 max_spawn_depth: 1
+keep: [orders.csv]  # git ignores it, but it is the result
 
 agents:
   - name: export-lead

@@ -64,7 +64,7 @@ class Story:
         """The folder holds the whole verified change, or none of it. Returns how the goal ended."""
         landed, files = self.words(), contents(self.folder)
         added = {f"{key}.txt" for key in self.edits} if goal.applied else set()
-        assert set(files) == {*FILES, "doomed.txt", *added}
+        assert set(files) == {*FILES, "doomed.txt", *added}, files
         assert landed == (set(self.edits) if goal.applied else set())
         if goal.applied:
             assert goal.verified and all(f"<{key}>" in files[name] for key, (name, _) in self.edits.items())

@@ -43,7 +43,7 @@ def test_work_goes_on_behind_a_question_which_goes_when_it_is_decided_elsewhere(
     provider.script = crew(one=[write("a"), write("b"), write("c"), say("ok")], two=held)
     team = CAREFUL, agent("bob", "write_file")
 
-    with Terminal(*delegating(folder, task("one"), task("two", "bob"), agents=team)) as terminal:
+    with Terminal(*delegating(folder, task("one"), task("two", "bob"), agents=team), "--in-place") as terminal:
         terminal.until("[a]lways for this goal: ")
         drawn = terminal.raw
         held.release()
@@ -125,7 +125,7 @@ def test_progress_says_which_command_and_which_file(cli, provider, folder):
     provider.script = crew(one=[call("shell", command=command), write("notes.md"), say("ok")])
     arguments = delegating(folder, task("one"), agents=[agent("ann", "shell", "write_file")])
 
-    with Terminal(*arguments, "--yes") as terminal:
+    with Terminal(*arguments, "--yes", "--in-place") as terminal:  # so that the command sees `go`
         terminal.until(f"ann: running {command}")
         (folder / "go").touch()
         assert terminal.exit_code() == 0

@@ -58,7 +58,7 @@ def test_no_byte_of_the_owners_is_lost_and_the_change_lands_whole_or_not_at_all(
     goal_id, dice, kills = db.write(goals.create, owner, story.spec).id, story.random, 0
 
     while db.read(claiming.has_work, Scope(everything=True), []):
-        (worker := fleet.fork(doomed_worker, dice.randint(1, 160), str(folder), dice.randint(1, 5))).join(PATIENCE)
+        (worker := fleet.fork(doomed_worker, dice.randint(1, 160), str(folder), dice.randint(1, 16))).join(PATIENCE)
         assert worker.exitcode in (0, -signal.SIGKILL)
         kills += bool(worker.exitcode)
         (workspace,) = rows(db, t.workspaces)

@@ -96,7 +96,7 @@ async def test_a_cancel_ends_the_command(remit, provider):
 async def test_a_killed_worker_takes_its_commands_with_it(remit, provider, cli, sandboxed):
     sleeper = Sleeper()
     plan = goal_with(checked_by(f"trap '' TERM HUP; {sleeper} & {sleeper}"))
-    await remit.delegate(plan, agents=[RUNNER], detach=True)
+    await remit.delegate(plan, agents=[RUNNER], detach=True, workspace="copy" if sandboxed == "true" else "in_place")
     worker = cli.start("worker", env={"REMIT_SANDBOX": sandboxed})
     wait_for(lambda: sleeper.count() == 2)
 
@@ -161,7 +161,7 @@ async def test_a_verifier_is_sandboxed_and_runs_in_its_cwd(remit, folder, home):
 @pytest.mark.parametrize(
     ("verifier", "problem"),
     [
-        ({"command": "no-such-program"}, "could not be run"),
+        ({"command": "./no-such-program"}, "could not be run"),
         ({"command": "sleep 600", "timeout_sec": 1}, "ran past its 1 s"),
         ({"command": "true", "cwd": "outside"}, "not a folder inside the working folder"),
     ],
@@ -178,7 +178,8 @@ async def test_a_verifier_that_breaks_has_rejected_nothing(remit, folder, verifi
 async def test_a_sandbox_that_cannot_be_made_has_rejected_nothing(remit, home):
     (home / "hidden").mkdir()
 
-    await remit.delegate(goal_with(checked_by("true", cwd="home/hidden")), agents=[RUNNER], workdir=home.parent)
+    plan = goal_with(checked_by("true", cwd="home/hidden"))
+    await remit.delegate(plan, agents=[RUNNER], workdir=home.parent, workspace="in_place")
 
     assert "bwrap: " in (await remit.approvals())[0].payload["problem"]
 

@@ -60,7 +60,8 @@ def events(seen, body):
     chunks = []
     for choice in body["choices"]:
         message, deltas = choice["message"], [{"role": "assistant", "content": ""}]
-        for detail in message.get("reasoning_details", ()):
+        for index, whole in enumerate(message.get("reasoning_details", ())):
+            detail = {**whole, "index": index}
             pieces = [{**detail, "text": part, "signature": ""} for part in halves(detail["text"])]
             deltas += [{"reasoning": piece["text"], "reasoning_details": [piece]} for piece in pieces]
             deltas.append({"reasoning_details": [{**detail, "text": ""}]})

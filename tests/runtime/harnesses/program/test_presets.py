@@ -154,7 +154,7 @@ while "Write" in own: open("begun", "w"); mcp("tools/call", name="calculate", ar
     working = asyncio.create_task(remit.run(agent, "Go."))
     await until((folder / "begun").exists)
 
-    await remit.write(agents.define, agent.spec().model_copy(update={"tools": ["read_file", "calculate"]}), {})
+    await remit.write(agents.edit, agent.name, {"tools": ["read_file", "calculate"]})
 
     assert (await working).final_answer == "Read"
 
@@ -163,7 +163,7 @@ while "Write" in own: open("begun", "w"); mcp("tools/call", name="calculate", ar
 async def test_a_message_reaches_it_with_a_tool_result_or_else_after_its_answer(remit, folder, answer):
     wait = "open('begun', 'w'); wait_for_file('go')"
     agent = answering("claude-code", answer, before=wait, tools=["calculate", "write_file"])
-    goal = await as_task(remit, agent, detach=True)
+    goal = await as_task(remit, agent, detach=True, workspace="in_place")  # the files are this test's signals
     working = asyncio.create_task(remit.resume(goal))
     await until((folder / "begun").exists)
 

@@ -255,7 +255,8 @@ async def test_max_steps_counts_its_model_calls(remit, provider):
 
 @sqlite_only
 async def test_a_pause_stops_it_at_its_next_call(remit, provider, folder):
-    goal = await as_task(remit, fake("ask('One'); wait_for_file('go'); print(ask('Two'))"), detach=True)
+    agent = fake("ask('One'); wait_for_file('go'); print(ask('Two'))")
+    goal = await as_task(remit, agent, detach=True, workspace="in_place")  # the file is this test's signal
     working = asyncio.create_task(remit.resume(goal))
     await until(lambda: provider.requests)
 
