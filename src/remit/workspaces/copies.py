@@ -3,6 +3,7 @@
 import contextlib
 import os
 import threading
+import time
 from collections.abc import Collection, Iterator, Sequence
 from pathlib import Path
 
@@ -111,9 +112,11 @@ class Copy:
 
         False if it did already.
         """
-        state, started = self._state, stamps.now()
+        state = self._state
         if built_ns + stamps.TICK < state.dated_ns:
             return False
+        time.sleep(stamps.TICK / 1e9)  # a file with the build's own time would count as built
+        started = stamps.now()
         with self._opened() as folder:
             for path in checkouts.unlike_users(self.store, self.manifest, state.tree, state.dated_ns):
                 folder.touch(path)

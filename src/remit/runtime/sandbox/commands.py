@@ -30,7 +30,7 @@ _INHERITED = (
     *("PATH", "LANG", "LANGUAGE", "LC_ALL", "LC_CTYPE", "TZ", "USER", "LOGNAME", "CI"),
     *("VIRTUAL_ENV", "CONDA_PREFIX", "PYENV_ROOT", "PYENV_VERSION", "JAVA_HOME", "RUSTUP_TOOLCHAIN"),
 )
-_SHELL = "/bin/bash" if Path("/bin/bash").exists() else "/bin/sh"
+SHELL = "/bin/bash" if Path("/bin/bash").exists() else "/bin/sh"
 
 
 @dataclass(frozen=True)
@@ -189,7 +189,7 @@ def _folder_programs(view: View, cwd: Path) -> dict[str, str]:
 async def run_shell(site: Site, script: str, timeout: float, **options: Any) -> Finished:
     """`options` are those of a `Command`."""
     output = Capture(MAX_OUTPUT_BYTES)
-    command = Command([_SHELL, "-c", script], folder_programs=True, **options)
+    command = Command([SHELL, "-c", script], folder_programs=True, **options)
     async with started(site, command, output.feed) as child:
         await child.wait(timeout)
     return Finished(child.exit_code, output.text(site.masker).rstrip(), command.network)

@@ -115,8 +115,8 @@ def _extract(
     with git.opened(installed, top, outer) as asked:
         for name in ("objects/pack", "refs", "info"):
             (target / name).mkdir(parents=True)
-        for name in ("config", "info/exclude"):
-            shutil.copyfile(Path(asked.env["GIT_DIR"], name), target / name)
+        shutil.copyfile(Path(asked.env["GIT_DIR"], "config"), target / "config")
+        (target / "info/exclude").touch()  # a mount point
         # New objects go to the target, and the user's are only read.
         own = {"GIT_INDEX_FILE": str(target / "index"), "GIT_OBJECT_DIRECTORY": str(target / "objects")}
         borrowed = {"GIT_ALTERNATE_OBJECT_DIRECTORIES": f"{asked.env['GIT_DIR']}/objects"}

@@ -168,8 +168,11 @@ def _is_needed(view: View, outside: Surroundings, hidden: Path) -> bool:
 def _prepare(view: View, mount: Mount) -> bool:
     """Whether the mount can be made. Its mount point is made here, since a copy may be mounted read-only."""
     path = mount.path
-    if not path.is_relative_to(view.folder) or ".git" in path.relative_to(view.folder).parts[:-1]:
-        return not path.is_relative_to(view.folder) or _has_repository(view, path)
+    if not path.is_relative_to(view.folder):
+        return True
+    if ".git" in path.relative_to(view.folder).parts[:-1]:  # it can be made if that `.git` was mounted
+        marker = next(each for each in path.parents if each.name == ".git")
+        return view.is_plain(marker) and view.locate(marker).is_dir()
     if not (view.is_plain(path) and view.locate(path.parent).is_dir()):
         return False
     is_folder = mount.kind == "empty" or (mount.kind != "replace" and path.is_dir())
@@ -178,9 +181,3 @@ def _prepare(view: View, mount: Mount) -> bool:
         with contextlib.suppress(OSError):
             found.mkdir() if is_folder else found.touch()
     return found.is_dir() if is_folder else found.is_file()
-
-
-def _has_repository(view: View, inside: Path) -> bool:
-    """Whether the `.git` that a path is in was mounted."""
-    marker = next(each for each in inside.parents if each.name == ".git")
-    return view.is_plain(marker) and view.locate(marker).is_dir()

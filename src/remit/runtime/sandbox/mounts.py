@@ -156,9 +156,8 @@ def _look(folder: str, _version: tuple[int, int]) -> tuple[tuple[str, ...], tupl
     with os.scandir(folder) as found:
         entries = list(found)
     private = (each for each in entries if each.name == ".git" or (is_env_file(each.name) and each.is_file()))
-    return tuple(each.path for each in entries if each.is_dir(follow_symlinks=False)), tuple(
-        each.path for each in private
-    )
+    folders = (each for each in entries if each.is_dir(follow_symlinks=False))
+    return tuple(each.path for each in folders), tuple(each.path for each in private)
 
 
 _look_once = lru_cache(maxsize=50_000)(_look)  # so that later commands pay only a stat for each folder

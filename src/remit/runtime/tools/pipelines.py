@@ -8,6 +8,8 @@ writer finish, and a writer that is cut off after all doesn't count.
 import re
 from typing import NamedTuple
 
+from remit.runtime.sandbox.commands import SHELL
+
 _MOST_READ_ON = 16_000_000  # bytes
 # On one line, so that the shell's errors have the command's own line numbers. `$?` is handed through to the stage.
 # A pipe that nobody reads any more polls as ready, which tells a writer that it was cut off, whatever its exit code.
@@ -30,7 +32,11 @@ _INNER_SHELL = re.compile(
     r"""(?P<script>'[^']*'|"(?:\\.|[^"\\])*")(?!\S)""",
     re.DOTALL,
 )
-_FAILS_NEXT = re.compile(r"\s*&&\s*(exit\s+[1-9]|false\b|\{[^}]*\bexit\s+[1-9])")
+_GREPS = re.compile(r"(^|\|)\s*e?grep\b")
+_FAILS_NEXT = re.compile(
+    r"\s*&&\s*(exit\s+[1-9]|false\b|\{[^}]*\bexit\s+[1-9])"
+    r"""|\s*[;\n]\s*(test|\[+) +"?\$\?"? +((-ne|!=) +0|(-eq|==?) +1)"""
+)
 _GAP = re.compile(r"(?:[ \t]|\\\n)*(?:#[^\n]*)?")
 _OPERATOR = re.compile(r"\|\||&&|\|&?|&(?!>)|[;\n)]|\Z")
 _HEREDOC = re.compile(r"""<<-?[ \t]*\\?['"]?([^\s'"|&;<>()]+)['"]?""")
@@ -160,25 +166,31 @@ class _Scanner:
         edits = _edits(script)
         if edits and quote == '"' and re.search(r"\\|`|\$[({]", script):  # the outer shell rewrites it first
             edits = [_ONLY_PIPEFAIL]
-        if edits and not found["shell"].endswith("bash"):  # dash has no pipefail, and its echo reads escapes
-            self.edits.append((*found.span("shell"), "bash --posix -O xpg_echo"))
+        # dash has no pipefail, so bash stands in for it, with an echo that reads escapes as dash's does.
+        if edits and SHELL.endswith("bash") and not found["shell"].endswith("bash"):
+            self.edits.append((*found.span("shell"), f"{SHELL} --posix -O xpg_echo"))
         for first, last, text in edits:
             added = text if quote == "'" else re.sub(r'[$"\\]', r"\\\g<0>", text)  # it has no single quote
             self.edits.append((at + first, at + last, added))
 
     def _wrap(self, stages: list[_Stage], *, negated: bool, is_condition: bool) -> None:
-        if len(stages) < 2:
-            return
         texts = [self._text[start:end] for start, end in stages]
         # In `! pytest | grep FAILED`, counting the failure of the tests would make the check pass.
-        asks = texts[-1].startswith(("grep", "egrep")) and (
-            is_condition or _FAILS_NEXT.match(self._text, stages[-1].end)
-        )
-        for index, (start, end) in enumerate(stages):
+        asks = _GREPS.search(texts[-1]) and (is_condition or _FAILS_NEXT.match(self._text, stages[-1].end))
+        for index, (start, end) in enumerate(stages if len(stages) > 1 else ()):
             reads_on = index and not any(map(_FOLLOWS.search, texts[:index]))
-            role = "last" if index == len(stages) - 1 else "unjudged" if negated or asks else "writer"
+            role = "last" if index == len(stages) - 1 else "writer"
             opening = f"( _remit_stage $? {'read' if reads_on else 'close'} {role} && :; "
             self.edits += [(start, start, f" {opening}"), (end, end, " )")]
+        if negated or asks:
+            self._unjudge(stages[0].start)
+
+    def _unjudge(self, since: int) -> None:
+        """Have no writer count from there on, in subshells too."""
+        for index, (start, end, text) in enumerate(self.edits):
+            if start >= since:
+                plain = "" if text == _ONLY_PIPEFAIL[2] else text.replace(" writer &&", " unjudged &&")
+                self.edits[index] = start, end, plain
 
     def _take(self, pattern: re.Pattern[str]) -> str | None:
         if found := pattern.match(self._text, self._at):
