@@ -7,6 +7,7 @@ from playwright.sync_api import expect
 
 from tests.interfaces.dashboard.scene import Scene
 from tests.support.api import get, ok, post
+from tests.support.files import git
 from tests.support.provider import Refuse, call, say, turns
 from tests.support.shell import sqlite_only
 from tests.support.teams import FAILS, GIVE_UP, Held, agent, asked, crew, plan, propose, task, verdict
@@ -370,10 +371,18 @@ def test_a_diff_is_approved_always_and_the_goal_is_continued(page, server, provi
 def test_a_goals_changed_files_are_listed_applied_and_undone(page, server, provider, folder):
     provider.script = crew(one=[call("write_file", path="<b>a.txt", content="new\n"), say("Done.")])
     writer = agent("ann", "write_file", autonomy_tier="autonomous")
+    git(folder, "init")
     open_goal(page, server, task("one"), agents=[writer], workdir=str(folder), apply=False)
     card = page.locator("#changes")
     expect(status(page)).to_have_text("Completed")
     expect(card).to_contain_text("<b>a.txt")
+
+    press(card, "Branch")
+    for name in (" ", "fix"):
+        page.get_by_role("dialog").get_by_label("Name").fill(name)
+        press(page, "Make branch")
+    expect(page.get_by_text("The branch holds the change.")).to_be_visible()
+    assert (folder / ".git/refs/heads/fix").exists() and not (folder / "<b>a.txt").exists()
 
     press(card, "Apply")
     expect(card.get_by_role("button", name="Undo")).to_be_visible()

@@ -110,7 +110,11 @@ class RunBoard(Board, views.WithFiles):
 def titled(tx: Tx, found: Sequence[views.RunSummary]) -> list[Titled]:
     query = sa.select(_T.id, _T.title).where(_T.id.in_({run.task_id for run in found if run.task_id}))
     titles = {row.id: row.title for row in tx.all(query)}
-    return [Titled.of(dict(run), title=titles.get(run.task_id, run.follow_up or run.prompt)) for run in found]
+
+    def title(run: views.RunSummary) -> str:
+        return run.prompt if run.role == "apply" else titles.get(run.task_id, run.follow_up or run.prompt)
+
+    return [Titled.of(dict(run), title=title(run)) for run in found]
 
 
 def run_list(tx: Tx, actor: Actor, /, **filters: Any) -> views.Page[Titled]:

@@ -21,3 +21,9 @@ async def login_page(request: Request) -> Response:
 @router.get("/static/{name}")
 async def static_file(name: str) -> Response:
     return responses.static_file(name)
+
+
+@router.get("/favicon.ico")
+async def icon() -> Response:
+    """A browser asks for this beside a patch, which has no page to name an icon."""
+    return responses.static_file("icon.svg")

@@ -52,7 +52,7 @@ Full = Annotated[bool, typer.Option("--full", help="Don't cut long texts.")]
 
 
 def _row(run: "Titled") -> tuple[object, ...]:
-    what = f"{run.role} #{run.task_id}: {run.title}" if run.task_id else run.title
+    what = f"{run.role} #{run.task_id}: {run.title}" if run.task_id and run.role != "apply" else run.title
     return run_ref(run.id, out), status(run.status), run.agent, dollars(run.cost_micros), brief(what)
 
 
