@@ -10,7 +10,7 @@ from remit.domain import clock
 from remit.domain.specs import GoalSpec
 from remit.services.core.actors import Actor
 from remit.services.core.leases import Scope
-from remit.services.operations import goals, snapshot_upkeep, tasks, users
+from remit.services.operations import diffs, goals, snapshot_upkeep, tasks, users
 from remit.settings import Settings
 from remit.store import backup
 from remit.store.database import Database
@@ -61,6 +61,7 @@ async def test_prune_frees_finished_work_and_keeps_what_is_unfinished_or_unappli
         with pytest.raises(RemitError, match="were pruned"):
             await ask(applied)
     assert changed(await remit.get_goal(applied.id)) == {"applied": "added"}
+    assert changed(await remit.read(diffs.of_goal, applied.id, False)) == {"applied": "added"}
     later = time.time() + 5  # what was stored in the last second is spared
     monkeypatch.setattr(time, "time", lambda: later)
     assert snapshot_upkeep.prune(db, owner, clock.now(), unapplied=True).bytes > 0

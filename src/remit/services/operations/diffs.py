@@ -92,6 +92,7 @@ def of_task(tx: Tx, actor: Actor, ref: int | str, attempt: int | None = None, wi
     made = {row.attempt: row.id for row in tx.all(attempts.order_by(runs.id))}
     if attempt not in made:
         had = f"Its attempts are {min(made)} to {max(made)}." if made else "No agent has worked on it."
+        had = f"It has only attempt {min(made)}." if len(made) == 1 else had
         raise Invalid(f"Task {task.id} has no attempt {attempt}. {had}")
     return _part(tx, workspace, tx.get(t.runs, made[attempt]), with_patch)
 
@@ -124,19 +125,21 @@ def _snapshot(kept: Snapshots, like: str) -> str:
 def _whole(tx: Tx, workspace: Row | None, with_patch: bool) -> Diff:
     if workspace is None or not (workspace.base_tree or workspace.no_undo or workspace.pruned_at):
         return Diff()
-    return _between(tx, workspace, workspace.base_tree, head_of(tx, workspace), with_patch)
+    return _between(tx, workspace, workspace, head_of(tx, workspace), with_patch)
 
 
 def _part(tx: Tx, workspace: Row | None, row: Row, with_patch: bool) -> Diff:
     if workspace is None or not (row.base_tree or workspace.no_undo or workspace.pruned_at):
         return Diff()
     head = head_of(tx, workspace) if row.id in workspace.open_runs_json else row.head_tree or row.base_tree
-    return _between(tx, workspace, row.base_tree, head, with_patch)
+    return _between(tx, workspace, row, head, with_patch)
 
 
-def _between(tx: Tx, workspace: Row, before: str, after: str, with_patch: bool) -> Diff:
+def _between(tx: Tx, workspace: Row, row: Row, head: str, with_patch: bool) -> Diff:
     masker = vault.masker(tx, workspace.owner_user_id)
-    return tx.outside(_read, Snapshots.of(tx, workspace), before, after, masker, with_patch)
+    if workspace.pruned_at and not with_patch:
+        return Diff(changes=masker.value(row.changes_json or []))
+    return tx.outside(_read, Snapshots.of(tx, workspace), row.base_tree, head, masker, with_patch)
 
 
 def _read(kept: Snapshots, before: str, after: str, masker: Masker, with_patch: bool) -> Diff:

@@ -5,7 +5,6 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from datetime import datetime
-from itertools import islice
 from pathlib import Path
 
 import sqlalchemy as sa
@@ -22,7 +21,7 @@ from remit.store.types import db_now
 from remit.workspaces import applying, upkeep
 from remit.workspaces.store import Store
 
-_BATCH = 50
+_BATCH_BYTES = 4 << 20
 # Only a backup has this table.
 _OBJECTS = sa.Table(
     "snapshot_objects",
@@ -56,12 +55,19 @@ def add_to_backup(backup: Database) -> list[str]:
         damaged = [each.label for each in _damaged(store, needed)]
         missing += damaged
         objects = upkeep.export(store, _roots([each for each in needed if each.label not in damaged]))
-        while batch := list(islice(objects, _BATCH)):
+        while batch := list(_one_batch(objects)):
             with backup.writing() as tx:
                 _OBJECTS.create(tx.connection, checkfirst=True)
                 rows = [{"workspace": named[0].workspace.id, "kind": kind, "data": data} for kind, data in batch]
                 tx.connection.execute(_OBJECTS.insert(), rows)
     return missing
+
+
+def _one_batch(objects: Iterator[tuple[int, bytes]]) -> Iterator[tuple[int, bytes]]:
+    size = 0
+    while size < _BATCH_BYTES and (each := next(objects, None)):
+        size += len(each[1])
+        yield each
 
 
 def load_from_backup(backup: Database) -> None:
@@ -71,13 +77,8 @@ def load_from_backup(backup: Database) -> None:
             if sa.inspect(tx.connection).has_table(_OBJECTS.name):
                 own = _OBJECTS.c.workspace.in_([each.workspace.id for each in named])
                 if tx.exists(own):
-                    upkeep.restore(
-                        store,
-                        (
-                            (kind, data)
-                            for kind, data in tx.execute(sa.select(_OBJECTS.c.kind, _OBJECTS.c.data).where(own))
-                        ),
-                    )
+                    found = tx.execute(sa.select(_OBJECTS.c.kind, _OBJECTS.c.data).where(own))
+                    upkeep.restore(store, ((kind, data) for kind, data in found))
         for each in _damaged(store, named):
             if each.ended_at and not each.is_unapplied:
                 backup.write(_mark_pruned, each.workspace.id)

@@ -92,9 +92,8 @@ def prune(
                 time.sleep(0.1)  # as long as a writer that waits for SQLite's lock may sleep
         freed = snapshot_upkeep.prune(database, actor, before, unapplied=unapplied)
     total.workspaces = freed.workspaces
-    files = f" Freed the snapshots of {freed.workspaces:,} goals and runs ({freed.bytes / 1e6:,.1f} MB)." * bool(
-        freed.workspaces
-    )
+    files = f" Goals and runs whose snapshots were freed: {freed.workspaces:,} ({freed.bytes / 1e6:,.1f} MB)."
+    files *= bool(freed.workspaces)
     show(total, as_json, lambda total: print(f"Pruned {total.steps:,} steps of {total.runs:,} runs.{files}"))
     if freed.unapplied:
         say(f"Changes that were never applied are kept: {freed.unapplied:,}. Add --unapplied to drop them too.")
