@@ -5,6 +5,7 @@ import itertools
 import os
 import shutil
 import signal
+import struct
 import sys
 
 import pytest
@@ -51,7 +52,7 @@ def test_only_the_files_of_the_change_are_touched_and_undo_brings_all_back(folde
     }
     assert os.access(folder / "new dir/é\udcff.sh", os.X_OK)
     assert not change.undo().conflicts
-    assert held(folder) == {path: each for path, each in before.items() if path != "empty"}
+    assert held(folder) == before
     assert (folder / "kept/d").stat().st_ctime_ns == untouched.st_ctime_ns
 
 
@@ -127,6 +128,35 @@ def test_a_replaced_file_keeps_its_owner_and_permissions_and_its_hard_links_stay
     assert held(folder) == {"a": (b"a", 0o750), "b": (b"new", 0o440), "c": (b"new", 0o640)}
     assert ((folder / "a").stat().st_uid, (folder / "a").stat().st_gid) == owner
     assert (result.unlinked, (folder.parent / "twin").read_text()) == (["b"], "b")
+
+
+def test_what_only_its_owner_could_read_is_restored_so(folder):
+    make(folder, {"key": "k", "vault/deep/a": "a", "open/b": "b"})
+    (folder / "key").chmod(0o400)
+    (folder / "vault").chmod(0o700)
+    before, change = held(folder), Change.of(folder, {"key": None, "vault/deep/a": None, "open/b": None})
+    shutil.rmtree(folder)
+    folder.mkdir()
+
+    change.undo()
+
+    assert held(folder) == before
+
+
+def test_a_replaced_file_keeps_its_extended_attributes_and_gains_no_acl_from_its_folder(folder):
+    make(folder, {"a": "a"})
+    entries = [(1, 7, -1), (2, 7, 1234), (4, 5, -1), (16, 7, -1), (32, 5, -1)]  # user 1234 may write
+    try:
+        os.setxattr(folder / "a", "user.note", b"kept")
+        os.setxattr(
+            folder, "system.posix_acl_default", b"\2\0\0\0" + b"".join(struct.pack("<HHi", *e) for e in entries)
+        )
+    except (OSError, AttributeError):
+        pytest.skip("This file system has no ACLs")
+
+    Change.of(folder, {"a": "new"}).apply()
+
+    assert {key: os.getxattr(folder / "a", key) for key in os.listxattr(folder / "a")} == {"user.note": b"kept"}
 
 
 def test_the_folder_is_locked(change):

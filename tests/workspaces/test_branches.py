@@ -96,6 +96,15 @@ def test_line_endings_follow_the_repository(folder, attributes, autocrlf, commit
     assert says(folder, "show", "fix:a.bat") == f"1{committed_as}2{committed_as}"
 
 
+def test_an_id_that_git_filled_in_is_not_committed(folder):
+    committed(folder, {".gitattributes": "a ident", "a": "$Id$\n"})
+    (folder / "a").unlink()
+    git(folder, "checkout", "a")
+
+    assert branch(Change.of(folder, {"a": (folder / "a").read_text() + "2\n"})).commits == 1
+    assert says(folder, "show", "fix:a") == "$Id$\n2\n"
+
+
 def test_filtered_paths_and_submodules_are_refused_by_name(folder):
     (folder / "lib").mkdir()
     committed(folder / "lib", {"inner": "1"})

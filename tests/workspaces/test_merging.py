@@ -65,6 +65,12 @@ def test_a_conflict_is_explained_and_keeps_ours_while_the_rest_merges(store, wor
         assert in_tree(store, merged.tree) == plain(ours | {"rest": "new"})
 
 
+def test_an_edit_does_not_follow_one_empty_file_to_another(store):
+    trees = ({"__init__.py": ""}, {"__init__.py": TEXT}, {".gitkeep": ""})
+
+    assert list(merge(store, *(tree_of(store, files) for files in trees)).conflicts) == ["__init__.py"]
+
+
 def test_a_conflict_shows_both_sides_briefly(store):
     ancestor, ours, theirs = (tree_of(store, {"a": start * 900 + TEXT}) for start in ("", "mine\n", "yours\n"))
     short = merge(store, ancestor, tree_of(store, {"a": TOP}), tree_of(store, {"a": f"other\n{TEXT}"}))
@@ -116,7 +122,6 @@ def test_changes_have_a_status_and_counts_and_any_name_fits_json(store):
         {"path": "gone", "status": "deleted", "added": 0, "removed": 2},
         {"path": "image", "status": "modified", "added": 0, "removed": 0},
     ]
-    assert diffs.patch(store, before, after, ["d"]).count(b"diff --git") == 1
 
 
 def test_many_files_that_move_and_change_are_each_paired(store):

@@ -10,7 +10,7 @@ import json
 import os
 import stat
 import unicodedata
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Any
@@ -38,7 +38,7 @@ class Result:
     after: str
     target: str
     conflicts: dict[str, str] = field(default_factory=dict)  # why, by path
-    moved: list[str] = field(default_factory=list)  # what had changed in the folder since the ancestor
+    moved: list[str] = field(default_factory=list)  # files of the folder that were as in neither tree
     unlinked: list[str] = field(default_factory=list)  # files that no longer share their bytes with a hard link
     built_on: list[str] = field(default_factory=list)  # beside conflicts: files that hold their part of the change
 
@@ -58,6 +58,18 @@ class Journal:
 def cut_short(store: Store) -> Journal | None:
     """The apply that is under way, or was when its process died."""
     return Journal.load(store.root / _JOURNAL)
+
+
+def as_held(store: Store, before: str, after: str) -> str:
+    """The tree `after`, but as `before` in each file from which the folder has lost all of that change again."""
+    change = store.differences(before, after)
+    with _explaining("The folder can't be read"), UserFiles(store) as files, store.batch() as batch:
+        now = {path: files.entry(path, batch.add) for path in change}
+        now = {path: entry for path, entry in now.items() if entry != change[path][1] and (entry is None or entry.blob)}
+        ours = batch.edited(after, now)
+    back = merging.merge(store, after, ours, before)
+    lost = (path for path in now if path not in back.conflicts and store.entry(back.tree, path) == now[path])
+    return store.edited(after, {path: change[path][0] for path in lost})
 
 
 @contextlib.contextmanager
@@ -88,14 +100,15 @@ class LockedFolder:
     def apply(self, name: str, manifest_id: str, ancestor: str, target: str) -> Result:
         """Give the folder the change from `ancestor` to `target`. An undo is the same, the other way round."""
         self.recover()
-        with _explaining("Nothing was written"), UserFiles(self._store, _DRAFT.format(name)) as files:
+        manifest = Manifest.load(self._store, manifest_id)
+        with _explaining("Nothing was written"), UserFiles(self._store, _DRAFT.format(name), manifest.closed) as files:
             result = self._plan(files, manifest_id, ancestor, target)
             if built_on := self._built_on(result):  # these need nothing more, so the rest can be finished
                 result = self._plan(files, manifest_id, self._store.edited(ancestor, built_on), target)
             if result.conflicts:
                 return replace(result, built_on=list(built_on))
             try:
-                self._write(files, name, result)
+                self._write(files, name, result, manifest.empty_folders)
             except Changed as changed:
                 conflicts = {str(changed): "it changed while the other files were being written"}
                 return Result(result.before, result.before, target, conflicts, result.moved)
@@ -126,15 +139,16 @@ class LockedFolder:
         for path in merged.conflicts:
             conflicts.setdefault(path, "it was edited in the folder" if now.get(path) else "it is gone from the folder")
         after = ours if conflicts else merged.tree
-        return Result(ours, after, target, dict(sorted(conflicts.items())), self._moved(manifest_id, ancestor))
+        return Result(ours, after, target, dict(sorted(conflicts.items())), self._moved(manifest_id, ancestor, target))
 
-    def _moved(self, manifest_id: str, ancestor: str) -> list[str]:
+    def _moved(self, manifest_id: str, ancestor: str, target: str) -> list[str]:
         try:
-            return list(self._store.differences(ancestor, snapshots.again(self._store, manifest_id, ancestor)))
+            now = snapshots.again(self._store, manifest_id, ancestor)
         except TooLarge:
             return ["more files than a snapshot takes"]
+        return sorted(self._store.differences(ancestor, now).keys() & self._store.differences(target, now))
 
-    def _write(self, files: UserFiles, name: str, result: Result) -> None:
+    def _write(self, files: UserFiles, name: str, result: Result, were_empty: Collection[str]) -> None:
         writes = self._store.differences(result.before, result.after)
         found = {path: each for path in writes if (each := files.status(path)) and stat.S_ISREG(each.st_mode)}
         result.unlinked = [path for path, each in found.items() if each.st_nlink > 1 and writes[path][1]]
@@ -148,7 +162,8 @@ class LockedFolder:
             _save(self._root / _JOURNAL, asdict(journal))
             for path in _removals_first(writes):
                 files.replace(path, *writes[path], _access(files, path, removed), lambda: progress.write(b"."))
-        files.remove_if_empty(folder for path, (_, new) in writes.items() if not new for folder in parents_of(path))
+        emptied = {folder for path, (_, new) in writes.items() if not new for folder in parents_of(path)}
+        files.remove_if_empty(emptied.difference(were_empty))
         files.sync(writes)
         (self._root / _RECEIPTS).mkdir(exist_ok=True)
         _rename(self._root / _JOURNAL, self._root / _RECEIPTS / name)
@@ -195,7 +210,7 @@ class LockedFolder:
 def _access(files: UserFiles, path: str, removed: Mapping[str, list[int]]) -> Access | None:
     if (found := files.status(path)) and stat.S_ISREG(found.st_mode):
         return Access.of(found)
-    return Access(*removed[path]) if path in removed else None
+    return Access(*known) if (known := removed.get(path) or files.closed.get(path)) else None
 
 
 def _is_file(entry: Entry | None) -> bool:

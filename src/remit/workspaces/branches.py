@@ -4,6 +4,7 @@ Only objects and the new ref are written. No hook or filter runs, since no git p
 """
 
 import os
+import re
 from collections.abc import Iterable, Mapping, Sequence
 from datetime import datetime
 from pathlib import Path
@@ -29,6 +30,7 @@ _UNDER_WAY = {
     "BISECT_LOG": "a bisection",
 }
 _CONVERSIONS = ("filter", "working-tree-encoding")
+_FILLED_ID = re.compile(rb"\$Id:[^$\n]*\$")
 _NAMED = 20
 
 
@@ -85,7 +87,7 @@ def create(store: Store, manifest_id: str, name: str, whole: Step, tasks: Sequen
         elif existing.target != history.parents[0]:
             raise Invalid(f"There is already a branch {name}, with other commits. Choose another name.")
     except (pygit2.GitError, OSError, KeyError, ValueError) as error:
-        raise Conflict(f"The branch can't be made ({error}). Check the repository with `git fsck`.") from None
+        raise Conflict(f"The branch can't be made ({error}). Apply the change, and commit it with git.") from None
     return Branch(str(history.parents[0]), history.commits, existing is None)
 
 
@@ -193,6 +195,7 @@ class _History:
         if mode != LINK:
             had = known.data if isinstance(known, pygit2.Blob) else b""
             data = data.replace(b"\r\n", b"\n") if b"\r\n" in data and self._wants_lf(path, data, had) else data
+            data = _FILLED_ID.sub(b"$Id$", data) if self._attribute(path, "ident") is True else data
             untouched = self._first_modes.setdefault(path, mode) == mode
             if untouched and isinstance(known, pygit2.Blob) and self._setting("core.filemode") == "false":
                 mode = known.filemode

@@ -32,7 +32,6 @@ class Copy:
         self._slot, self._state = slot, state
         self._key, self._fence = slots.holder_of(slot)
         self._layers: list[Layer] = []
-        self._base = EMPTY_TREE
         self._may_hold_more = taken_over  # than its state says, until it is scanned
         self._lock = threading.RLock()
 
@@ -59,7 +58,6 @@ class Copy:
             slot = slots.held(store, key, fence)
             left = _take_over(store, slot, manifest_id)
             copy = cls(store, manifest, slot, left or _take_free(store, slot), left is not None)
-            copy.base = base
             try:
                 copy._prepare(manifest_id, tree, base, inherit)
             except Exception:
@@ -166,7 +164,7 @@ class Copy:
                 raise CopyLost from None
 
     def _prepare(self, manifest_id: str, tree: str, base: str, inherit: Sequence["str | Copy"]) -> None:
-        store, state, self._base = self.store, self._state, base
+        store, state, self.base = self.store, self._state, base
         own = None if state.has_scratch_back else scratch.load(store, self._key)
         inherited = self._inherited([*state.inherits, *(own.inherits if own else [])], inherit)
         tree = state.tree if self.taken_over else tree
@@ -210,7 +208,7 @@ class Copy:
     def _hide(self, folder: disk.Folder, paths: Collection[str]) -> None:
         """Of these paths, those that the tree has deleted must not show through from a layer."""
         store, shown = self.store, {layer.path for layer in self.layers}
-        below = (path for path in paths if not shown.isdisjoint(parents_of(path)) and store.entry(self._base, path))
+        below = (path for path in paths if not shown.isdisjoint(parents_of(path)) and store.entry(self.base, path))
         checkouts.hide(folder, [path for path in below if checkouts.has_room(store, self.tree, path)])
 
     def _inherited(self, keys: list[str], inherit: Sequence["str | Copy"]) -> list[Scratch]:

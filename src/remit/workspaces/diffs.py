@@ -1,13 +1,16 @@
-"""The difference between two trees, as a list of files and as a patch. No git setting or attribute changes either."""
+"""The difference between two trees, as a list of files and as a patch.
+
+No git setting or attribute changes either. libgit2 makes only the hunks, since its diff of two trees reads all of both.
+"""
 
 import base64
 import os
 import zlib
-from collections.abc import Collection, Iterator
+from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from remit.workspaces import renames
-from remit.workspaces.store import LINK, Entry, Store, parents_of
+from remit.workspaces.store import LINK, Entry, Store
 
 if TYPE_CHECKING:
     import pygit2
@@ -34,15 +37,11 @@ def changes(store: Store, before: str, after: str) -> list[dict[str, Any]]:
     return found
 
 
-def patch(store: Store, before: str, after: str, paths: Collection[str] | None = None) -> bytes:
-    """What `git apply` takes. With `paths`, only the changes at or below them."""
-    wanted = {path.rstrip("/") for path in paths or ()}
+def patch(store: Store, before: str, after: str) -> bytes:
+    """What `git apply` takes."""
     parts: list[bytes] = []
     for change in _changes(store, before, after):
-        old_path, path, old, new = change
-        names = {old_path, path, readable(old_path), readable(path), *parents_of(old_path), *parents_of(path)}
-        if paths is not None and wanted.isdisjoint(names):
-            continue
+        old, new = change.old, change.new
         swapped = old and new and (old.mode == LINK) != (new.mode == LINK)  # git has no form for a change of type
         for each in [change._replace(new=None), change._replace(old=None)] if swapped else [change]:
             parts += _file_patch(store, each)

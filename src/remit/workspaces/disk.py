@@ -199,6 +199,16 @@ def _empty(folder: int, top: int, depth: int) -> bool:
     return moved
 
 
+def copy_extended_attributes(source: int | Path, draft: int) -> None:
+    """Such as an ACL. The draft loses any others, as those that it got from its folder."""
+    if hasattr(os, "listxattr"):  # only Linux has the calls
+        kept = set(os.listxattr(source)) - {"security.capability"}  # that was granted to other bytes
+        for key in set(os.listxattr(draft)) - kept:
+            os.removexattr(draft, key)
+        for key in kept:
+            os.setxattr(draft, key, os.getxattr(source, key))
+
+
 def replace_file(path: Path, data: bytes) -> None:
     """Readers see the old bytes or the new. It isn't synced."""
     temporary = path.with_name(f"{path.name}.{uuid.uuid4().hex}.tmp")

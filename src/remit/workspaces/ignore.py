@@ -1,4 +1,8 @@
-"""Git's ignore patterns, and the folders that Remit ignores besides."""
+"""Git's ignore patterns, and the folders that Remit ignores besides.
+
+A base must hold exactly what git would. pathspec lacks classes such as [[:digit:]], raises on lines that git skips, and
+is over ten times slower. libgit2 reads rules only from a repository's files as they are now, not at a base.
+"""
 
 import os
 import re

@@ -35,6 +35,8 @@ class Manifest:
     unreadable: list[str] = field(default_factory=list)
     private: list[str] = field(default_factory=list)  # .env files and each .git, outside ignored folders
     empty_folders: list[str] = field(default_factory=list)
+    # The permissions, user and group of the topmost files and prefixes that only their owner may use.
+    closed: dict[str, list[int]] = field(default_factory=dict)
 
     # The rules.
     keep: list[str] = field(default_factory=list)

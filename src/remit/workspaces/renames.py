@@ -1,9 +1,14 @@
-"""Which deleted files reappear under another name. Files are paired by the lines that they share."""
+"""Which deleted files reappear under another name. Files are paired by the lines that they share.
+
+libgit2 compares every pair, and so stops looking after 1,000 files, even among equal ones.
+"""
 
 from collections import Counter, defaultdict
 
+from remit.workspaces import objects
 from remit.workspaces.store import LINK, Differences, Entry, Store
 
+_EMPTY = objects.id_of(b"")  # all empty files are alike, so an edit must not follow one to another
 _MIN_SIMILARITY = 0.5  # as in git
 _MAX_HOLDERS = 20  # a line that more files have suggests none of them, and would make the search quadratic
 _MAX_CANDIDATES = 5
@@ -12,7 +17,7 @@ _MAX_BYTES = 32_000_000  # of each side; the files past it are paired only if th
 
 def find(store: Store, differences: Differences) -> dict[str, str]:
     """The new path of each renamed file."""
-    deleted = {path: old for path, (old, new) in differences.items() if old and not new}
+    deleted = {path: old for path, (old, new) in differences.items() if old and not new and old.blob != _EMPTY}
     added = {path: new for path, (old, new) in differences.items() if new and not old}
     found = _equal(deleted, added)
     for old_path, new_path in found.items():

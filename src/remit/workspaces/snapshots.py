@@ -19,6 +19,7 @@ __all__ = ["Manifest", "again", "entries_at", "first", "opened"]
 
 _CROWD_FILES, _CROWD_BYTES = 500, 100 * MB
 _FILES_PER_LAYER = 25  # that take as long to copy as a layer does to mount
+_OTHERS = stat.S_IRWXG | stat.S_IRWXO
 _PLACEHOLDERS = 3  # such as .gitkeep and README.md
 
 
@@ -65,7 +66,9 @@ def opened(store: Store) -> disk.Folder:
     try:
         return disk.Folder(store.folder)
     except OSError as error:
-        raise Invalid(f"The working folder {store.folder} can't be read: {error.strerror}. Put it back.") from None
+        raise Invalid(
+            f"The working folder {store.folder} can't be read: {error.strerror}. Put it back, empty if need be."
+        ) from None
 
 
 class _Survey(Scan):
@@ -80,6 +83,7 @@ class _Survey(Scan):
         self._sizes: dict[str, int] = {}  # of the small ignored files
         self._bare: set[str] = set()  # ignored folders in which nothing tracked or kept was found after all
         self._sparse: set[str] = set()  # the folders that hold next to nothing of the base
+        self._is_open = bool(os.fstat(folder.at("")).st_mode & _OTHERS)  # may others enter the folder being scanned?
         manifest.outer_rules[""] = [("", _global_rules(None))]
         if repository := repository_of(store.folder):
             self._adopt(repository)
@@ -110,10 +114,25 @@ class _Survey(Scan):
         return {each for each in heavy | self._bare if self._bare.isdisjoint(parents_of(each))}
 
     def _descend(self, parent: int, name: str, path: str, old: Entry | None, scope: Scope, ignored: bool) -> None:
-        files_before = self.files
-        super()._descend(parent, name, path, old, scope, ignored)
+        files_before, was_open = self.files, self._is_open
+        self._is_open = was_open and not self._note_if_closed(f"{path}/", os.lstat(name, dir_fd=parent))
+        try:
+            super()._descend(parent, name, path, old, scope, ignored)
+        finally:
+            self._is_open = was_open
         if self.files - files_before <= _PLACEHOLDERS and not self._holds_hidden(path):
             (self._bare if ignored and self.files == files_before else self._sparse).add(path)
+
+    def _file(self, path: str, status: os.stat_result, old: Entry | None) -> None:
+        if self._is_open:
+            self._note_if_closed(path, status)
+        super()._file(path, status, old)
+
+    def _note_if_closed(self, path: str, status: os.stat_result) -> bool:
+        """A tree doesn't record that, and an undo must not bring a deleted key back for all to read."""
+        if is_closed := not status.st_mode & _OTHERS:
+            self.manifest.closed[path] = [stat.S_IMODE(status.st_mode), status.st_uid, status.st_gid]
+        return is_closed
 
     def _holds_hidden(self, path: str) -> bool:
         """Such a folder can't be a layer, which would show all of it."""

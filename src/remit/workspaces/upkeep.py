@@ -34,13 +34,11 @@ def export(store: Store, roots: Iterable[str]) -> Iterator[tuple[int, bytes]]:
         yield store.object(name)
 
 
-def restore(store: Store, exported: Iterable[tuple[int, bytes]], roots: Iterable[str] = ()) -> None:
+def restore(store: Store, exported: Iterable[tuple[int, bytes]]) -> None:
     """Stores what `export` gave. It can be repeated."""
     with store.batch() as batch:
         for kind, data in exported:
             batch.add(data, kind)
-        for root in roots:
-            batch.hand_out(root)
 
 
 def is_whole(store: Store, roots: Iterable[str]) -> bool:
@@ -50,11 +48,6 @@ def is_whole(store: Store, roots: Iterable[str]) -> bool:
     except SnapshotMissing:
         return False
     return not names or all(map(store.open().exists, names))
-
-
-def drop_scratch(store: Store, name: str) -> None:
-    """Frees the scratch that was kept under a name."""
-    scratch.drop(store, slots.key_of(name))
 
 
 def drop_orphans(store: Store, names: Collection[str], grace_seconds: float = GRACE_SECONDS) -> None:

@@ -3,12 +3,12 @@
 import contextlib
 import os
 import stat
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import NamedTuple
 
 from remit.workspaces import disk, objects
 from remit.workspaces.disk import unless_absent
-from remit.workspaces.scans import MB
+from remit.workspaces.scans import file_limit
 from remit.workspaces.store import EXECUTABLE, LINK, Entry, Store, parents_of
 
 
@@ -27,12 +27,12 @@ class Access(NamedTuple):
 
 
 class UserFiles(disk.Folder):
-    """`draft` is the name that a file has until it is whole."""
+    """`draft` is the name that a file has until it is whole. `closed` is as in a manifest."""
 
-    def __init__(self, store: Store, draft: str) -> None:
+    def __init__(self, store: Store, draft: str = "", closed: Mapping[str, list[int]] | None = None) -> None:
         super().__init__(store.folder)
-        self._store, self._draft = store, draft
-        self.file_limit = int(store.settings.snapshot_file_mb * MB)
+        self._store, self._draft, self.closed = store, draft, dict(closed or {})
+        self.file_limit = file_limit(store)
 
     def entry(
         self, path: str, add: Callable[[bytes], str] = lambda data: objects.id_of(data, objects.BLOB)
@@ -108,8 +108,9 @@ class UserFiles(disk.Folder):
         for folder in reversed(list(parents_of(path))):
             if self.status(folder) is None:
                 parent, name = self.place(folder)
-                os.mkdir(name, dir_fd=parent)
-                _give(parent, name, None)
+                access = Access(*known) if (known := self.closed.get(f"{folder}/")) else None
+                os.mkdir(name, 0o700 if access else 0o777, dir_fd=parent)
+                _give(parent, name, access)
 
     def _write_draft(self, parent: int, name: str, new: Entry, access: Access | None) -> None:
         data, executable = self._store.read(new.blob), new.mode == EXECUTABLE
@@ -144,11 +145,10 @@ def _give(parent: int, name: str, access: Access | None) -> None:
 
 
 def _copy_extended_attributes(parent: int, name: str, draft: int) -> None:
-    """Such as an ACL. Not every system or file system has them."""
-    with contextlib.suppress(OSError, AttributeError), contextlib.ExitStack() as stack:
+    """Not every file system has them, and there may be no file to take them from."""
+    with contextlib.suppress(OSError), contextlib.ExitStack() as stack:
         stack.callback(os.close, old := os.open(name, disk.OPEN_FILE, dir_fd=parent))
-        for key in set(os.listxattr(old)) - {"security.capability"}:  # that was granted to other bytes
-            os.setxattr(draft, key, os.getxattr(old, key))
+        disk.copy_extended_attributes(old, draft)
 
 
 def _remove_empty_tree(parent: int, name: str) -> None:

@@ -1,14 +1,19 @@
 """Applying and undoing the change of a goal or a run, by itself and on request."""
 
+import asyncio
 import os
 import signal
+import subprocess
+import threading
 
 import pytest
 
 from remit import Agent, RemitError
 from remit.domain.specs import GoalSpec
+from remit.services.core.leases import lease_of
 from remit.services.execution import recovery
 from remit.services.operations import goals, snapshot_upkeep, tasks
+from remit.services.workflow import applies
 from remit.store import tables as t
 from remit.store.transaction import Tx
 from remit.workspaces import applying
@@ -16,12 +21,12 @@ from remit.workspaces.store import Store
 from remit.workspaces.user_files import UserFiles
 from tests.support.books import findings, rows
 from tests.support.changes import changed, check, contents, does, job, sh, when
-from tests.support.files import delete, edit, git, make, write
+from tests.support.files import commit, delete, edit, git, make, write
 from tests.support.fleet import command
 from tests.support.provider import call, say, turns
 from tests.support.shell import sqlite_only
-from tests.support.teams import GIVE_UP, crew, events, find, task
-from tests.support.waiting import until
+from tests.support.teams import GIVE_UP, agent, approve_and_go_on, crew, events, find, propose, task
+from tests.support.waiting import PATIENCE, until
 
 BEFORE, AFTER = {"a": "old\n", "z": "z\n"}, {"a": "new\n", "b": "b\n"}
 CHANGE = does(edit("a", "old", "new"), write("b", "b\n"), delete("z"))
@@ -57,6 +62,30 @@ async def test_a_goal_is_applied_before_it_completes_and_can_be_undone_and_appli
 
 
 @sqlite_only
+async def test_a_repeat_goes_by_what_the_folder_holds(remit, folder):
+    goal = await remit.delegate(job(task("one")))
+    make(folder, {"a": "built on it\n"})
+    assert (await remit.apply(goal)).status == "unchanged"
+
+    make(folder, BEFORE)  # as `git checkout .` would, which leaves the new file
+    again = await remit.apply(goal)
+    assert (changed(again), contents(folder)) == ({"a": "modified", "z": "deleted"}, AFTER)
+    assert "moved on" not in again.message
+
+    await remit.undo(goal)
+    make(folder, AFTER)  # as going back to a branch that has the change would
+    assert (changed(await remit.undo(goal)), contents(folder)) == ({"a": "modified", "b": "deleted"}, BEFORE)
+
+
+@sqlite_only
+async def test_a_change_that_its_owner_put_in_by_hand_is_not_taken_for_their_edits(remit, folder):
+    goal = await remit.delegate(job(task("one"), apply=False))
+    make(folder, AFTER), (folder / "z").unlink()
+
+    assert (await remit.apply(goal)).message == f"No file was written, since {folder} already holds the change."
+
+
+@sqlite_only
 async def test_a_conflict_completes_the_goal_unapplied(remit, provider, folder):
     provider.script = crew(one=meanwhile(lambda: make(folder, {"a": "mine\n"})))
 
@@ -69,6 +98,18 @@ async def test_a_conflict_completes_the_goal_unapplied(remit, provider, folder):
     assert (refused.value.code, contents(folder)) == ("files_conflict", BEFORE | {"a": "mine\n"})
     make(folder, BEFORE | {"notes": "n"})
     assert "no check saw those edits: notes" in (await remit.apply(goal)).message
+
+
+@sqlite_only
+async def test_a_follow_ups_branch_has_a_commit_for_each_task_that_it_carries(remit, provider, folder):
+    commit(folder, {})
+    plans = [propose(task("two"), agents=[]), say("Done.")]
+    provider.script = crew(one=CHANGE, coordinator=plans, two=does(edit("a", "new", "newer")))
+    first = await remit.delegate(job(task("one"), apply=False))
+
+    await remit.apply(await remit.continue_goal(first, "More", auto_approve=True), branch="fix")
+
+    assert subprocess.check_output(["git", "log", "--format=%s", "fix"], text=True) == "two\none\nStart\n"
 
 
 @sqlite_only
@@ -164,6 +205,22 @@ async def test_an_apply_that_was_killed_cannot_be_stopped_and_is_finished(
     assert (findings(db), list(snapshot_upkeep.problems(db))) == ([], [])
 
 
+async def test_an_apply_whose_workers_keep_dying_is_left_to_its_owner(remit, fleet, db, owner, folder):
+    goal_id = db.write(goals.create, owner, GoalSpec(**job(task("one")), workdir=str(folder))).id
+    worker = fleet.fork(dies, "replace", 2)
+    await until(lambda: not worker.is_alive())
+    (run,) = rows(db, t.runs, t.runs.c.role == "apply")
+    db.write(Tx.update, t.runs, run.id, lease_expires_at=0, recoveries=recovery.MAX_RECOVERIES)
+
+    db.write(recovery.expire, lease_of(run))
+
+    goal = await remit.get_goal(goal_id)
+    assert (goal.status, goal.files.state, findings(db)) == ("active", "applying", [])
+    assert f"may hold part of the change. Finish with:  remit goals apply {goal_id}" in goal.files.note
+    await remit.apply(goal_id)
+    assert ((await remit.get_goal(goal_id)).status, contents(folder)) == ("completed", AFTER)
+
+
 @pytest.mark.parametrize("stop", [goals.pause, goals.cancel])
 async def test_a_goal_that_stops_before_its_apply_begins_leaves_the_folder_alone(remit, fleet, db, owner, folder, stop):
     goal_id = db.write(goals.create, owner, GoalSpec(**job(task("one")), workdir=str(folder))).id
@@ -181,14 +238,14 @@ async def test_a_goal_that_stops_before_its_apply_begins_leaves_the_folder_alone
 
 @sqlite_only
 async def test_undo_in_place_lists_what_it_reverts_and_names_what_is_gone(remit, provider, folder):
-    make(folder, {".gitignore": "build", "build/out": "o"})
-    provider.script = does(sh("rm -rf build z"))
+    make(folder, {".gitignore": "build", "build/out": "o"}), (folder / "new\nline").mkdir()
+    provider.script = does(sh("rm -rf build z new*"))
     run = await remit.run(Agent("ann", tools=["shell"]), "Go", auto_approve=True)
 
     undone = await remit.undo("last")
 
     assert (run.workspace, run.applied, changed(undone)) == ("in_place", True, {"z": "added"})
-    assert "can't restore ignored files" in undone.message and "These are gone: build." in undone.message
+    assert "can't restore ignored files" in undone.message and r"gone: build, new\nline." in undone.message
     assert contents(folder) == BEFORE | {".gitignore": "build"}
     assert changed(await remit.diff("last")) == {"z": "deleted"}
 
@@ -209,6 +266,28 @@ async def test_undo_in_place_waits_for_the_work_and_takes_in_what_a_dead_run_lef
 
     assert changed(await remit.diff(run)) == {"z": "deleted"}
     assert (changed(await remit.undo(run)), contents(folder)) == ({"z": "added"}, BEFORE)
+
+
+@pytest.mark.parametrize("is_goal", [False, True])
+async def test_work_in_place_that_wakes_during_an_undo_waits_for_it(remit, provider, db, folder, monkeypatch, is_goal):
+    provider.script = does(sh("printf new > b"), sh("printf new > c"))
+    plan = job(task("one"), agents=[agent("ann", "shell")], workspace="in_place")
+    work = await (remit.delegate(plan) if is_goal else remit.run(Agent("ann", tools=["shell"]), "Go"))
+    await approve_and_go_on(remit, work)
+    may_write, real = threading.Event(), applying.LockedFolder.apply
+    monkeypatch.setattr(applying.LockedFolder, "apply", lambda *given: may_write.wait(PATIENCE) and real(*given))
+    undoing = asyncio.create_task(remit.undo(work))
+    await until(lambda: rows(db, t.workspaces, t.workspaces.c.state == "undoing"))
+
+    resumed = asyncio.create_task(approve_and_go_on(remit, work))
+    await until(lambda: (folder / "c").exists() or rows(db, t.runs, t.runs.c.reason == applies.HELD_BACK))
+    meanwhile = contents(folder)
+    may_write.set()
+    await asyncio.gather(undoing, resumed)
+
+    assert (meanwhile, rows(db, t.runs, t.runs.c.status == "waiting")) == (BEFORE | {"b": "new"}, [])
+    await remit.resume(work)
+    assert (contents(folder), findings(db)) == (BEFORE | {"c": "new"}, [])
 
 
 @sqlite_only

@@ -6,8 +6,9 @@ import os
 from collections.abc import Sequence
 
 from remit.domain.states import WorkspaceMode
-from remit.domain.text import storable
+from remit.domain.text import file_name, storable
 from remit.runtime.core.context import RunContext
+from remit.services.core import workspaces
 from remit.services.execution import apply_runs
 from remit.store import tables as t
 from remit.store.async_database import through_outages
@@ -46,8 +47,10 @@ def _run(context: RunContext) -> None:
                 workspace = db.write(
                     apply_runs.record_head, lease, head, diffs.changes(store, workspace.base_tree, head)
                 )
-            target = workspace.base_tree if undoing else workspace.head_tree
-            result = folder.apply(run.id, workspace.manifest, _ancestor(store, workspace), target)
+            source, target = workspaces.trees_of(workspace, reverse=undoing)
+            if (ancestor := _ancestor(store, workspace)) == target:  # a repeat
+                ancestor = applying.as_held(store, source, target)
+            result = folder.apply(run.id, workspace.manifest, ancestor, target)
         if result.conflicts:
             named = _some([f"{path} ({why})" for path, why in result.conflicts.items()])
             why = (
@@ -60,6 +63,9 @@ def _run(context: RunContext) -> None:
         changes = diffs.changes(store, result.before, result.after)
         count = f"{len(changes):,} file{'s' * (len(changes) != 1)}"
         summary = storable(f"{'Reverted' if undoing else 'Applied the change to'} {count} in {store.folder}.")
+        if not changes:
+            holds = "holds none of" if undoing else "already holds"
+            summary = storable(f"No file was written, since {store.folder} {holds} the change.")
         note = " ".join(_notes(store, workspace, result, undoing=undoing)) or None
         files = {"base_tree": result.before, "head_tree": result.after, "changes_json": changes}
         db.write(apply_runs.written, lease, result.target, summary, note, files)
@@ -84,12 +90,13 @@ def _notes(store: Store, workspace: Row, result: applying.Result, *, undoing: bo
         notes.append(f"These were hard links, whose other names keep the old content: {_some(result.unlinked)}.")
     if undoing and workspace.mode == WorkspaceMode.IN_PLACE:
         manifest = Manifest.load(store, workspace.manifest)
-        gone = sorted(path for path in {*manifest.ignored, *manifest.large} if not os.path.lexists(store.folder / path))
-        notes.append("Undo can't restore ignored files, very large ones, .env files or .git, which have no snapshot.")
+        lacked = {*manifest.ignored, *manifest.large, *manifest.private, *manifest.empty_folders}
+        gone = sorted(path for path in lacked if not os.path.lexists(store.folder / path))
+        notes.append("Undo can't restore ignored files, very large ones, empty folders, .env files or .git.")
         notes += [f"These are gone: {_some(gone)}."] if gone else []
     return notes
 
 
 def _some(items: Sequence[str]) -> str:
     more = f" and {len(items) - _NAMED:,} more" if len(items) > _NAMED else ""
-    return storable(", ".join(items[:_NAMED]) + more)
+    return storable(file_name(", ".join(items[:_NAMED])) + more)

@@ -9,6 +9,7 @@ from pathlib import Path
 from remit.domain.errors import Forbidden, Invalid, TooLarge
 from remit.domain.ids import new_id
 from remit.runtime.sandbox.paths import Workspace
+from remit.workspaces.disk import copy_extended_attributes
 
 MAX_FILE_BYTES = 20_000_000
 BOM = "\ufeff"
@@ -94,11 +95,7 @@ def _copy_attributes(path: Path, before: os.stat_result, draft: int) -> bool:
     """Whether the draft could be given the file's owner, extended attributes and mode."""
     try:
         os.fchown(draft, before.st_uid, before.st_gid)
-        if hasattr(os, "listxattr"):
-            for key in set(os.listxattr(draft)) - set(kept := os.listxattr(path)):  # such as the folder's default ACL
-                os.removexattr(draft, key)
-            for key in kept:
-                os.setxattr(draft, key, os.getxattr(path, key))
+        copy_extended_attributes(path, draft)
         os.fchmod(draft, stat.S_IMODE(before.st_mode))
     except OSError:
         return False

@@ -87,6 +87,12 @@ def line_of(workspace: Row) -> Line:
     return Line(None, workspace.base_tree, workspace.head_tree)
 
 
+def trees_of(workspace: Row, *, reverse: bool) -> tuple[str, str]:
+    """The whole change, from one tree to the other."""
+    trees = workspace.base_tree, workspace.head_tree
+    return trees[::-1] if reverse else trees
+
+
 def lines_above(tx: Tx, workspace: Row, task: Row | None) -> list[Line]:
     """What a task's work passes through, nearest first: the attempts that handed it down, and then the workspace."""
     above = [node["id"] for node in task.ancestry_json] if task else []

@@ -114,7 +114,7 @@ def _take_in(tx: Tx, run: Row, known_steps: int) -> RunSnapshot | None:
     if run.paused or (_is_paused(tx, run) and not applies.outlasts_a_pause(tx, run)):
         park(tx, run, Wait.RESUME, INTERRUPTED if run.paused else PAUSED)
         return None
-    if not folder_turns.take(tx, run):
+    if applies.hold_back(tx, run) or not folder_turns.take(tx, run):
         return None
     if run.attention:
         cooling = tx.exists(t.cooldowns.c.id == run.credential, t.cooldowns.c.until > db_now())

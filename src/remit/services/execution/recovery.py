@@ -56,7 +56,9 @@ def expire(tx: Tx, lease: Lease) -> None:
     elif run.harness == EXEC:  # other programs go back in line, where a worker sees whether they had started
         run_end.fail(tx, run, "Its worker died while the program ran: outcome unknown.")
     elif run.recoveries >= MAX_RECOVERIES:
-        run_end.fail(tx, run, f"Its worker died {MAX_RECOVERIES} times at the same step.")
+        why = f"Its worker died {MAX_RECOVERIES} times at the same step."
+        if not applies.leave_to_owner(tx, run, why):
+            run_end.fail(tx, run, why)
     else:
         move_run(tx, run, RunStatus.PENDING, "its worker went silent", recoveries=run.recoveries + 1)
 

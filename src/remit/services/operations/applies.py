@@ -73,9 +73,12 @@ def ask(tx: Tx, actor: Actor, kind: Kind, ref: int | str, action: Action) -> App
     run = applies.live_run(tx, workspace)
     if run is None:
         run = applies.start(tx, workspace, action, asked=True)
-    elif run.config["action"] != action:
-        raise Conflict(f"Another {run.config['action']} of it is under way. Try again after that.", code="wrong_state")
-    elif not run.config["asked"]:  # the goal's own apply, which a pause or a change of branch would hold back
+    elif (other := run.config["action"]) != action:
+        raise Conflict(
+            f"An {other} of it is under way. Finish that first:  {applies.command(workspace, other)}",
+            code="wrong_state",
+        )
+    elif not run.config["asked"] or run.status == RunStatus.WAITING:  # a pause or a change of branch mustn't hold it
         run = tx.update(t.runs, lock_run(tx, run.id, run.task_id, run.goal_id).id, config=run.config | {"asked": True})
         if run.status == RunStatus.WAITING:
             move_run(tx, run, RunStatus.PENDING)
@@ -98,13 +101,22 @@ def _needless(tx: Tx, workspace: Row | None, action: Action) -> str | None:
     if not (workspace.changes_json or workspace.applied_tree not in (None, workspace.base_tree)):
         passed = "it changed no file" if workspace.mode == WorkspaceMode.IN_PLACE else "no change has passed"
         return f"There is nothing to {action}: {passed}."
-    if action == "apply":
-        return None if applies.is_behind(workspace) else "The change is already applied."
-    if workspace.applied_tree:
+    if applies.is_behind(workspace) if action == "apply" else workspace.applied_tree:
         return None
-    if workspace.state == ChangeState.UNDONE:
-        return "The change is already undone."
-    return "There is nothing to undo: the change was never applied."
+    if action == "undo" and workspace.state != ChangeState.UNDONE:
+        return "There is nothing to undo: the change was never applied."
+    if not (workspace.pruned_at or workspace.open_runs_json) and tx.outside(
+        _was_reversed, diffs.Snapshots.of(tx, workspace), *workspaces.trees_of(workspace, reverse=action == "undo")
+    ):
+        return None
+    return f"The change is already {'applied' if action == 'apply' else 'undone'}."
+
+
+def _was_reversed(kept: diffs.Snapshots, before: str, after: str) -> bool:
+    """In some file, as by `git checkout` or a change of branch."""
+    from remit.workspaces import applying
+
+    return applying.as_held(kept.open(before, after), before, after) != after
 
 
 def outcome(tx: Tx, actor: Actor, run_id: str) -> Applied:
@@ -132,7 +144,7 @@ def to_branch(tx: Tx, actor: Actor, kind: Kind, ref: int | str, name: str) -> Ap
         raise Conflict("There is no change to commit, so no branch was made.", code="no_change")
     goal, mask = tx.find(t.goals, workspace.goal_id), vault.masker(tx, workspace.owner_user_id).text
     title = goal.title if goal else (run := tx.get(t.runs, workspace.run_id)).follow_up or run.prompt
-    steps = tuple((mask(task.title), *task[1:]) for task in (_merged_tasks(tx, goal) if goal else ()))
+    steps = tuple((mask(task.title), *task[1:]) for task in (_merged_tasks(tx, goal, workspace) if goal else ()))
     whole = (mask(title), workspace.base_tree, head, max([workspace.created_at, *(step[3] for step in steps)]))
     made = tx.outside(_commit, kept, name, steps, whole, workspace.created_at)
     if goal and made.status == "done":
@@ -140,12 +152,17 @@ def to_branch(tx: Tx, actor: Actor, kind: Kind, ref: int | str, name: str) -> Ap
     return made
 
 
-def _merged_tasks(tx: Tx, goal: Row) -> list[Row]:
-    """An agent's own subtasks are part of its task's commit."""
+def _merged_tasks(tx: Tx, goal: Row, workspace: Row) -> list[Row]:
+    """An agent's own subtasks are part of its task's commit. A follow-up may begin with an earlier goal's tasks."""
     groups = sa.select(_T.id).where(_T.goal_id == goal.id, _T.is_group).correlate(None)
     merged = (_T.status == TaskStatus.DONE.value, _T.parent_task_id.in_(groups), _T.head_tree.is_not(None))
     query = sa.select(_T.title, _T.base_tree, _T.head_tree, _T.completed_at).where(_T.goal_id == goal.id, *merged)
-    return list(tx.all(query.order_by(_T.completion_message_id)))
+    own = list(tx.all(query.order_by(_T.completion_message_id)))
+    earlier = workspaces.of_goal(tx, goal.continued_from_goal_id) if goal.continued_from_goal_id else None
+    start = own[0].base_tree if own else workspace.head_tree
+    if earlier and (earlier.base_tree, earlier.head_tree) == (workspace.base_tree, start):
+        return [*_merged_tasks(tx, tx.get(t.goals, earlier.goal_id), earlier), *own]
+    return own
 
 
 _Step = tuple[str, str, str, datetime]

@@ -10,15 +10,17 @@ import sqlalchemy as sa
 from remit.domain.errors import Conflict
 from remit.domain.grants import Grant
 from remit.domain.specs import AgentSpec
-from remit.domain.states import LIVE_RUN, ChangeState, Role, RunStatus, TaskStatus, WorkspaceMode
+from remit.domain.states import LIVE_RUN, ChangeState, Role, RunStatus, TaskStatus, Wait, WorkspaceMode
 from remit.services.core import messages, workspaces
 from remit.services.queue.runs import add_run, task_columns
+from remit.services.queue.waiting import park, wake_all
 from remit.store import tables as t
 from remit.store.transaction import Row, Tx
 from remit.store.types import db_now
 
 Action = Literal["apply", "undo"]
 BEGUN = {"apply": ChangeState.APPLYING, "undo": ChangeState.UNDOING}
+HELD_BACK = "It waits for an undo or an apply of its change to end."
 _T, _R = t.tasks.c, t.runs.c
 
 
@@ -101,17 +103,45 @@ def refuse_to_stop(workspace: Row | None) -> None:
         )
 
 
+def leave_to_owner(tx: Tx, run: Row, why: str) -> bool:
+    """Instead of failing an apply that has begun, which would say that the folder holds none of the change."""
+    workspace = tx.get(t.workspaces, run.config["workspace"], lock=True) if run.role == Role.APPLY else None
+    if workspace is None or not has_begun(workspace):
+        return False
+    finish = command(workspace, run.config["action"])
+    note = f"{why} The folder may hold part of the change. Finish with:  {finish}"
+    park(tx, run, Wait.RESUME, note)
+    tx.update(t.workspaces, workspace.id, note=note)
+    return True
+
+
 def refuse_while_at_work(tx: Tx, workspace: Row) -> None:
     """In place, an undo would race the agents for the same files."""
-    own = _R.goal_id == workspace.goal_id if workspace.goal_id else _R.id == workspace.run_id
-    if tx.exists(
-        own, _R.status == RunStatus.RUNNING.value, _R.role != Role.APPLY.value, _R.lease_expires_at > db_now()
-    ):
+    if tx.exists(_work_of(workspace), _R.status == RunStatus.RUNNING.value, _R.lease_expires_at > db_now()):
         raise Conflict(
             f"The work is still writing in {workspace.folder}. If its process has died, try again in "
             f"{tx.settings.lease_seconds:g} s. Otherwise let it end, or stop it with:  {command(workspace, 'cancel')}",
             code="wrong_state",
         )
+
+
+def hold_back(tx: Tx, run: Row) -> bool:
+    """The same race, from the other side. Says whether a locked, running run now waits."""
+    in_place = run.workspace == WorkspaceMode.IN_PLACE and (run.goal_id or run.base_tree)
+    if not (in_place and has_begun(workspaces.of_run(tx, run, lock=True))):
+        return False
+    park(tx, run, Wait.RESUME, HELD_BACK)
+    return True
+
+
+def let_go(tx: Tx, workspace: Row) -> None:
+    if workspace.mode == WorkspaceMode.IN_PLACE:
+        wake_all(tx, _work_of(workspace), _R.reason == HELD_BACK)
+
+
+def _work_of(workspace: Row) -> sa.ColumnElement[bool]:
+    own = _R.goal_id == workspace.goal_id if workspace.goal_id else _R.id == workspace.run_id
+    return sa.and_(own, _R.role != Role.APPLY.value)
 
 
 def command(workspace: Row, verb: str) -> str:

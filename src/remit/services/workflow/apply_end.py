@@ -20,7 +20,8 @@ def written(tx: Tx, run: Row, target: str, summary: str, note: str | None, **val
     move_run(tx, run, RunStatus.SUCCEEDED, final_answer=answer, **values)
     append_steps(tx, run.id, [new_step(StepType.FINAL_ANSWER, content=answer)])
     held = None if undone else target
-    tx.update(t.workspaces, run.config["workspace"], state=state.value, applied_tree=held, note=note)
+    workspace = tx.update(t.workspaces, run.config["workspace"], state=state.value, applied_tree=held, note=note)
+    applies.let_go(tx, workspace)
     _tell_goal(tx, run, f"change.{state}", answer)
 
 
@@ -29,7 +30,7 @@ def not_written(tx: Tx, run: Row, why: str, conflicts: Sequence[str] = ()) -> No
     append_steps(tx, run.id, [new_step(StepType.ERROR, content=why, is_error=True, extra={"conflicts": conflicts})])
     workspace = tx.get(t.workspaces, run.config["workspace"], lock=True)
     state = run.config["was"] if applies.has_begun(workspace) else workspace.state
-    tx.update(t.workspaces, workspace.id, state=state, note=why)
+    applies.let_go(tx, tx.update(t.workspaces, workspace.id, state=state, note=why))
     _tell_goal(tx, run, "change.unapplied" if run.config["action"] == "apply" else "change.kept", why)
 
 

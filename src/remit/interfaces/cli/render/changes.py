@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from rich.text import Text
 
 from remit.domain.states import ChangeState
+from remit.domain.text import file_name
 from remit.interfaces.cli.render.terminal import text
 from remit.services.core import views
 
@@ -13,14 +14,9 @@ _LINE_STYLES = {"+": "green", "-": "red", "@": "cyan", " ": ""}
 _SHOWN = 20
 
 
-def _name(path: str) -> str:
-    """A line break in a name mustn't pass for another file."""
-    return path.replace("\n", "\\n").replace("\t", "\\t")
-
-
 def listed(changes: Sequence[views.Change], most: int | None = _SHOWN) -> Text:
     shown = changes[:most]
-    names = [text(_name(f"{each.old_path} -> {each.path}" if each.old_path else each.path)) for each in shown]
+    names = [text(file_name(f"{each.old_path} -> {each.path}" if each.old_path else each.path)) for each in shown]
     width = min(max(name.cell_len for name in names), 60)
     lines = [
         Text.assemble(
