@@ -6,10 +6,11 @@ from remit import Agent, Remit
 from remit.store import tables as t
 from tests.support import teams
 from tests.support.books import findings, rows
-from tests.support.changes import changed, check, contents, does, job, sh, when
+from tests.support.changes import changed, check, coder, contents, does, job, sh, when
 from tests.support.files import edit, make, write
 from tests.support.shell import sqlite_only
 from tests.support.teams import asked, crew, find, task
+from tests.support.waiting import until
 
 CODER = Agent("ann", tools=["shell", "edit_file", "write_file"])
 
@@ -113,3 +114,66 @@ async def test_past_the_size_limit_a_copy_is_refused_and_work_in_place_goes_on(
         assert (goal.status, provider.requests, "--in-place" in goal.reason) == ("paused", [], True)
     else:
         assert (goal.verified, goal.changes, "d" in contents(folder)) == (True, [], True)
+
+
+@sqlite_only
+async def test_undo_keeps_what_the_owner_wrote_while_several_agents_were_thinking(remit, provider, folder):
+    def meddle(seen):
+        if seen.turn == 1:
+            make(folder, {"mine.txt": "mine\n"})
+        return does(sh("touch a"), sh("touch b"))(seen)
+
+    provider.script = crew(
+        one=when(lambda: len(asked(provider, "two")) == 2, meddle),
+        two=when(lambda: len(asked(provider, "one")) == 3, does(sh("touch c")), turn=1),
+    )
+
+    goal = await remit.delegate(job(task("one"), task("two"), workspace="in_place"))
+    await remit.undo(goal)
+
+    assert (sorted(changed(goal)), contents(folder)) == (["a", "b", "c"], {"mine.txt": "mine\n"})
+
+
+@sqlite_only
+async def test_undo_keeps_what_the_owner_wrote_after_a_crash_between_writes(cli, db, provider, folder, monkeypatch):
+    monkeypatch.setenv("REMIT_LEASE_SECONDS", "1")
+    provider.script = when((folder / "mine.txt").exists, does(write("a")), turn=1)
+    process = cli.start("run", "Go", "--tool", "write_file", "--yes")
+    await until(lambda: len(provider.requests) == 2)
+    process.kill()
+    process.wait()
+    make(folder, {"mine.txt": "mine\n"})
+
+    async with Remit() as remit:
+        await remit.undo(await remit.resume(rows(db, t.runs)[0].id))
+
+    assert contents(folder) == {"mine.txt": "mine\n"}
+
+
+@sqlite_only
+async def test_undo_brings_back_what_a_reviewer_removed_with_no_sandbox(database_url, provider, folder, monkeypatch):
+    monkeypatch.setenv("REMIT_SANDBOX", "false")
+    make(folder, {"notes.txt": "mine\n"})
+    provider.script = crew(one=does(write("a")), review=does(sh("rm notes.txt"), ("verify_task", {"passed": True})))
+    plan = job(task("one", verifier={"agent": "bob"}), agents=[coder(), coder("bob")])
+
+    async with Remit() as remit:
+        goal = await remit.delegate(plan)
+        goal = await teams.approve_and_go_on(remit, goal) if await remit.approvals() else goal
+        assert (changed(goal), changed(goal.tasks[0])) == ({"a": "added", "notes.txt": "deleted"}, {"a": "added"})
+        await remit.undo(goal)
+
+    assert contents(folder) == {"notes.txt": "mine\n"}
+
+
+@sqlite_only
+async def test_work_goes_on_when_it_takes_the_folder_past_the_size_limit(database_url, provider, folder, monkeypatch):
+    monkeypatch.setenv("REMIT_SNAPSHOT_MAX_FILES", "3")
+    make(folder, before := {".gitignore": "local\n", "local": "mine\n"})
+    provider.script = does(sh("touch a b c d"), edit("local", "mine", "new"), sh("rm b c d"))
+
+    async with Remit() as remit:
+        run = await remit.run(CODER, "Go", auto_approve=True)
+        await remit.undo(run)
+
+    assert (changed(run), contents(folder)) == ({"a": "added", "local": "modified"}, before)

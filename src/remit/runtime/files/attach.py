@@ -20,7 +20,7 @@ async def attached(context: RunContext) -> AsyncIterator[None]:
     run = context.run
     if run.workspace == WorkspaceMode.COPY and not run.config.get("closing"):
         context.files = CopiedFiles(context)
-    elif run.role in (Role.WORK, Role.SOLO) and context.grant.can_write:
+    elif run.role in (Role.WORK, Role.SOLO, Role.REVIEW) and context.grant.can_write:
         context.files = InPlaceFiles(context)
     if context.files is None:
         yield

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import sqlalchemy as sa
 
-from remit.domain.states import Role, TaskStatus, Wait, WorkspaceMode
+from remit.domain.states import Role, TaskStatus, Wait
 from remit.services.core import workspaces
 from remit.services.core.actors import Lease
 from remit.services.core.leases import leased, lock_run
@@ -70,11 +70,12 @@ def origin(tx: Tx, lease: Lease) -> Origin | None:
     earlier = (
         tx.first(sa.select(t.runs).where(*attempts).order_by(_R.attempt.desc()).limit(1)) if task.attempts > 1 else None
     )
-    mates = siblings.sharing_check(tx, task) if task.failed_before else []
-    beside = [each for each in mates if each.id < task.id and each.head_tree] if task.conflicts else []
-    scratch = (
-        _scratch_sources(tx, run, [task, *(mates if run.role != Role.WORK else ())]) if workspace.scratch_json else []
-    )
+    beside, scratch = [], []
+    if task.failed_before and task.conflicts:
+        beside = [each for each in siblings.sharing_check(tx, task) if each.id < task.id and each.head_tree]
+    if workspace.scratch_json:
+        mates = siblings.sharing_check(tx, task) if task.failed_before and run.role != Role.WORK else []
+        scratch = _scratch_sources(tx, run, [task, *mates])
     return Origin(workspace, run, task, above, earlier, beside, scratch, tx.exists(_T.parent_task_id == task.id))
 
 
@@ -90,28 +91,31 @@ def _scratch_sources(tx: Tx, run: Row, tasks: Sequence[Row]) -> list[str]:
     return sorted({row.task_id: row.id for row in rows}.values())
 
 
-def record(tx: Tx, lease: Lease, advances: Sequence[Advance], open_runs: Sequence[str] | None = None) -> bool:
-    """False if a line has moved, or `open_runs` are no longer those at work in place.
+def record(tx: Tx, lease: Lease, advances: Sequence[Advance]) -> bool:
+    """False if a line has moved. A run that has just been stopped may still record, until someone else takes it up."""
+    run = lock_run(tx, lease.run_id, lease.task_id, lease.goal_id)
+    return _is_taken_up(run, lease) or workspaces.advance(tx, workspaces.key_of(run), advances)
 
-    A run that has just been stopped may still record what it left, until someone else takes it up.
-    """
+
+def record_in_place(tx: Tx, lease: Lease, advances: Sequence[Advance], seen_open: Sequence[str], is_open: bool) -> bool:
+    """Also says whether the run may write from now on. False if a line has moved, or a run has opened unseen."""
     run = lock_run(tx, lease.run_id, lease.task_id, lease.goal_id)
     key = workspaces.key_of(run)
-    if run.fence > lease.fence + 1:
-        advances = [each for each in advances if run.workspace == WorkspaceMode.IN_PLACE and not each.old.run_id]
-    if open_runs is not None and tx.get(t.workspaces, key, lock=True).open_runs_json != open_runs:
+    open_runs = set(tx.get(t.workspaces, key, lock=True).open_runs_json)
+    if _is_taken_up(run, lease):  # what it wrote is in the folder all the same
+        advances = [each for each in advances if not each.old.run_id]
+    if advances and not (open_runs <= set(seen_open) and workspaces.advance(tx, key, advances)):
         return False
-    return workspaces.advance(tx, key, advances)
+    if is_open:
+        open_runs.add(run.id)
+    elif not run.worker or run.fence == lease.fence:  # or it is another worker's to close
+        open_runs.discard(run.id)
+    tx.update(t.workspaces, key, open_runs_json=sorted(open_runs))
+    return True
 
 
-def set_open(tx: Tx, lease: Lease, is_open: bool) -> bool:
-    """In place: say that the run may write from now on, or that all it wrote is recorded. Returns how it stood."""
-    run = lock_run(tx, lease.run_id, lease.task_id, lease.goal_id)
-    workspace = tx.get(t.workspaces, workspaces.key_of(run), lock=True)
-    if is_open or not run.worker or run.fence == lease.fence:  # or it is another worker's to close
-        others = [each for each in workspace.open_runs_json if each != run.id]
-        tx.update(t.workspaces, workspace.id, open_runs_json=[*others, *[run.id] * is_open])
-    return run.id in workspace.open_runs_json
+def _is_taken_up(run: Row, lease: Lease) -> bool:
+    return bool(run.fence > lease.fence + 1)
 
 
 def note_scratch(tx: Tx, lease: Lease, paths: Sequence[str]) -> None:
