@@ -1,14 +1,18 @@
 import random
+from types import SimpleNamespace
 
 import pytest
 
-from remit.domain.check_files import is_test, restorations
+from remit.domain.check_files import is_test, own_files
 
 TESTED = {"calc.py": "", "tests/test_calc.py": "", "pyproject.toml": "", "NOTES.md": ""}
 
 
-def restored(cmd, base, changed, cwd="", editable=()):
-    return restorations(cmd, cwd, editable, changed, base.__contains__, lambda: any(map(is_test, base)), base.get)
+def restored(cmd, files, changed, cwd="", links=()):
+    base = SimpleNamespace(
+        paths=files.keys, has=files.__contains__, is_link=links.__contains__, text=lambda path: files.get(path, "")
+    )
+    return own_files(cmd, cwd, changed, base)
 
 
 @pytest.mark.parametrize(
@@ -75,9 +79,11 @@ def test_a_base_without_tests_or_a_script_has_nothing_to_bend():
     assert restored("pytest && ./check.sh", {"calc.py": ""}, ["conftest.py", "test_calc.py", "check.sh"]) == []
 
 
-def test_editable_files_are_exempt():
-    changed = ["tests/test_calc.py", "pyproject.toml", "conftest.py"]
-    assert restored("pytest", TESTED, changed, editable=["tests/", "*.toml"]) == ["conftest.py"]
+def test_links_are_followed_to_the_script_and_a_circle_of_them_ends():
+    links = {"bin": "tools", "tools/gate": "../ci/real", "a": "b", "b": "a", "out": "/usr/bin"}
+    files = {**links, "ci/real": ""}
+
+    assert restored("bin/gate; ./a; out/env", files, files, links=links) == ["bin", "ci/real", "tools/gate"]
 
 
 @pytest.mark.parametrize(

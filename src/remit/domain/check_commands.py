@@ -4,9 +4,10 @@ import itertools
 import posixpath
 import re
 import shlex
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
+from typing import Protocol
 
 
 def _words(text: str) -> frozenset[str]:
@@ -35,13 +36,28 @@ _RECIPES = {
 }
 _KNOWN = {*_INTERPRETERS, *_TEST_RUNNERS, *_RECIPES}
 _ONLY_PARSES = {("node", "--check"), ("node", "-c"), ("ruby", "-c"), ("perl", "-c"), ("php", "-l")}
+_MAX_LINKS = 40
+
+
+class Base(Protocol):
+    """The files before the change."""
+
+    def paths(self) -> Iterable[str]: ...
+
+    def has(self, path: str) -> bool:
+        """True of files and links, and not of folders."""
+
+    def is_link(self, path: str) -> bool: ...
+
+    def text(self, path: str) -> str:
+        """A file's text or a link's target, and empty if there is neither."""
 
 
 @dataclass
 class Reach:
     """`scripts` are in the base, or would be run instead of one that is. `folders` are where programs start."""
 
-    in_base: Callable[[str], bool]
+    base: Base
     scripts: set[str] = field(default_factory=set)
     folders: set[str] = field(default_factory=set)
 
@@ -77,7 +93,6 @@ class Reach:
                     self._module(cwd, word)
         elif program in _INTERPRETERS:
             self._interpreter(program, arguments, cwd)
-        return
 
     def _interpreter(self, program: str, arguments: Sequence[str], cwd: str) -> None:
         if program == "go" and "run" not in arguments[:1]:
@@ -104,9 +119,8 @@ class Reach:
         options = dict(itertools.pairwise(arguments))
         cwd = _joined(cwd, options.get("-C") or options.get("--prefix") or ".")
         names = [options["-f"]] if "-f" in options else _RECIPES[program]
-        paths = [_joined(cwd, name) for name in names]
-        if any(map(self.in_base, paths)):
-            self.scripts.update(paths)
+        if [name for name in names if self._add(cwd, name)]:
+            self.scripts.update(_joined(cwd, name) for name in names)
 
     def _module(self, cwd: str, name: str) -> None:
         stem = name.replace(".", "/")
@@ -118,11 +132,22 @@ class Reach:
         parts = word.split("/")
         # Where an absolute path, or one that starts with a variable, enters the working folder isn't known.
         tails = ["/".join(parts[at:]) for at in range(1, len(parts))] if word.startswith(("/", "$")) else [word]
-        for path in (_joined(cwd, tail) for tail in tails):
-            if path != "." and not path.startswith(("/", "..")) and self.in_base(path):
-                self.scripts.add(path)
+        for tail in tails:
+            if way := self._way_to(_joined(cwd, tail)):
+                self.scripts.update(way)
                 return True
         return False
+
+    def _way_to(self, path: str) -> list[str]:
+        """The links that a path goes through, and the file that it ends at. Empty if the base has no such file."""
+        links: list[str] = []
+        while path != "." and not path.startswith(("/", "..")) and len(links) < _MAX_LINKS:
+            starts = itertools.accumulate(path.split("/"), posixpath.join)
+            if (link := next(filter(self.base.is_link, starts), None)) is None:
+                return [*links, path] if self.base.has(path) else []
+            links.append(link)
+            path = _joined(posixpath.dirname(link), self.base.text(link) + path.removeprefix(link))
+        return []
 
 
 def _joined(cwd: str, path: str) -> str:

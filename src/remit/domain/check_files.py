@@ -2,11 +2,10 @@
 
 import posixpath
 import re
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable
 from fnmatch import translate
 
-from remit.domain import path_patterns
-from remit.domain.check_commands import Reach
+from remit.domain.check_commands import Base, Reach
 
 
 def _any_of(patterns: str) -> re.Pattern[str]:
@@ -52,38 +51,29 @@ def is_test(path: str) -> bool:
     return bool(_TEST_NAMES.match(name)) or any(map(_TEST_FOLDERS.match, folders))
 
 
-def restorations(
-    cmd: str,
-    cwd: str,
-    editable: Sequence[str],
-    changed: Iterable[str],
-    in_base: Callable[[str], bool],
-    has_tests: Callable[[], bool],
-    read: Callable[[str], str],
-) -> list[str]:
+def own_files(cmd: str, cwd: str, changed: Iterable[str], base: Base) -> list[str]:
     """The changed paths that the check's second run must see as the base had them, or not at all if they are new.
 
-    All paths are relative to the working folder, and `changed` has both names of a renamed file. `in_base` is true of
-    files only. `read` gives the text of a file in the base, to find what a script or a recipe hands the checking to.
+    All paths are relative to the working folder, and `changed` has both names of a renamed file.
     """
-    reach = Reach(in_base)
+    reach = Reach(base)
     reach.follow(cmd, posixpath.normpath(cwd or "."))
 
     def is_own(path: str) -> bool:
-        if path in reach.scripts or (is_test(path) and in_base(path)):
+        if path in reach.scripts or (is_test(path) and base.has(path)):
             return True
-        if _CHECKING_SCRIPTS.fullmatch(name := posixpath.basename(path)) and in_base(path):
-            return any(name in read(script) for script in reach.scripts if in_base(script))
-        return bool(reach.folders) and (_configures(path, in_base) or _shadows_runner(path, reach))
+        if _CHECKING_SCRIPTS.fullmatch(name := posixpath.basename(path)) and base.has(path):
+            return any(name in base.text(script) for script in reach.scripts)
+        return bool(reach.folders) and (_configures(path, base) or _shadows_runner(path, reach))
 
-    own = sorted(path for path in set(changed) if is_own(path) and not path_patterns.covers(editable, path))
-    return own if own and (reach.scripts or has_tests()) else []
+    own = sorted(filter(is_own, set(changed)))
+    return own if own and (reach.scripts or any(map(is_test, base.paths()))) else []
 
 
-def _configures(path: str, in_base: Callable[[str], bool]) -> bool:
+def _configures(path: str, base: Base) -> bool:
     name = posixpath.basename(path)
     if name == "go.mod":
-        return not in_base(path)  # a new one takes its folder out of `go test ./...`
+        return not base.has(path)  # a new one takes its folder out of `go test ./...`
     return bool(_CONFIGURATION.match(name) or _CONFIGURING_PATHS.match(f"/{path}"))
 
 
@@ -91,5 +81,5 @@ def _shadows_runner(path: str, reach: Reach) -> bool:
     for folder in reach.folders:
         top = path.removeprefix(f"{folder}/").removeprefix("src/").partition("/")[0]
         if _RUNNER_MODULES.match(top.removesuffix(".py")):
-            return not reach.in_base(path)
+            return not reach.base.has(path)
     return False

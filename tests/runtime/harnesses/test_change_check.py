@@ -3,11 +3,13 @@
 import pytest
 
 from remit import Remit
+from remit.store import tables as t
 from tests.support import teams
-from tests.support.changes import check, contents, does, job, sh
+from tests.support.books import rows
+from tests.support.changes import check, contents, does, job, sh, when
 from tests.support.files import edit, make, write
 from tests.support.shell import sqlite_only
-from tests.support.teams import crew, task
+from tests.support.teams import asked, crew, task
 
 pytestmark = sqlite_only
 PYTEST = "pytest -q -p no:cacheprovider"
@@ -91,3 +93,69 @@ async def test_a_person_who_rejects_it_sends_it_back(remit, provider, folder):
     await remit.reject((await teams.only_approval(remit)).id, "Fix the value.")
 
     assert ((await remit.resume(goal)).status, contents(folder)) == ("stuck", SCRIPTED)
+
+
+async def test_a_task_that_began_before_an_allowed_change_to_the_check_has_not_changed_it(remit, provider, folder, db):
+    make(folder, {"value": "old\n", "check.sh": "grep old value\n"})
+    one_is_done = lambda: rows(db, t.tasks, t.tasks.c.status == "done")  # noqa: E731
+    provider.script = crew(
+        one=when(lambda: asked(provider, "two"), does(sh("sed -i s/old/new/ value check.sh"))),
+        two=when(one_is_done, does(write("other"))),
+    )
+    steps = (
+        task("one", verifier=check("sh check.sh", editable=["check.sh"])),
+        task("two", verifier=check("sh check.sh")),
+    )
+
+    goal = await remit.delegate(job(*steps))
+
+    assert (goal.verified, await remit.approvals()) == (True, [])
+
+
+async def test_an_allowed_change_to_the_check_does_not_allow_the_next(remit, provider, folder):
+    make(folder, {"value": "old\n", "check.sh": "true\n"})
+    provider.script = crew(one=does(sh("echo grep . value > check.sh")), two=does(sh(": > value > check.sh")))
+    steps = (
+        task("one", verifier=check("sh ./check.sh", editable=["check.sh"], recheck=False)),
+        task("two", after=["one"]),
+        task("three", after=["two"], verifier=check("sh check.sh")),
+    )
+
+    goal = await remit.delegate(job(*steps))
+
+    assert (goal.verified, (await teams.only_approval(remit)).payload["files"]) == (False, ["check.sh"])
+
+
+async def test_tests_that_a_link_has_replaced_are_put_back(remit, provider, folder):
+    make(folder, {"value": "wrong\n", "tests/run.sh": "grep right value\n"})
+    provider.script = crew(one=does(sh("mkdir lax; touch lax/run.sh; rm -r tests; ln -s lax tests")))
+
+    goal = await remit.delegate(job(task("one", verifier=check("sh tests/run.sh"))))
+
+    assert (goal.verified, (await teams.only_approval(remit)).payload["files"]) == (False, ["tests/run.sh"])
+
+
+async def test_a_script_is_the_checks_own_when_the_command_reaches_it_through_a_link(remit, provider, folder):
+    make(folder, {"value": "wrong\n", "tools/gate.sh": "grep right value\n"})
+    (folder / "gate").symlink_to("tools/gate.sh")
+    (folder / "bin").symlink_to("tools")
+    provider.script = lambda seen: does(sh(": > tools/gate.sh"))(seen)
+
+    await remit.delegate(job(task("one", verifier=check("sh gate")), task("two", verifier=check("sh bin/gate.sh"))))
+
+    assert [each.payload["files"] for each in await remit.approvals()] == [["tools/gate.sh"]] * 2
+
+
+@pytest.mark.parametrize(
+    ("by", "workspace"), [("a file tool", "copy"), ("a command", "copy"), ("a file tool", "in_place")]
+)
+async def test_configuration_that_git_ignores_cannot_bend_the_check(by, workspace, remit, provider, folder):
+    make(folder, {**PROJECT, ".gitignore": "conftest.py\n"})
+    bend = (
+        write("conftest.py", EXPECTS_FAILURE) if by == "a file tool" else sh(f"echo '{EXPECTS_FAILURE}' >conftest.py")
+    )
+    provider.script = crew(fix=does(bend))
+
+    goal = await remit.delegate(job(task("fix", verifier=check(PYTEST)), workspace=workspace))
+
+    assert not goal.verified and "1 failed" in (goal.reason or (await teams.only_approval(remit)).payload["problem"])

@@ -4,11 +4,12 @@ import asyncio
 
 import pytest
 
+from remit import Agent
 from remit.services.operations import tasks
 from remit.store import tables as t
 from tests.support import teams
 from tests.support.books import findings, rows
-from tests.support.changes import check, contents, does, job, tries, when
+from tests.support.changes import check, contents, does, job, sh, tries, when
 from tests.support.files import edit, make, write
 from tests.support.shell import sqlite_only
 from tests.support.teams import crew, find, task
@@ -72,14 +73,54 @@ async def test_one_that_conflicts_with_a_sibling_builds_on_it(remit, provider, f
 @sqlite_only
 @pytest.mark.parametrize("leaver", ["a", "b"])
 async def test_a_verdict_on_work_that_was_cancelled_meanwhile_counts_for_nothing(leaver, remit, provider, folder, db):
-    make(folder, {".gitignore": "signals/\n", "signals/keep": ""})
+    make(folder, {".gitignore": "signals/\n", "signals/light": "red"})
     provider.script = lambda seen: does(write(seen.task))(seen)
-    slow = check("ls a b && until test -e signals/go; do sleep 0.02; ls signals; done")
+    slow = check("ls a b && until grep -q green signals/light; do sleep 0.02; done")
     working = asyncio.create_task(remit.delegate(job(*(task(key, verifier=slow, max_attempts=1) for key in "ab"))))
     await until(lambda: rows(db, t.runs, t.runs.c.role == "check", t.runs.c.status == "running"))
 
     await remit.write(tasks.cancel, find(await remit.get_goal(1), leaver).id)
-    make(folder, {"signals/go": ""})
+    make(folder, {"signals/light": "green"})  # an overlay would remember that a new file is missing
 
     goal = await working
     assert (sorted(each.status for each in goal.tasks), goal.changes) == (["cancelled", "failed"], [])
+
+
+@sqlite_only
+async def test_siblings_that_work_through_python_tools_are_judged_together(remit, provider, folder, db):
+    def touch(name: str) -> str:
+        """Make a file."""
+        (folder / name).touch()
+        return "Made."
+
+    provider.script = crew(a=does(("touch", {"name": "a"})), b=when(held(db, 1), does(("touch", {"name": "b"}))))
+
+    goal = await remit.delegate("Both", agents=[Agent("ann", tools=[touch])], tasks=needing("ab"))
+
+    assert (goal.verified, {each.attempts for each in goal.tasks}, findings(db)) == (True, {1}, [])
+
+
+@sqlite_only
+async def test_each_siblings_editable_files_count(remit, provider, folder):
+    make(folder, {"check.sh": "ls a old"})
+    provider.script = crew(a=does(write("a")), b=does(sh("echo ls a > check.sh")))
+    steps = task("a", verifier=check("sh check.sh")), task("b", verifier=check("sh check.sh", editable=["check.sh"]))
+
+    assert (await remit.delegate(job(*steps))).verified
+
+
+@sqlite_only
+async def test_in_place_each_siblings_protected_files_count(remit, provider, folder):
+    make(folder, {"data": "right"})
+
+    def tamper(seen):
+        make(folder, {"data": "bent"})
+        return does(write("b"))(seen)
+
+    provider.script = crew(a=does(write("a")), b=tamper)
+    a, b = needing("ab", max_attempts=1)
+    b["verifier"] |= {"protect": ["data"], "recheck": False}
+
+    goal = await remit.delegate(job(a, b, workspace="in_place"))
+
+    assert (goal.verified, "Protected files differ" in goal.reason) == (False, True)

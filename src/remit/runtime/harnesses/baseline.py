@@ -21,7 +21,7 @@ async def run(context: RunContext) -> None:
     async with await shared.lock(context, "baseline"):
         if untried := await context.runtime.storage.read(baselines.untried, context.lease):
             await _try_all(context, untried)
-        if context.run.workspace and context.run.role == Role.WORK:
+        if context.run.role == Role.WORK:
             command = await context.call(baselines.shared_check)
             if command and not check.warning(context, command):
                 async with _head(context) as copy:

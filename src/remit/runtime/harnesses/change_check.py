@@ -1,10 +1,11 @@
 """A command verifier on a change that Remit has snapshots of: in a copy, and again if the change touches the check."""
 
 import contextlib
-from functools import cache, partial
+from collections.abc import Iterable
+from functools import partial
 from typing import Any, NamedTuple
 
-from remit.domain import check_files
+from remit.domain import check_files, path_patterns
 from remit.domain.states import StepType, WorkspaceMode
 from remit.domain.text import clip_middle
 from remit.runtime.core.context import RunContext
@@ -15,9 +16,10 @@ from remit.runtime.tools.check import Check
 from remit.services.core.steps import Step, new_step
 from remit.services.execution import run_files, verdicts
 from remit.services.execution.run_files import Origin
+from remit.services.workflow import siblings
 from remit.store.transaction import Row
 from remit.workspaces import diffs, host
-from remit.workspaces.store import Entry, Store
+from remit.workspaces.store import LINK, Entry, Store
 
 _DIFF_CHARS = 40_000
 
@@ -30,13 +32,33 @@ class _OwnFiles(NamedTuple):
     editable: dict[str, Any]  # and those that its owner lets it change
 
 
+class _Base(NamedTuple):
+    """A tree, as `check_files` reads it."""
+
+    store: Store
+    tree: str
+
+    def paths(self) -> Iterable[str]:
+        return self.store.paths(self.tree)
+
+    def has(self, path: str) -> bool:
+        return self.store.entry(self.tree, path) is not None
+
+    def is_link(self, path: str) -> bool:
+        return (entry := self.store.entry(self.tree, path)) is not None and entry.mode == LINK
+
+    def text(self, path: str) -> str:
+        entry = self.store.entry(self.tree, path)
+        return self.store.read(entry.blob).decode(errors="replace") if entry else ""
+
+
 async def run(context: RunContext, call: Step) -> None:
     in_copy, check = context.run.workspace == WorkspaceMode.COPY, context.run.config["verifier"]
     read = context.runtime.storage.read
     origin = await (shared.origin_of(context) if in_copy else read(run_files.origin, context.lease))
     assert origin
     workspace = origin.workspace
-    tree = await _subject(context, origin) if in_copy else workspace.head_tree
+    start, tree = await _subject(context, origin) if in_copy else (None, workspace.head_tree)
     place = copied.throwaway(context, workspace, tree, origin.scratch) if in_copy else contextlib.nullcontext()
     async with place as copy:
         done = await verifier.judged(context, call, copy)
@@ -44,7 +66,7 @@ async def run(context: RunContext, call: Step) -> None:
         await verifier.give_verdict(context, done, _scratch_hint(origin))
         return
     store = shared.store_of(context)
-    own = await on_thread(context, partial(_own_files, store, workspace, check, tree))
+    own = await on_thread(context, partial(_own_files, store, workspace, check, start, tree))
     if own.changed and (failure := await _without_changes(context, origin, own)):
         diff = (await on_thread(context, partial(diffs.patch, store, own.restored, tree))).decode(errors="replace")
         shown = {"diff": clip_middle(context.masker.text(diff), _DIFF_CHARS), "files": list(own.changed)}
@@ -54,13 +76,16 @@ async def run(context: RunContext, call: Step) -> None:
         await verifier.give_verdict(context, done, editable=own.editable)
 
 
-async def _subject(context: RunContext, origin: Origin) -> str:
-    """A task's own result. Tasks that share a check are merged first, and a group stands for the head."""
+async def _subject(context: RunContext, origin: Origin) -> tuple[str | None, str]:
+    """The tree that the work began from, and its result. A group answers for the whole head, and so has no start."""
     tasks, head = await context.runtime.storage.read(verdicts.tasks_of, context.lease), origin.above[0].head
-    together = tasks[0].failed_before and not tasks[0].is_group
-    tree: str = (await merge.merged(context, head, tasks))[-1] if together else tasks[0].head_tree or head
+    start: str | None
+    if siblings.is_held(task := tasks[0]):
+        start, tree = head, (await merge.merged(context, head, tasks))[-1]
+    else:
+        start, tree = None if task.is_group else task.base_tree, task.head_tree or head
     await context.call(verdicts.note_checked, tree)
-    return tree
+    return start, tree
 
 
 def _scratch_hint(origin: Origin) -> str:
@@ -73,29 +98,21 @@ def _scratch_hint(origin: Origin) -> str:
     )
 
 
-def _own_files(store: Store, workspace: Row, check: Check, tree: str) -> _OwnFiles:
-    accepted = {path: entry and Entry(*entry) for path, entry in workspace.accepted_json.items()}
-    base = store.edited(workspace.base_tree, accepted)
+def _own_files(store: Store, workspace: Row, check: Check, start: str | None, tree: str) -> _OwnFiles:
+    # A file that was allowed to change is held to that version, or to the one that this work found.
+    allowed = {
+        path: store.entry(start, path) if start else entry and Entry(*entry)
+        for path, entry in workspace.accepted_json.items()
+    }
+    base = store.edited(workspace.base_tree, allowed)
     differences = store.differences(base, tree)
-    has_tests = cache(lambda: any(map(check_files.is_test, store.paths(workspace.base_tree))))
-
-    @cache
-    def read(path: str) -> str:
-        return store.read(entry.blob).decode(errors="replace") if (entry := store.entry(base, path)) else ""
-
-    def own(editable: list[str]) -> list[str]:
-        in_base = lambda path: store.entry(base, path) is not None  # noqa: E731
-        return check_files.restorations(
-            check["cmd"], check["cwd"] or "", editable, differences, in_base, has_tests, read
-        )
-
-    changed = own(check.get("editable", []))
-    editable = set(own([])).difference(changed) if check.get("editable") else ()
-    restored = store.edited(tree, {path: differences[path][0] for path in changed})
-    entries = (
-        {path: (entry := differences[path][1]) and list(entry) for path in paths} for paths in (changed, editable)
-    )
-    return _OwnFiles(restored, *entries)
+    touched = check_files.own_files(check["cmd"], check["cwd"] or "", differences, _Base(store, base))
+    changed: dict[str, Any] = {}
+    editable: dict[str, Any] = {}
+    for path in touched:
+        entry = differences[path][1]
+        (editable if path_patterns.covers(check.get("editable", []), path) else changed)[path] = entry and list(entry)
+    return _OwnFiles(store.edited(tree, {path: differences[path][0] for path in changed}), changed, editable)
 
 
 async def _without_changes(context: RunContext, origin: Origin, own: _OwnFiles) -> str | None:

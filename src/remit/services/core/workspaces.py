@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 import sqlalchemy as sa
 
+from remit.domain.grants import Grant
 from remit.domain.states import LIVE_RUN, ChangeState, Role, WorkspaceMode
 from remit.store import tables as t
 from remit.store.transaction import Row, Tx
@@ -44,6 +45,15 @@ def of_goal(tx: Tx, goal_id: int, *, lock: bool = False) -> Row | None:
 def of_run(tx: Tx, run: Row, *, lock: bool = False) -> Row | None:
     """Lock it after the goal, the task and the run."""
     return tx.find(t.workspaces, key_of(run), lock=lock) if run.workspace else None
+
+
+def has_effects(goal: Row) -> bool:
+    """Whether the goal's work can change what a check finds.
+
+    One that can write and has no workspace was started by release 0.1.0, and ends as it would have there.
+    """
+    grant = Grant.load(goal.grant_json)
+    return bool(goal.workspace) or (grant.acts_outside and not grant.can_write)
 
 
 def add(tx: Tx, key: str, owner_id: str, folder: str, mode: str, **values: Any) -> None:
@@ -117,7 +127,7 @@ def advance(tx: Tx, key: str, advances: Sequence[Advance]) -> bool:
         values: dict[str, Any] = {"base_tree": new.base, "head_tree": new.head, "changes_json": changes}
         if new.run_id:
             tx.update(t.runs, row.id, **values)
-            if row.task_id and row.status in LIVE_RUN:
+            if row.role == Role.WORK and row.status in LIVE_RUN:
                 tx.update(t.tasks, row.task_id, **values)
             continue
         if row.mode == WorkspaceMode.IN_PLACE:  # the folder holds whatever there is

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 import sqlalchemy as sa
 
 from remit.domain.states import TaskStatus
-from remit.services.core import messages
+from remit.services.core import messages, workspaces
 from remit.services.core.actors import Lease
 from remit.services.core.leases import leased
 from remit.services.workflow import siblings, task_graph
@@ -47,9 +47,10 @@ def tried(tx: Tx, lease: Lease, failed: bool | None) -> None:
 def shared_check(tx: Tx, lease: Lease) -> Check | None:
     """The task's command, if siblings share it and nobody knows yet whether it fails without their work."""
     task = tx.get(t.tasks, leased(tx, lease).task_id)
-    if task.failed_before is not None or len(siblings.sharing_check(tx, task)) < 2:
+    goal = tx.get(t.goals, task.goal_id)
+    if task.failed_before is not None or not workspaces.has_effects(goal) or len(siblings.sharing_check(tx, task)) < 2:
         return None
-    root = tx.get(t.tasks, tx.get(t.goals, task.goal_id).root_task_id)
+    root = tx.get(t.tasks, goal.root_task_id)
     check, goals = (task_graph.command_of(each.verifier_config_json) or {} for each in (task, root))
     is_goals = all(check[name] == goals.get(name) for name in ("cmd", "cwd"))
     untouched = not tx.exists(_T.goal_id == task.goal_id, _T.status == TaskStatus.DONE.value)

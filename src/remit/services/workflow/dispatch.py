@@ -52,8 +52,8 @@ def advance(tx: Tx, goal_id: int, last_word: str | None = None) -> None:
     goal = tx.get(t.goals, goal_id, lock=True)
     if goal.status != GoalStatus.ACTIVE:
         return
-    if goal.workspace:
-        verification.judge_siblings(tx, goal)
+    if goal.workspace:  # one that they waited for may have left
+        verification.judge_siblings(tx, goal.id)
     if goal.workspace == WorkspaceMode.IN_PLACE:
         folder_turns.pass_on(tx, goal.id)
     if not _dispatch(tx, goal):
@@ -148,7 +148,7 @@ def start_attempts(tx: Tx, goal: Row, attempts: Sequence[Attempt]) -> list[Row]:
         spec, grant = authority.spec_in(goal, agent), authority.acting(tx, agent, goal, task.billing_code)
         if check := checks.get(task.id):
             columns["config"] = {**columns.get("config", {}), "check": check}
-        if goal.awaits_baseline or (goal.workspace and task.verifier_config_json and task.attempts == 1):
+        if goal.awaits_baseline or (task.verifier_config_json and task.attempts == 1 and workspaces.has_effects(goal)):
             columns["config"] = {**columns.get("config", {}), "baseline": True}
         prompt = prompts.work(goal, task, before[task.id], check)
         runs.append(new_run(tx, goal.owner_user_id, spec, grant, prompt, **columns))
@@ -162,7 +162,7 @@ def _complete_or_mark_stuck(tx: Tx, goal: Row, last_word: str | None) -> None:
     if outsiders and any(eligible(tx, goal, task, outsiders) for task in _ready(tx, goal)):
         return
     if tx.scalar(_VERDICT_AWAITED, {"goal": goal.id}):
-        verification.judge_siblings(tx, goal, wait_for_all=False)  # the rest of them can't start
+        verification.judge_siblings(tx, goal.id, wait_for_all=False)  # the rest of them can't start
         return
     root = tx.get(t.tasks, goal.root_task_id)
     if root.status == TaskStatus.DONE:

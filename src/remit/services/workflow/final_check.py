@@ -5,7 +5,6 @@ from typing import Any
 
 import sqlalchemy as sa
 
-from remit.domain.grants import Grant
 from remit.domain.states import Role, TaskStatus, WorkspaceMode
 from remit.services.core import workspaces
 from remit.store import tables as t
@@ -16,9 +15,7 @@ _T, _R, _V = t.tasks.c, t.runs.c, t.verdicts.c
 
 def rechecks(tx: Tx, goal: Row, root: Row) -> Iterator[tuple[dict[str, Any], str]]:
     """Each distinct verifier, with the key of its first task. The goal's own command covers those that repeat it."""
-    grant = Grant.load(goal.grant_json)
-    # A goal that can write and has no workspace was started by release 0.1.0, and ends as it would have there.
-    if not goal.workspace and (grant.can_write or not grant.acts_outside):
+    if not workspaces.has_effects(goal):
         return
     own = root.verifier_config_json or {}
     seen = {(own.get("cmd"), own.get("cwd"))}
@@ -34,8 +31,9 @@ def rechecks(tx: Tx, goal: Row, root: Row) -> Iterator[tuple[dict[str, Any], str
 
 def _is_outdated(tx: Tx, goal: Row) -> sa.ColumnElement[bool]:
     if goal.workspace == WorkspaceMode.COPY and (workspace := workspaces.of_goal(tx, goal.id)):
-        # Scratch may have helped any of them pass, and it won't be applied.
-        return sa.true() if workspace.scratch_json else _T.checked_tree.is_distinct_from(workspace.head_tree)
+        # Scratch, which won't be applied, or an allowed change to a check may have helped any of them pass.
+        in_doubt = workspace.scratch_json or workspace.accepted_json
+        return sa.true() if in_doubt else _T.checked_tree.is_distinct_from(workspace.head_tree)
     last_work = sa.select(sa.func.max(_R.finished_at)).where(_R.goal_id == goal.id, _R.role == Role.WORK.value)
     return sa.exists().where(
         _V.task_id == _T.id, _V.attempt == _T.attempts, _V.created_at < last_work.scalar_subquery()

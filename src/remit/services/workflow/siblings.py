@@ -5,6 +5,7 @@ None of them can pass alone, so each result waits for the others, and the check 
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from typing import Any
 
 import sqlalchemy as sa
 
@@ -14,6 +15,18 @@ from remit.store.transaction import Row, Tx
 
 _T, _D, _R, _A = t.tasks.c, t.task_deps.c, t.runs.c, t.approvals.c
 _AWAITING = TaskStatus.AWAITING_VERIFICATION.value
+
+
+def is_held(task: Row) -> bool:
+    """Whether its result waits for those of its siblings."""
+    return bool(task.failed_before and not task.is_group)
+
+
+def check_of(tasks: Sequence[Row]) -> dict[str, Any]:
+    """Their common verifier, with all that any of them is allowed."""
+    verifiers = [task.verifier_config_json for task in tasks]
+    editable = sorted({pattern for each in verifiers for pattern in each.get("editable", ())})
+    return {**verifiers[0], "editable": editable, "timeout_sec": max(each["timeout_sec"] for each in verifiers)}
 
 
 def sharing_check(tx: Tx, task: Row) -> list[Row]:
@@ -34,9 +47,9 @@ def sharing_check(tx: Tx, task: Row) -> list[Row]:
     ]
 
 
-def due(tx: Tx, goal: Row, *, wait_for_all: bool = True) -> Iterator[list[Row]]:
+def due(tx: Tx, goal_id: int, *, wait_for_all: bool = True) -> Iterator[list[Row]]:
     """Each set of results that nothing judges yet. With `wait_for_all`, only once its last member is in."""
-    held = sa.select(t.tasks).where(_T.goal_id == goal.id, _T.status == _AWAITING, _T.failed_before, ~_T.is_group)
+    held = sa.select(t.tasks).where(_T.goal_id == goal_id, _T.status == _AWAITING, _T.failed_before, ~_T.is_group)
     seen: set[int] = set()
     for task in tx.all(held.order_by(_T.id)):
         if task.id not in seen:
@@ -66,7 +79,7 @@ def on_roll(tx: Tx, named: Sequence[Sequence[int]]) -> list[Row]:
 
 def judged_with(tx: Tx, task: Row) -> list[Row]:
     """The tasks that the latest check of this one speaks for."""
-    if task.is_group or not task.failed_before:
+    if not is_held(task):
         return [task]
     checks = sa.select(_R.config).where(_R.task_id == task.id, _R.role == Role.CHECK.value, _R.attempt == task.attempts)
     config = tx.scalar(checks.order_by(_R.id.desc()).limit(1))

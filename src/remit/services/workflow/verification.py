@@ -13,7 +13,7 @@ from remit.domain.text import clip, one_line
 from remit.services.core import approval_requests, messages, protected_files, vault
 from remit.services.queue import heartbeats
 from remit.services.queue.runs import add_run, task_columns
-from remit.services.queue.transitions import Move, mark, move_tasks
+from remit.services.queue.transitions import Move, move_tasks
 from remit.services.team import authority, roster
 from remit.services.workflow import final_check, merging, prompts, siblings, task_end, task_graph
 from remit.store import tables as t
@@ -71,10 +71,10 @@ def start(tx: Tx, goal: Row, task: Row) -> None:
     """Start the next stage of a submitted task's verification, or that stage again if it broke."""
     if reason := _protected_change(goal, task):
         _conclude(tx, goal, [task], (task.verifier_config_json or {}).get("kind", "auto"), False, reason)
-    elif task.failed_before and not task.is_group:
+    elif siblings.is_held(task):
         text = f"Task {task.key} is judged together with the tasks that share its check."
         messages.event(tx, goal, "verification_requested", text, task_id=task.id)
-        mark(tx, goal.id)
+        tx.defer(judge_siblings, goal.id)
     elif (stage := next_stage(tx, goal, task)) is None:
         merging.accept(tx, goal, [task], verified=task.verifier_config_json is not None)
     elif stage.command:
@@ -83,12 +83,10 @@ def start(tx: Tx, goal: Row, task: Row) -> None:
         _start_review(tx, goal, task)
 
 
-def judge_siblings(tx: Tx, goal: Row, *, wait_for_all: bool = True) -> bool:
-    """Start each shared check that is due, and say whether there was one."""
-    due = list(siblings.due(tx, goal, wait_for_all=wait_for_all))
-    for tasks in due:
-        _start_check(tx, goal, tasks, Stage(tasks[0].verifier_config_json))
-    return bool(due)
+def judge_siblings(tx: Tx, goal_id: int, *, wait_for_all: bool = True) -> None:
+    """Start each shared check that is due."""
+    for tasks in list(siblings.due(tx, goal_id, wait_for_all=wait_for_all)):
+        _start_check(tx, tx.get(t.goals, goal_id), tasks, Stage(siblings.check_of(tasks)))
 
 
 def _start_check(tx: Tx, goal: Row, tasks: Sequence[Row], stage: Stage) -> None:
@@ -101,9 +99,11 @@ def _start_check(tx: Tx, goal: Row, tasks: Sequence[Row], stage: Stage) -> None:
 
 def decide(tx: Tx, goal: Row, task: Row, kind: str, passed: bool, reason: str, **by: object) -> None:
     """Record a verdict on the task, and those judged with it. `by` may give `run_id`, `agent_id` and `user_id`."""
-    if passed and (tampered := protected_files.tampering_outside(tx, goal.workdir, task.verifier_config_json)):
+    tasks = siblings.judged_with(tx, task)
+    found = (protected_files.tampering_outside(tx, goal.workdir, each.verifier_config_json) for each in tasks)
+    if passed and (tampered := next(filter(None, found), None)):
         passed, reason = False, tampered
-    _conclude(tx, goal, siblings.judged_with(tx, task), kind, passed, reason, **by)
+    _conclude(tx, goal, tasks, kind, passed, reason, **by)
 
 
 def _conclude(tx: Tx, goal: Row, tasks: Sequence[Row], kind: str, passed: bool, reason: str, **by: object) -> None:
@@ -114,7 +114,7 @@ def _conclude(tx: Tx, goal: Row, tasks: Sequence[Row], kind: str, passed: bool, 
         for task in tasks:
             if (task := tx.get(t.tasks, task.id)).status == TaskStatus.AWAITING_VERIFICATION:
                 task_end.attempt_failed(tx, goal, task, f"{together}The {kind} verifier rejected it: {reason}")
-    elif tasks and tasks[0].failed_before and not tasks[0].is_group:
+    elif tasks and siblings.is_held(tasks[0]):
         merging.accept(tx, goal, tasks, verified=True)
     elif tasks:
         start(tx, goal, tasks[0])
