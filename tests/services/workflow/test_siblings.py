@@ -1,6 +1,7 @@
 """Siblings that share a check which none of them can pass alone."""
 
 import asyncio
+import json
 
 import pytest
 
@@ -70,17 +71,24 @@ async def test_one_that_conflicts_with_a_sibling_builds_on_it(remit, provider, f
     assert [each.attempts for each in goal.tasks] == [1, 2]
 
 
+@pytest.fixture
+def go(tmp_path, monkeypatch):
+    """A file that a running check sees as soon as it is made."""
+    (shown := tmp_path / "signals").mkdir()
+    monkeypatch.setenv("REMIT_SANDBOX_PATHS", json.dumps([str(shown)]))
+    return shown / "go"
+
+
 @sqlite_only
 @pytest.mark.parametrize("leaver", ["a", "b"])
-async def test_a_verdict_on_work_that_was_cancelled_meanwhile_counts_for_nothing(leaver, remit, provider, folder, db):
-    make(folder, {".gitignore": "signals/\n", "signals/light": "red"})
+async def test_a_verdict_on_work_that_was_cancelled_meanwhile_counts_for_nothing(leaver, go, remit, provider, db):
     provider.script = lambda seen: does(write(seen.task))(seen)
-    slow = check("ls a b && until grep -q green signals/light; do sleep 0.02; done")
+    slow = check(f"ls a b && until test -e {go}; do sleep 0.02; done")
     working = asyncio.create_task(remit.delegate(job(*(task(key, verifier=slow, max_attempts=1) for key in "ab"))))
     await until(lambda: rows(db, t.runs, t.runs.c.role == "check", t.runs.c.status == "running"))
 
     await remit.write(tasks.cancel, find(await remit.get_goal(1), leaver).id)
-    make(folder, {"signals/light": "green"})  # an overlay would remember that a new file is missing
+    go.touch()
 
     goal = await working
     assert (sorted(each.status for each in goal.tasks), goal.changes) == (["cancelled", "failed"], [])

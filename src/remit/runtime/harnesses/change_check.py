@@ -16,7 +16,6 @@ from remit.runtime.tools.check import Check
 from remit.services.core.steps import Step, new_step
 from remit.services.execution import run_files, verdicts
 from remit.services.execution.run_files import Origin
-from remit.services.workflow import siblings
 from remit.store.transaction import Row
 from remit.workspaces import diffs, host
 from remit.workspaces.store import LINK, Entry, Store
@@ -80,7 +79,7 @@ async def _subject(context: RunContext, origin: Origin) -> tuple[str | None, str
     """The tree that the work began from, and its result. A group answers for the whole head, and so has no start."""
     tasks, head = await context.runtime.storage.read(verdicts.tasks_of, context.lease), origin.above[0].head
     start: str | None
-    if siblings.is_held(task := tasks[0]):
+    if verdicts.is_held(task := tasks[0]):
         start, tree = head, (await merge.merged(context, head, tasks))[-1]
     else:
         start, tree = None if task.is_group else task.base_tree, task.head_tree or head

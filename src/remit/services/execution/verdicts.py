@@ -15,6 +15,8 @@ from remit.services.workflow import merging, run_end, siblings, task_end, verifi
 from remit.store import tables as t
 from remit.store.transaction import Row, Tx
 
+is_held = siblings.is_held
+
 
 def tasks_of(tx: Tx, lease: Lease) -> Sequence[Row]:
     """Those that a check or a merge is about."""
