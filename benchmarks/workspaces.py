@@ -3,15 +3,23 @@
 import itertools
 import subprocess
 import sys
+import time
 
 from benchmarks.kit import clean_home, make_repository, median_ms, report
+from remit import Agent, Remit
 from remit.settings import Settings
+from remit.testing import ScriptedModel, call
 from remit.workspaces import diffs, merging, snapshots
 from remit.workspaces.copies import Copy
 from remit.workspaces.store import Store
 
 SIZES = {15_000: 10_000, 100_000: 1_500}  # the bytes of each file
 TIMES = 9
+WHOLE_TASKS = {
+    "with a file tool": ("write_file", None),
+    "with a command": ("shell", None),
+    "with a file tool and a check": ("write_file", {"cmd": "true"}),
+}
 
 
 class Goal:
@@ -40,6 +48,28 @@ class Goal:
         copy.release(keep_scratch=True, scanned=True)
 
 
+def chain_seconds(folder, length, tool, verifier):
+    """A whole goal, through the Python API, whose tasks each wait for the last and write one file."""
+    names = (f"package0/note{number}.txt" for number in itertools.count())
+
+    def reply(request):
+        if request.results:
+            return "Done."
+        return (
+            call(tool, command=f"echo x > {next(names)}")
+            if tool == "shell"
+            else call(tool, path=next(names), content="x")
+        )
+
+    keys = [f"task{number}" for number in range(length)]
+    tasks = [{"key": key, "title": key, "after": keys[:n][-1:], "verifier": verifier} for n, key in enumerate(keys)]
+    agent = Agent("writer", ScriptedModel(reply), tools=[tool], autonomy_tier="autonomous")
+    began = time.perf_counter()
+    goal = Remit().delegate_sync({"title": "Chain", "tasks": tasks, "apply": False}, agents=[agent], workdir=folder)
+    assert (goal.status, len(goal.changes)) == ("completed", length), goal.reason
+    return time.perf_counter() - began
+
+
 def git(folder, *words):
     subprocess.run(
         ["git", "-c", "user.name=x", "-c", "user.email=x@x", "-c", "gc.auto=0", *words], cwd=folder, check=True
@@ -65,6 +95,10 @@ def measure(scratch, files):
     copies[0].release(keep_scratch=False)
     yield "an attempt with one edit", timed(lambda: goal.attempt(ran_command=False))
     yield "an attempt that ran a command", timed(lambda: goal.attempt(ran_command=True))
+    for name, work in WHOLE_TASKS.items():
+        _, short, long = (chain_seconds(folder, length, *work) for length in (2, 2, 12))  # the first fills the pool
+        ms = round((long - short) * 100)
+        yield f"each further task of a goal, {name}", f"{ms} ms, {ms / worktree:.2f} of git worktree add"
     (folder / "build").mkdir()
     goal.start()
     yield "the same, beside an ignored build folder", timed(lambda: goal.attempt(ran_command=True))
