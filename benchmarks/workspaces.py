@@ -78,7 +78,7 @@ def git(folder, *words):
 
 def measure(scratch, files):
     (folder := scratch / "project").mkdir()
-    make_repository(folder, files, SIZES[files])
+    make_repository(folder, files, SIZES.get(files, 10_000))
     git(folder, "commit", "-qm", "Start")
     trees = (scratch / f"worktree{number}" for number in itertools.count())
     worktree = median_ms(lambda: git(folder, "worktree", "add", "-q", "--detach", next(trees)), 3)
