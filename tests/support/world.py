@@ -18,7 +18,7 @@ from tests.support.pictures import png
 
 MARK = "private-words"
 VICTIM = f"{MARK}@example.com"
-OPEN = re.compile(r"/healthz|/openapi.json|/login(/.*)?|/static/.*")
+OPEN = re.compile(r"/healthz|/openapi.json|/login(/.*)?|/static/.*|/favicon.ico")
 UNKNOWN = {"run_id": "01900000-0000-7000-8000-000000000000", "email": "nobody@example.com"}
 VALUES = {"email": "new@example.com", "name": "NEWCOMER", "value": "a secret", "attempt": 1, "at": 0}
 

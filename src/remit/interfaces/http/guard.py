@@ -16,7 +16,7 @@ from remit.store.batching import Batches
 
 COOKIE = "remit_session"
 MAX_BODY_BYTES = 16 * 2**20
-_OPEN = ("/healthz", "/openapi.json", "/login")
+_OPEN = ("/healthz", "/openapi.json", "/login", "/favicon.ico")
 _OPEN_BELOW = ("/login/", "/static/")
 _GATEWAY = "/gateway/"  # it checks its own tokens and sizes, and refuses in the providers' formats
 _ALWAYS = [(b"x-content-type-options", b"nosniff"), (b"referrer-policy", b"same-origin")]
