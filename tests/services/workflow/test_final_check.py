@@ -83,6 +83,8 @@ async def test_a_person_who_passes_one_broken_command_does_not_pass_the_rest(rem
         job(task("one"), task("two"), verifier=check("CI=1 no-such-runner")),
         job(task("one"), task("two", after=["one"], verifier=check("no-such-runner | tail"))),
         teams.plan(task("one", verifier=check("no-such-runner"))),
+        job(task("one", verifier=check("CI=1 no-such-runner")), task("two", verifier=check("CI=1 true"))),
+        {"title": "A later program", "verifier": check("true && no-such-runner -q")},
     ],
 )
 async def test_nothing_starts_until_a_checks_program_is_installed(plan, remit, provider, folder):

@@ -1,6 +1,7 @@
 """Trying a goal's checks before any money is spent, and a check that siblings share before they begin."""
 
 import contextlib
+import re
 from collections.abc import AsyncIterator
 
 from remit.domain import clock
@@ -10,10 +11,13 @@ from remit.runtime.core.context import RunContext, RunReleased
 from remit.runtime.files import copied, shared
 from remit.runtime.harnesses import verifier
 from remit.runtime.harnesses.command_approval import approved
+from remit.runtime.sandbox import Finished
 from remit.runtime.tools import check
 from remit.services.core.steps import result_of
 from remit.services.execution import baselines, briefs, run_files
 from remit.workspaces.copies import Copy
+
+_NOT_FOUND = re.compile(r": (\w[\w.+-]*): (?:command )?not found$", re.MULTILINE)
 
 
 async def run(context: RunContext) -> None:
@@ -25,34 +29,53 @@ async def run(context: RunContext) -> None:
             command = await context.call(baselines.shared_check)
             if command and not check.warning(context, command):
                 async with _head(context) as copy:
-                    await context.call(baselines.note_shared, await _fails(context, command, copy))
+                    done = await _run(context, command, copy)
+                await context.call(baselines.note_shared, _failed(done))
 
 
 async def _try_all(context: RunContext, untried: baselines.Untried) -> None:
-    programs = {(each["cmd"].split()[0], each["cwd"]): each for each in untried.every}
+    programs = {(check.leading_part(each), each["cwd"]): each for each in untried.every}
+    failed = None
     async with _head(context) as copy:
         for command in programs.values():
-            if missing := await check.missing_program(context, command, copy):
-                reason = f"The check `{command['cmd']}` needs {missing}, which isn't installed, so nothing was started."
-                remedy = "Install it, or activate the environment that has it, and resume."
-                await context.call(run_files.halt, context.masker.text(f"{reason} {remedy}"))
-                raise RunReleased
-        failed = await _fails(context, untried.own, copy) if untried.own else None
+            await _halt_if_missing(context, command, await check.missing_program(context, command, copy))
+        if untried.own:
+            done = await _run(context, untried.own, copy)
+            await _halt_if_missing(context, untried.own, _not_found(untried.own["cmd"], done))
+            failed = _failed(done)
     await context.call(baselines.tried, failed)
 
 
-async def _fails(context: RunContext, command: check.Check, copy: Copy | None) -> bool:
-    """A coordinator has the output as the first steps of its run."""
+def _not_found(cmd: str, done: Finished | None) -> str | None:
+    """A later program of the command, which the shell missed. On a PATH of its own, it may be yet to be written."""
+    missed = _NOT_FOUND.findall(done.output) if done and done.exit_code == 127 and "PATH=" not in cmd else []
+    return next((program for program in missed if program in re.split(r"[\s;&|()]+", cmd)), None)
+
+
+async def _halt_if_missing(context: RunContext, command: check.Check, program: str | None) -> None:
+    if program:
+        reason = f"The check `{command['cmd']}` needs {program}, which isn't installed, so nothing was started."
+        remedy = "Install it, or activate the environment that has it, and resume."
+        await context.call(run_files.halt, context.masker.text(f"{reason} {remedy}"))
+        raise RunReleased
+
+
+def _failed(done: Finished | None) -> bool:
+    return done is None or done.exit_code != 0
+
+
+async def _run(context: RunContext, command: check.Check, copy: Copy | None) -> Finished | None:
+    """None if it can't be run. A coordinator has the output as the first steps of its run."""
     plans = context.run.role == Role.PLAN
     call = await approved(context, check.run_check.name, command["cmd"], None, asks=False) if plans else None
     try:
-        return (await verifier.execute(context, call, command, copy)).exit_code != 0
+        return await verifier.execute(context, call, command, copy)
     except (Conflict, Forbidden, Invalid) as error:  # its folder may be one that the agents are to make
         if call:
             problem = f"The check could not be run. {error.message}"
             context.add(result_of(call, problem, is_error=True, started_at=clock.now()))
             await context.call(briefs.record_check, command, problem)
-        return True
+        return None
 
 
 @contextlib.asynccontextmanager
@@ -61,5 +84,5 @@ async def _head(context: RunContext) -> AsyncIterator[Copy | None]:
         yield None
         return
     origin = await shared.origin_of(context)
-    async with copied.throwaway(context, origin.workspace, origin.above[0].head, origin.scratch) as copy:
+    async with copied.throwaway(context, origin, None, origin.above[0].head) as copy:
         yield copy

@@ -86,6 +86,11 @@ def _killer(done: sandbox.Finished) -> str | None:
     return next((each.name for each in _KILLS if done.exit_code in (128 + each, -each)), None)
 
 
+def leading_part(check: Check) -> str | None:
+    """The command up to its leading program. Commands that have the same need only one `missing_program`."""
+    return found[0] if (found := _LEADING.match(check["cmd"])) else None
+
+
 async def missing_program(context: RunContext, check: Check, copy: "Copy | None" = None) -> str | None:
     """The command's leading program, if it isn't installed. A path may be a script that agents are to write."""
     found = _LEADING.match(check["cmd"])
