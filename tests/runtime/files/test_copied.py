@@ -282,3 +282,40 @@ async def test_work_that_a_copy_cannot_confine_is_done_in_place_and_says_why(mor
     for promise in ({"apply": False}, {"workspace": "copy"}) if why and "workspace" not in more else ():
         with pytest.raises(RemitError, match=why):
             await remit.delegate(job(task("one")), **more, **promise)
+
+
+@sqlite_only
+async def test_an_ignored_file_that_another_task_edits_is_still_there_for_a_check(remit, provider, folder, db):
+    make(folder, {".gitignore": "local.cfg\n", "local.cfg": "old\n"})
+    provider.script = crew(
+        one=when(lambda: asked(provider, "two"), does(edit("local.cfg", "old", "new"))),
+        two=when(is_done(db, "one"), does(write("b"), ("run_check", {}))),
+    )
+
+    goal = await remit.delegate(job(task("one"), task("two", verifier=check("cat local.cfg"), max_attempts=1)))
+
+    assert (goal.status, asked(provider, "two")[-1].results[-1]) == ("completed", "The check passed.\nold")
+
+
+@sqlite_only
+async def test_many_tasks_that_change_one_line_take_turns_and_all_land(remit, provider, folder):
+    make(folder, {"log": "start\n"})
+    provider.script = lambda seen: does(edit("log", "start", f"start {seen.task}"))(seen)
+
+    goal = await remit.delegate(job(*(task(key) for key in "abcdef")))
+
+    assert sorted(contents(folder)["log"].split()) == [*"abcdef", "start"]
+    assert max(each.attempts for each in goal.tasks) <= 4
+
+
+@sqlite_only
+async def test_after_a_conflict_the_agent_is_shown_all_that_it_did_to_the_file(remit, provider, folder, db):
+    make(folder, {"x": "top\n" + "\n" * 20 + "bottom\n"})
+    provider.script = crew(
+        one=when(lambda: asked(provider, "two"), does(edit("x", "top", "ours"))),
+        two=tries(when(is_done(db, "one"), does(edit("x", "top", "theirs"), edit("x", "bottom", "far away"))), does()),
+    )
+
+    await remit.delegate(job(task("one"), task("two")))
+
+    assert "+far away" in asked(provider, "two")[-1].prompt

@@ -1,5 +1,6 @@
 """A run that works in a private copy. Each write is followed by a snapshot, so the copy itself is only a cache."""
 
+import asyncio
 import contextlib
 import os
 from collections.abc import AsyncIterator, Sequence
@@ -9,7 +10,6 @@ from typing import Any
 from remit.domain.errors import Conflict, LeaseLost
 from remit.domain.grants import FILE_TOOLS
 from remit.domain.states import Role
-from remit.domain.text import clip
 from remit.runtime.core.context import RunContext
 from remit.runtime.core.tool import on_thread, unbroken
 from remit.runtime.files import shared
@@ -17,12 +17,9 @@ from remit.services.core import protected_files
 from remit.services.core.workspaces import Advance, Line
 from remit.services.execution import run_files
 from remit.services.execution.run_files import Origin
-from remit.store.transaction import Row
 from remit.workspaces import copies, diffs, merging, snapshots
 from remit.workspaces.copies import Copy
 from remit.workspaces.store import Store
-
-_CONFLICT_CHARS = 4000
 
 
 class CopiedFiles:
@@ -44,11 +41,11 @@ class CopiedFiles:
         for line in origin.above[:-1]:
             async with places.lock(str(line.run_id)):
                 origin = await shared.origin_of(context)
-        self._workspace, self._inherited = origin.workspace, origin.scratch
         self._line = Line(context.run.id, origin.run.base_tree, origin.run.head_tree)
         if not self._works:
-            head = (context.run.role == Role.REVIEW and origin.task and origin.task.head_tree) or origin.above[0].head
-            self._line = Line(None, head, head)
+            task, head = origin.task, origin.above[0].head
+            reviews = task and task.head_tree and context.run.role == Role.REVIEW
+            self._line = Line(None, task.base_tree, task.head_tree) if task and reviews else Line(None, head, head)
         elif not self._line.head:
             await self._record(*await on_thread(context, partial(self._starting_trees, origin)))
         if self._is_program or not FILE_TOOLS.isdisjoint(context.run.config["tools"]):
@@ -72,7 +69,8 @@ class CopiedFiles:
         allowed = store.edited(earlier.head_tree, {path: store.entry(earlier.base_tree, path) for path in forbidden})
         carried = merging.merge(store, earlier.base_tree, start, allowed)
         if carried.conflicts:
-            left_out = clip("\n".join(f"{path}:\n{text}" for path, text in carried.conflicts.items()), _CONFLICT_CHARS)
+            without = store.edited(allowed, {path: store.entry(earlier.base_tree, path) for path in carried.conflicts})
+            left_out = diffs.patch(store, without, allowed).decode(errors="replace")
             self.briefing = f"These changes conflict with work that was merged since, and are left out:\n{left_out}"
         return start, carried.tree
 
@@ -81,12 +79,12 @@ class CopiedFiles:
         return diff and f"Your files hold the last attempt's changes:\n{diff}\n"
 
     async def _take_copy(self, origin: Origin) -> None:
-        context, workspace, line = self._context, self._workspace, self._line
-        await self._held.enter_async_context(await _room(context, self._store, workspace, "attempts"))
+        context, manifest, line = self._context, origin.workspace.manifest, self._line
+        await self._held.enter_async_context(await _room(context, self._store, manifest, "attempts"))
 
         def take() -> str:
-            name, fence, base = context.run.id, context.lease.fence, workspace.base_tree
-            copy = Copy.take(self._store, workspace.manifest, line.head, name, fence, base=base, inherit=origin.scratch)
+            name, fence, base = context.run.id, context.lease.fence, base_known_to(self._store, origin, line.base)
+            copy = Copy.take(self._store, manifest, line.head, name, fence, base=base, inherit=origin.scratch)
             tree = self._recover(copy, origin) if copy.taken_over else line.head
             context.copy, self._unsaved = copy, tree != line.head
             return tree
@@ -189,29 +187,45 @@ class CopiedFiles:
         context = self._context
         async with await shared.lock(context, f"{context.run.id}:save"):  # a reply may call run_check twice
             await self.save()
-        inherit: list[str | Copy] = [*self._inherited, *([context.copy] if context.copy else [])]
-        async with throwaway(context, self._workspace, self._line.head, inherit) as copy:
+        origin, line = await shared.origin_of(context), self._line
+        async with throwaway(context, origin, line.base, line.head, context.copy) as copy:
             yield copy
+
+
+def base_known_to(store: Store, origin: Origin, start: str | None) -> str:
+    """The goal's base, without the ignored files that other tasks have added to it since this work's start.
+
+    The work's files lack those, which would otherwise look deleted.
+    """
+    base: str = origin.workspace.base_tree
+    if start is None:
+        return base
+    *delegators, whole = origin.above
+    differences = store.differences(base, delegators[-1].base if delegators else start)
+    added = (path for path, (_, at_start) in differences.items() if not at_start and store.entry(whole.head, path))
+    return store.edited(base, dict.fromkeys(added))
 
 
 @contextlib.asynccontextmanager
 async def throwaway(
-    context: RunContext, workspace: Row, tree: str, inherit: Sequence[str | Copy] = ()
+    context: RunContext, origin: Origin, start: str | None, tree: str, beside: Copy | None = None
 ) -> AsyncIterator[Copy]:
-    """A copy for one command. What that writes is discarded."""
+    """A copy for one command, which also sees the scratch of the copy `beside` it. What it writes is discarded."""
     store, name, taken = shared.store_of(context), f"{context.run.id}-check", list[Copy]()
+    manifest = origin.workspace.manifest
+    inherit: list[str | Copy] = [*origin.scratch, *([beside] if beside else [])]
 
     def take() -> None:
+        base = base_known_to(store, origin, start)
         while not taken or taken[0].taken_over:  # one that a crash left holds what an earlier command wrote
             release()
-            fence, base = context.lease.fence, workspace.base_tree
-            taken.append(Copy.take(store, workspace.manifest, tree, name, fence, base=base, inherit=inherit))
+            taken.append(Copy.take(store, manifest, tree, name, context.lease.fence, base=base, inherit=inherit))
 
     def release() -> None:
         if taken:
             taken.pop().release(keep_scratch=False)
 
-    async with await shared.lock(context, name), await _room(context, store, workspace, "checks"):
+    async with await shared.lock(context, name), await _room(context, store, manifest, "checks"):
         try:
             await unbroken(context, take)
             yield taken[0]
@@ -219,6 +233,6 @@ async def throwaway(
             await unbroken(context, release)
 
 
-async def _room(context: RunContext, store: Store, workspace: Row, kind: str) -> Any:
-    size = await on_thread(context, partial(copies.size_of, store, workspace.manifest))
+async def _room(context: RunContext, store: Store, manifest: str, kind: str) -> asyncio.Semaphore:
+    size = await on_thread(context, partial(copies.size_of, store, manifest))
     return (await shared.places(context)).room(store, size, kind)

@@ -16,7 +16,6 @@ from remit.runtime.tools.check import Check
 from remit.services.core.steps import Step, new_step
 from remit.services.execution import run_files, verdicts
 from remit.services.execution.run_files import Origin
-from remit.store.transaction import Row
 from remit.workspaces import diffs, host
 from remit.workspaces.store import LINK, Entry, Store
 
@@ -56,17 +55,16 @@ async def run(context: RunContext, call: Step) -> None:
     read = context.runtime.storage.read
     origin = await (shared.origin_of(context) if in_copy else read(run_files.origin, context.lease))
     assert origin
-    workspace = origin.workspace
-    start, tree = await _subject(context, origin) if in_copy else (None, workspace.head_tree)
-    place = copied.throwaway(context, workspace, tree, origin.scratch) if in_copy else contextlib.nullcontext()
+    start, tree = await _subject(context, origin) if in_copy else (None, origin.workspace.head_tree)
+    place = copied.throwaway(context, origin, start, tree) if in_copy else contextlib.nullcontext()
     async with place as copy:
         done = await verifier.judged(context, call, copy)
     if done.exit_code or not tree:
         await verifier.give_verdict(context, done, _scratch_hint(origin))
         return
     store = shared.store_of(context)
-    own = await on_thread(context, partial(_own_files, store, workspace, check, start, tree))
-    if own.changed and (failure := await _without_changes(context, origin, own)):
+    own = await on_thread(context, partial(_own_files, store, origin, check, start, tree))
+    if own.changed and (failure := await _without_changes(context, origin, start, own)):
         diff = (await on_thread(context, partial(diffs.patch, store, own.restored, tree))).decode(errors="replace")
         shown = {"diff": clip_middle(context.masker.text(diff), _DIFF_CHARS), "files": list(own.changed)}
         reason = f"The check passes only with its own files changed: {', '.join(list(own.changed)[:10])}. {failure}"
@@ -97,13 +95,13 @@ def _scratch_hint(origin: Origin) -> str:
     )
 
 
-def _own_files(store: Store, workspace: Row, check: Check, start: str | None, tree: str) -> _OwnFiles:
+def _own_files(store: Store, origin: Origin, check: Check, start: str | None, tree: str) -> _OwnFiles:
     # A file that was allowed to change is held to that version, or to the one that this work found.
     allowed = {
         path: store.entry(start, path) if start else entry and Entry(*entry)
-        for path, entry in workspace.accepted_json.items()
+        for path, entry in origin.workspace.accepted_json.items()
     }
-    base = store.edited(workspace.base_tree, allowed)
+    base = store.edited(copied.base_known_to(store, origin, start), allowed)
     differences = store.differences(base, tree)
     touched = check_files.own_files(check["cmd"], check["cwd"] or "", differences, _Base(store, base))
     changed: dict[str, Any] = {}
@@ -114,13 +112,13 @@ def _own_files(store: Store, workspace: Row, check: Check, start: str | None, tr
     return _OwnFiles(store.edited(tree, {path: differences[path][0] for path in changed}), changed, editable)
 
 
-async def _without_changes(context: RunContext, origin: Origin, own: _OwnFiles) -> str | None:
+async def _without_changes(context: RunContext, origin: Origin, start: str | None, own: _OwnFiles) -> str | None:
     """What goes wrong once the check's own files are put back, or None if it passes that way too."""
     check = context.run.config["verifier"]
     if context.run.workdir in check["cmd"] and host.sandbox_problem(context.settings):
         return "With no sandbox, a command that names the folder can't be run without them."
     given = {"command": context.masker.text(check["cmd"]), "put_back": list(own.changed)[:100]}
     context.add(call := new_step(StepType.TOOL_CALL, tool_name="verify", tool_input=given))
-    async with copied.throwaway(context, origin.workspace, own.restored, origin.scratch) as copy:
+    async with copied.throwaway(context, origin, start, own.restored) as copy:
         done = await verifier.execute(context, call, check, copy)
     return None if done.exit_code == 0 else f"With them put back, it fails:\n{verifier.ending(done)}".strip()

@@ -14,7 +14,7 @@ from remit.services.queue import folder_turns, heartbeats
 from remit.services.queue.runs import add_runs, new_run, task_columns
 from remit.services.queue.transitions import Move, move_goal, move_tasks, on_goal_change
 from remit.services.team import authority, reputation, roster
-from remit.services.workflow import completion, coordinator, prompts, task_graph, verification
+from remit.services.workflow import completion, coordinator, merging, prompts, task_graph, verification
 from remit.store import tables as t
 from remit.store.transaction import Row, Tx, Values
 
@@ -89,7 +89,7 @@ def _dispatch(tx: Tx, goal: Row) -> bool:
             return bool(under_way)
         after = ready[-1].id
         groups = [task for task in ready if task.is_group and not task.failures]
-        work = [task for task in ready if not task.is_group or task.failures]
+        work = merging.in_turn(tx, [task for task in ready if not task.is_group or task.failures])
         chosen = ((task, _best(eligible(tx, goal, task, team), task, score)) for task in work)
         start_attempts(tx, goal, [Attempt(task, agent) for task, agent in chosen if agent])
         if groups:

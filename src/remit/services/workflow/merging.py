@@ -14,6 +14,8 @@ from remit.store import tables as t
 from remit.store.transaction import Row, Tx
 
 MAX_CONFLICTS = 10  # of one task. Each means that another task got through, so the goal is moving.
+_CONFLICTS_BEFORE_TURNS = 2
+_AT_WORK = (TaskStatus.CLAIMED, TaskStatus.IN_PROGRESS, TaskStatus.AWAITING_VERIFICATION)
 _T = t.tasks.c
 _CONFLICT_CHARS, _OTHERS_SHOWN = 6000, 5
 
@@ -34,6 +36,22 @@ def _start(tx: Tx, goal: Row, tasks: Sequence[Row], *, verified: bool) -> None:
     spec, prompt = AgentSpec.model_construct(name="merge"), f"Merge {', '.join(task.key for task in tasks)}"
     config = {"tasks": siblings.roll(tasks), "verified": verified}
     add_run(tx, goal.owner_user_id, spec, Grant(), prompt, config=config, **task_columns(goal, tasks[0], Role.MERGE))
+
+
+def in_turn(tx: Tx, ready: Sequence[Row]) -> list[Row]:
+    """Those of the tasks that may start. Siblings that keep conflicting go one at a time.
+
+    All at once, only one of them would get through each round. Those that are judged together build on each other.
+    """
+    contending = (_T.conflicts >= _CONFLICTS_BEFORE_TURNS, _T.failed_before.is_not(True), _T.status.in_(_AT_WORK))
+    starting, parents = [], set()
+    for task in ready:
+        if task.conflicts >= _CONFLICTS_BEFORE_TURNS and not task.failed_before:
+            if task.parent_task_id in parents or tx.exists(_T.parent_task_id == task.parent_task_id, *contending):
+                continue
+            parents.add(task.parent_task_id)
+        starting.append(task)
+    return starting
 
 
 def conflicted(tx: Tx, goal: Row, task: Row, conflicts: Mapping[str, str], beside: Sequence[Row] = ()) -> None:
