@@ -3,13 +3,14 @@
 import pytest
 
 from remit import Remit
+from remit.services.operations import goals, tasks
 from remit.store import tables as t
 from tests.support import teams
 from tests.support.books import rows
 from tests.support.changes import check, contents, does, job, sh, when
 from tests.support.files import edit, make, write
 from tests.support.shell import sqlite_only
-from tests.support.teams import asked, crew, task
+from tests.support.teams import asked, crew, find, task
 
 pytestmark = sqlite_only
 PYTEST = "pytest -q -p no:cacheprovider"
@@ -159,3 +160,18 @@ async def test_configuration_that_git_ignores_cannot_bend_the_check(by, workspac
     goal = await remit.delegate(job(task("fix", verifier=check(PYTEST)), workspace=workspace))
 
     assert not goal.verified and "1 failed" in (goal.reason or (await teams.only_approval(remit)).payload["problem"])
+
+
+async def test_a_new_base_forgets_an_allowed_change_that_was_never_merged(remit, provider, folder):
+    make(folder, SCRIPTED)
+    provider.script = crew(one=does(BEND), two=does())
+    steps = task("one", verifier=check("sh check.sh"), max_attempts=1), task("two")
+    goal = await remit.delegate(job(*steps, verifier=check("sh check.sh")))
+    await remit.write(goals.pause, goal.id)
+    await remit.approve((await teams.only_approval(remit)).id)
+    await remit.write(tasks.cancel, find(goal, "one").id)
+    assert (await remit.resume(goal)).status == "stuck"
+
+    make(folder, {"value": "right\n"})
+
+    assert (await remit.resume(goal)).verified

@@ -84,7 +84,7 @@ def forget_base(tx: Tx, goal_id: int) -> None:
     if workspace and workspace.mode == WorkspaceMode.COPY and workspace.base_tree == workspace.head_tree:
         begun = tx.exists(_R.goal_id == goal_id, _R.status.in_(LIVE_RUN), _R.base_tree.is_not(None))
         if not (begun or workspace.applied_tree):
-            tx.update(t.workspaces, workspace.id, manifest=None, base_tree=None, head_tree=None)
+            tx.update(t.workspaces, workspace.id, manifest=None, base_tree=None, head_tree=None, accepted_json={})
 
 
 def accept_files(tx: Tx, goal_id: int, entries: Mapping[str, Any]) -> None:
