@@ -11,7 +11,7 @@ import pytest
 from remit import Agent, Remit, RemitError, tool
 from remit.domain.specs import AgentSpec
 from remit.interfaces.sdk import kept_tools
-from remit.services.operations import agents, runs
+from remit.services.operations import agents, python_needs, runs
 from tests.support import teams
 from tests.support.provider import call, say, turns
 from tests.support.teams import Held, crew, task
@@ -76,6 +76,30 @@ async def test_an_approved_call_runs_its_own_closure_whatever_came_since(remit, 
     done = await remit.resume(first, agents=[support("bob", refunded, asks=False)])
 
     assert (done.final_answer, refunded) == ("refunded ann", ["ann"])
+
+
+@on_sqlite
+async def test_its_own_closure_is_not_let_go_while_it_is_resumed_with_one_that_looks_the_same(
+    remit, provider, monkeypatch
+):
+    provider.script, refunded, bind = obey, [], python_needs.bind
+    run = await approved(remit, await remit.run(support(["ann"], refunded), "refund"))
+    monkeypatch.setattr(python_needs, "bind", lambda *args: (gc.collect(), bind(*args))[1])
+
+    await remit.resume(run.id, agents=[support(["bob"], refunded)])
+
+    assert refunded == [["ann"]]
+
+
+@on_sqlite
+async def test_a_threads_next_message_lends_no_function_in_place_of_a_closure(remit, provider):
+    provider.script, refunded = obey, []
+    first = await approved(remit, await remit.run(support("ann", refunded), "refund", thread="t"))
+    namesakes = [tool(hello, name=name, requires_approval=True) for name in ("balance", "refund")]
+
+    second = await Remit().run(Agent("support", tools=namesakes), "balance", thread="t")
+
+    assert (second.waiting_for, (await remit.get_run(first.id)).status) == ("thread", "pending")
 
 
 async def test_elsewhere_a_run_waits_for_a_function_that_is_its_own(remit, provider):

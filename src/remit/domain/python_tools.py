@@ -27,6 +27,7 @@ class Need(TypedDict, total=False):
 
 
 Needs = dict[str, Need]  # by the tool's name
+MAY_CHANGE = "~"  # begins the digest of a path, an address or a credential, which a restart may rightly change
 
 
 class Definition(AgentSpec):
@@ -56,6 +57,11 @@ def for_any_run(need: Need) -> Need:
     shared.pop("instance", None)
     shared.pop("captured", None)
     return shared
+
+
+def is_for_anyone(needs: Needs) -> bool:
+    """Whether none of the functions captured anything. One that did was made for someone."""
+    return not any(need["captured"] for need in needs.values())
 
 
 def dump(needs: Needs) -> str:
@@ -153,6 +159,10 @@ def _stricter(need: Need, offer: Need) -> Need:
     }
 
 
+def _is_firm(digest: str) -> bool:
+    return bool(digest) and not digest.startswith(MAY_CHANGE)
+
+
 def _objection(need: Need, offer: Need, chosen: bool) -> str | None:
     """A function that was `chosen` for this very work must only not be seen to be someone else's."""
     if need.get("requires_approval") and not offer.get("requires_approval"):
@@ -160,7 +170,10 @@ def _objection(need: Need, offer: Need, chosen: bool) -> str | None:
     if "captured" not in need:
         return None
     own, offered = need["captured"], offer.get("captured", {})
-    names = own.keys() & offered.keys() if chosen else own.keys() | offered.keys()
+    names = own.keys() | offered.keys()
+    if chosen:
+        names = {name for name in names if _is_firm(own.get(name, "")) and _is_firm(offered.get(name, ""))}
     if other := sorted(name for name in names if own.get(name) != offered.get(name)):
-        return f"was not made with the same {', '.join(other)} as its own"
+        remedy = "If it is right all the same, resume in Python with replace_tools=True"
+        return f"was not made with the same {', '.join(other)} as its own. {remedy}"
     return None

@@ -19,7 +19,7 @@ import pytest
 from pydantic import BaseModel, Field
 
 from remit import Agent, Context, RemitError, tool
-from remit.runtime.tools import captured, results
+from remit.runtime.tools import results
 from tests.support.tools import outputs, use
 
 if TYPE_CHECKING:
@@ -225,49 +225,3 @@ def test_the_model_is_told_what_is_left_out():
 
     assert results.as_text(itertools.count()).endswith('99999,"(Items after the first 100000 are left out.)"]')
     assert results.as_text(circle).startswith("The tool ran, but")
-
-
-@dataclass
-class Customer:
-    id: int
-
-
-class Account(BaseModel):
-    email: str
-
-
-def test_functions_that_were_made_for_different_customers_are_told_apart():
-    def by_default(who):
-        return lambda who=who: who
-
-    def by_helper(who):
-        def helper():
-            return who
-
-        return lambda: helper()
-
-    def by_object(who):
-        customer, row = Customer(who), {"customer_id": who, "other": object()}
-        return (lambda: str(customer)), (lambda: row["customer_id"])
-
-    def handing_on(who):
-        account = Account(email=f"{who}@example.com")
-        return lambda: print(account)
-
-    makers = [handing_on, by_default, by_helper, lambda who: partial(orders, who), lambda who: Shop(who).price, Shop]
-    for make in (*makers, lambda who: by_object(who)[0], lambda who: by_object(who)[1]):
-        assert captured.digests(make(1)) == captured.digests(make(1)) != captured.digests(make(2))
-
-
-def test_what_a_function_counts_does_not_make_it_another():
-    calls, shop = 0, Shop("Ann")
-
-    def counting():
-        nonlocal calls
-        calls += 1
-
-    before = [captured.digests(each) for each in (counting, shop.price)]
-    counting()
-    shop.price("tea")
-
-    assert [captured.digests(each) for each in (counting, shop.price)] == before

@@ -4,7 +4,7 @@ import threading
 import weakref
 from collections.abc import Collection, Sequence
 
-from remit.domain.python_tools import Needs, PythonTools
+from remit.domain.python_tools import Needs, PythonTools, is_for_anyone
 from remit.interfaces.python_agents import Agent, tools_of
 from remit.runtime.core.functions import Functions
 from remit.runtime.core.tool import Tool
@@ -34,7 +34,7 @@ class KeptTools:
             tools = self.functions.add(offered)
             for name, needs in offered.agents.items():
                 self._plain.pop(name, None)
-                if needs and not any(need["captured"] for need in needs.values()):
+                if needs and is_for_anyone(needs):
                     self._plain[name] = needs, self.functions.named(need["instance"] for need in needs.values())
             while len(self._plain) > _REMEMBERED_AGENTS:
                 del self._plain[next(iter(self._plain))]
@@ -44,6 +44,9 @@ class KeptTools:
         """For work that names a stored agent. A closure is never remembered, since it was made for someone."""
         with self._lock:
             return PythonTools(offered.agents, earlier={name: needs for name, (needs, _) in self._plain.items()})
+
+    def of(self, ref: Ref) -> list[Tool]:
+        return self._unfinished.get(ref, [])
 
     def keep(self, ref: Ref, tools: list[Tool]) -> None:
         if tools:

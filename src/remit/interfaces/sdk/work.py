@@ -8,7 +8,7 @@ from typing import Any, Concatenate, ParamSpec, TypeVar
 
 from remit.domain import output_schemas
 from remit.domain.errors import LeaseLost
-from remit.domain.python_tools import PythonTools
+from remit.domain.python_tools import PythonTools, is_for_anyone
 from remit.domain.states import LIVE_GOAL, LIVE_RUN, RunStatus, Wait
 from remit.evals import grading, trials
 from remit.evals.views import Eval
@@ -86,15 +86,14 @@ class Work:
         else:
             self._scope = scope_of(begun) if isinstance(begun, views.RunSummary) else Scope.of([ref])
         self.ref = ref
-        self._keep()
+        # The work's own come first. Were they let go here, a namesake from `agents` could take their place.
+        for each in self._scope.refs():
+            self._kept.keep(each, self._kept.of(each) or self._tools)
+        self._tools = self._tools or self._kept.of(ref)
         if self._feed:
             self._feed.follow(str(ref), begun.step_count if isinstance(begun, views.RunSummary) else 0)
         if self._on_start:
             self._on_start(ref)
-
-    def _keep(self) -> None:
-        for ref in self._scope.refs():
-            self._kept.keep(ref, self._tools)
 
     async def leave_to_workers(self, run: views.Run) -> views.Run:
         """A detached run is returned at once, unless its events are being read."""
@@ -129,9 +128,8 @@ class Work:
         if ahead.status != RunStatus.PENDING or ahead.id in self._equipped:
             return False
         self._equipped.add(ahead.id)
-        agents = self.offered.agents.items()
-        plain = {name: needs for name, needs in agents if not any(need["captured"] for need in needs.values())}
-        await storage.write(python_needs.bind, Scope.of([ahead.id]), PythonTools(plain), functions)
+        plain = PythonTools({name: needs for name, needs in self.offered.agents.items() if is_for_anyone(needs)})
+        await storage.write(python_needs.bind, Scope.of([ahead.id]), plain, functions, chosen=False)
         return True
 
     async def _typed(self, run: views.Run) -> views.Run:
@@ -164,7 +162,8 @@ class Work:
             lambda: storage.write(python_needs.bind, self._scope, self.offered, functions, replace_tools)
         )
         self._tools = functions.named(named) or self._tools
-        self._keep()
+        for ref in self._scope.refs():
+            self._kept.keep(ref, self._tools)
         # Shielded, so that it is kept from other workers until `interrupt` has paused it.
         self._following = following = asyncio.create_task(follow())
         return await asyncio.shield(following)

@@ -17,16 +17,19 @@ from remit.store.transaction import Tx
 _R, _M = t.runs.c, t.goal_agents.c
 
 
-def bind(tx: Tx, scope: Scope, offered: PythonTools, present: Container[str], forced: bool = False) -> set[str]:
+def bind(
+    tx: Tx, scope: Scope, offered: PythonTools, present: Container[str], forced: bool = False, chosen: bool = True
+) -> set[str]:
     """Give the work the offered functions where its own aren't `present`, and return all that it then names.
 
     With `forced`, they stand in for its own as well, whatever they were made with.
+    Unless they were `chosen` for this very work, they must have been made with just the same values.
     """
     named: set[str] = set()
 
     def bound(needs: Needs) -> Needs:
         found = {
-            name: offered.bind(name, need, chosen=True, forced=forced)
+            name: offered.bind(name, need, chosen=chosen, forced=forced)
             for name, need in needs.items()
             if forced or need.get("instance", "") not in present
         }
@@ -46,7 +49,7 @@ def bind(tx: Tx, scope: Scope, offered: PythonTools, present: Container[str], fo
     for run in tx.all(live.order_by(_R.id).with_for_update(key_share=True), scope.params()):
         needs = bound(python_tools.load(run.needs))
         absent = [(name, need) for name, need in needs.items() if need.get("instance", "") not in present]
-        problems = [why for name, need in absent if (why := offered.objection(name, need, chosen=True))]
+        problems = [why for name, need in absent if (why := offered.objection(name, need, chosen=chosen))]
         stored = python_tools.dump(needs)
         reason = python_tools.describe(stored, problems) if run.status == RunStatus.PENDING else run.reason
         if (stored, reason) != (run.needs, run.reason):
