@@ -110,3 +110,13 @@ def test_what_is_not_a_reply_is_refused_at_once_and_a_copy_is_the_same_model():
         ScriptedModel({"subject": "Late"})
 
     assert copy.deepcopy(model := ScriptedModel("Hi")) is model
+
+
+def test_a_call_names_its_tool_as_the_agent_does_and_a_script_can_read_and_cancel_runs():
+    pay = tool(lambda: "paid", name="pay", requires_approval=True)
+
+    with temporary_remit(ScriptedModel(call(pay))) as remit:
+        run = remit.run_sync(Agent("payer", tools=[pay]), "Go.")
+        remit.cancel_sync(run)
+
+        assert (run.waiting_for, remit.get_run_sync(run.id).status) == ("approval", "cancelled")

@@ -149,7 +149,12 @@ def create_app(remit: Remit | None = None, shop: Shop | None = None) -> FastAPI:
     @staff.post("/approvals/{approval_id}")
     async def decide(approval_id: int, approve: bool = True) -> Message:
         decided = await (remit.approve(approval_id) if approve else remit.reject(approval_id, "Staff said no."))
-        return Message.of(await resume(str(decided.run_id)))
+        run = await resume(str(decided.run_id))
+        # What the customer wrote meanwhile has waited its turn.
+        while behind := (await remit.list_runs(thread=run.thread, status="pending")).items:
+            if (await resume(behind[0].id)).status == "pending":
+                break
+        return Message.of(run)
 
     app.include_router(staff)
     return app

@@ -50,3 +50,13 @@ def test_a_refund_waits_for_staff(shop, approve, refunds):
         decided = client.post(f"/staff/approvals/{asked['id']}", headers=STAFF, params={"approve": approve})
 
     assert (decided.json()["status"], shop.refunds()) == ("succeeded", refunds)
+
+
+def test_a_message_that_waited_behind_a_refund_is_answered_after_it(shop):
+    with serving(ScriptedModel(call("refund", cents=500), output(DONE), output(DONE)), shop) as client:
+        for text in ("It broke.", "Any news?"):
+            client.post("/messages", headers=ANN, data={"text": text})
+
+        client.post("/staff/approvals/1", headers=STAFF)
+
+        assert [each["status"] for each in client.get("/messages", headers=ANN).json()] == ["succeeded"] * 2

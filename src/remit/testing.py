@@ -25,6 +25,7 @@ from remit.providers import prices, scripted
 from remit.providers.dialects.base import parts, text_of
 from remit.providers.dialects.chat import FROM_TOOLS
 from remit.providers.types import ProviderError
+from remit.runtime.tools.python import name_of
 from remit.settings import PriceConfig, Settings
 
 __all__ = ["Call", "Message", "Request", "ScriptedModel", "call", "output", "temporary_remit"]
@@ -38,7 +39,7 @@ class Call:
 
 def call(tool: str | Callable[..., Any], /, **arguments: Any) -> Call:
     """A reply that calls a tool, which is given as its name or its function."""
-    return Call(tool if isinstance(tool, str) else tool.__name__, arguments)
+    return Call(tool if isinstance(tool, str) else name_of(tool), arguments)
 
 
 @dataclass(frozen=True)

@@ -125,4 +125,4 @@ def test_its_own_tests_pass_with_no_provider():
 
     done = subprocess.run([sys.executable, "-m", "pytest", *options, EXAMPLE], capture_output=True, text=True)
 
-    assert "3 passed" in done.stdout, done.stdout
+    assert "4 passed" in done.stdout, done.stdout

@@ -294,3 +294,15 @@ async def test_a_stream_that_is_left_open_is_paused_with_its_connection_or_its_r
     await stream.aclose()
 
     assert ([run.waiting_for for run in rows(db, t.runs)], booked(db)) == (["resume"], provider.bill)
+
+
+@pytest.mark.parametrize("database_url", ["sqlite"], indirect=True)
+async def test_output_is_typed_when_the_message_behind_it_has_finished_the_run(remit, provider):
+    provider.script = lambda seen: call("final_output", value=["a"]) if seen.results else call("pay")
+    agent = Agent("payer", tools=[tool(lambda: "paid", name="pay", requires_approval=True)], output=set[str])
+    first, second = [await remit.run(agent, text, thread="t") for text in ("One", "Two")]
+    await remit.approve((await remit.approvals())[0].id)
+
+    ends = [(await collect(remit.stream_resume(run)))[-1] for run in (second, first)]
+
+    assert [end.run.output for end in ends] == [{"a"}, {"a"}]

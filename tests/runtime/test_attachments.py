@@ -188,6 +188,33 @@ async def test_past_a_request_s_limit_old_screenshots_go_and_the_person_s_file_s
     assert "newer files have taken its place" in last.results[0]
 
 
+@on_sqlite
+async def test_a_model_that_refuses_an_earlier_message_s_file_goes_on_with_the_thread(remit, provider):
+    await remit.run(looker, "One", files=[png()], thread="chat")
+    provider.script = lambda seen: Refuse(400, "No images.") if seen.files else say("Fine.")
+
+    later = [await remit.run(looker, "More", thread="chat", files=files) for files in ([], [], [png(1)])]
+
+    assert [run.status for run in later] == ["succeeded", "succeeded", "failed"]
+    assert [len(seen.files) for seen in provider.requests] == [1, 1, 0, 0, 1]
+    assert "You are not shown image.png" in provider.requests[2].said[0]
+
+
+async def test_photos_that_are_billed_as_more_than_the_window_do_not_shorten_the_history(provider, configure):
+    configure(f'[models."{MODEL}"]\ncontext_window = 128000\nimage_tokens = 50000')
+    provider.file_tokens, provider.script = 25_501, turns(call("page"), say("Read."))
+
+    await Remit().run(Agent("a", tools=[tool(lambda: "x" * 5000, name="page")]), "Go.", files=[*map(png, range(5))])
+
+    assert provider.requests[-1].results == ["x" * 5000]
+
+
+def test_one_file_needs_no_list_and_an_open_one_is_not_read_as_a_list_of_lines():
+    assert [each.type for each in read_all((png(), "image/png"))] == ["image/png"]
+    with pytest.raises(RemitError, match="An open file can't be attached"):
+        read_all(io.StringIO("/etc/hostname"))
+
+
 async def test_files_count_towards_the_window(provider, configure, folder):
     configure(f'[models."{MODEL}"]\ncontext_window = 8000')
     (folder / "long.pdf").write_bytes(pdf(30))

@@ -111,6 +111,12 @@ class Ancestor(View):
     reason: str | None  # why it was proposed
 
 
+class EarlierMessage(View):
+    id: str
+    prompt: str
+    final_answer: str | None
+
+
 class Why(View):
     """`saw` is what was new to the model before it decided. `tasks` and `lineage` start with the run's own."""
 
@@ -120,6 +126,7 @@ class Why(View):
     reasoning: list[Step]
     saw: list[Step]
     result: Step | None
+    earlier: list[EarlierMessage]  # the latest of those that it was shown of a thread, oldest first
     tasks: list[WhyTask]
     verdicts: list[Verdict]
     goal: WhyGoal | None

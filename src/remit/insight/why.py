@@ -7,15 +7,17 @@ import sqlalchemy as sa
 from remit.domain.errors import Invalid
 from remit.domain.ids import MAX_ID, is_uuid
 from remit.domain.states import StepType
-from remit.insight.views import Ancestor, RunConfig, Why, WhyGoal, WhyTask
+from remit.insight.views import Ancestor, EarlierMessage, RunConfig, Why, WhyGoal, WhyTask
 from remit.services.core import access, views
 from remit.services.core.actors import Actor
+from remit.services.execution import thread_history
 from remit.services.operations import approvals, task_views
 from remit.services.team import authority
 from remit.store import tables as t
 from remit.store.transaction import Row, Tx
 
 _S, _R, _A, _P = t.steps.c, t.runs.c, t.approvals.c, t.agent_proposals.c
+_EARLIER_MESSAGES = 5
 
 
 def why(tx: Tx, actor: Actor, ref: str, step: int | None = None) -> Why:
@@ -36,6 +38,7 @@ def why(tx: Tx, actor: Actor, ref: str, step: int | None = None) -> Why:
         owner=owner,
         step=asked and views.Step.of(asked),
         **_around(tx, asked),
+        earlier=[EarlierMessage.of(each) for each in thread_history.latest_shown(tx, run, _EARLIER_MESSAGES)],
         tasks=[_task(tx, task) for task in tasks if task.parent_task_id],
         verdicts=task_views.verdicts(tx, run.task_id) if run.task_id else [],
         goal=goal and WhyGoal.of(goal, owner=owner, acceptance_criteria=tasks[-1].acceptance_criteria),

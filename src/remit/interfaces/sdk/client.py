@@ -224,6 +224,9 @@ class Remit(Changes, Insight, Operations):
     approve_sync = blocking(approve)
     reject_sync = blocking(reject)
     recheck_sync = blocking(recheck)
+    cancel_sync = blocking(cancel)
+    get_run_sync = blocking(get_run)
+    get_goal_sync = blocking(get_goal)
     get_context_sync = blocking(get_context)
     approvals_sync = blocking(approvals)
 

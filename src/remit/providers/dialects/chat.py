@@ -108,7 +108,8 @@ class ChatCompletions:
             body["cache_control"] = {"type": "ephemeral"}
         if model.provider.id == "openrouter" and any(map(_has_pdf, request.messages)):
             # For a model that can't read it, OpenRouter would run OCR, at a fee that no hold covers.
-            body["plugins"] = [{"id": "file-parser", "pdf": {"engine": "native"}}]
+            others = [each for each in body.get("plugins", ()) if each.get("id") != "file-parser"]
+            body["plugins"] = [*others, {"id": "file-parser", "pdf": {"engine": "native"}}]
         self.cap(body, model, request.max_output)
         return body
 

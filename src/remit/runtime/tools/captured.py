@@ -143,11 +143,12 @@ def _fields(value: Any, reads: frozenset[str], writes: frozenset[str]) -> Iterab
         found = {name: value[name] for name in names if name in value}
         # A dict's numbers are mostly state, so they count only as ids.
         return [(name, each) for name, each in found.items() if not isinstance(each, int) or _is_id(name)]
+    kind: type = type(value)
     state = writes | {
-        name for name in _reassigned(type(value)) if isinstance(_attribute(value, name), int) and not _is_id(name)
+        name for name in _reassigned(kind) if isinstance(_attribute(value, name), int) and not _is_id(name)
     }
     own = _attribute(value, "__dict__")
-    declared = getattr(type(value), "__dataclass_fields__", None) or getattr(type(value), "__pydantic_fields__", ())
+    declared = getattr(kind, "__dataclass_fields__", None) or getattr(kind, "__pydantic_fields__", ())
     names = _wanted([*declared, *(own if isinstance(own, Mapping) else ()), "id"], reads)
     found = {name: each for name in names if name not in state and (each := _attribute(value, name)) is not None}
     if any(isinstance(each, _LASTING) for each in found.values()):

@@ -39,7 +39,7 @@ class PythonTool(Generic[P, R]):
             raise Invalid(f"A tool is a function or a built-in tool's name, and not of type {type(function).__name__}.")
         update_wrapper(self, function, updated=())
         self._function, self._description, self._flags = function, description, flags
-        self.name = name or _name_of(function)
+        self.name = name or name_of(function)
         if self.name in _RESERVED or not re.fullmatch(r"[A-Za-z0-9_-]{1,64}", self.name):
             raise Invalid(
                 f"A tool can't be named {self.name}: it is one of Remit's own, or not plain ASCII. "
@@ -113,7 +113,7 @@ class PythonTool(Generic[P, R]):
             raise Invalid(f"The tool exited with {error.code}.") from None
 
 
-def _name_of(function: Any) -> str:
+def name_of(function: Any) -> str:
     while isinstance(function, partial) and not hasattr(function, "__name__"):
         function = function.func
     name: str = function.name if isinstance(function, PythonTool) else getattr(function, "__name__", "")

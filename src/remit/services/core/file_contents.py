@@ -45,7 +45,11 @@ def is_image_or_pdf(data: bytes) -> bool:
 
 def read_all(given: Given | Iterable[Given]) -> list[Content]:
     """The files of one message or result, from paths or bytes. The limits are checked before the slow work."""
-    each: list[Any] = [given] if isinstance(given, str | os.PathLike | bytes | File) else list(given)
+    match given:  # these are iterable too
+        case str() | bytes() | bytearray() | File() | io.IOBase() | tuple((bytes(), str())):
+            each: list[Any] = [given]
+        case _:
+            each = list(given) if isinstance(given, Iterable) else [given]
     require_within_limits("The files", len(each), 0)
     return inspect_all([_file(one) for one in each])
 
@@ -70,6 +74,8 @@ def _file(given: Any) -> File:
             return File(data, kind)
         case str() | os.PathLike():
             return _read(Path(given))
+        case io.IOBase():
+            raise Invalid("An open file can't be attached. Give its path, or its bytes as in File(file.read()).")
     raise Invalid(f"A file is a path, bytes, (bytes, type) or remit.File, not {type(given).__name__}.")
 
 

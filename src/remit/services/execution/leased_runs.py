@@ -17,8 +17,8 @@ from remit.services.core.leases import all_leased, leased
 from remit.services.core.steps import Step, append_steps, read_steps, result_of
 from remit.services.queue import folder_turns
 from remit.services.queue.mail import deliver_mail
-from remit.services.queue.runs import INTERRUPTED, PAUSED
-from remit.services.queue.transitions import begin_tasks, move_run
+from remit.services.queue.runs import PAUSED
+from remit.services.queue.transitions import INTERRUPTED, begin_tasks, move_run
 from remit.services.queue.waiting import park
 from remit.services.team import authority, roster
 from remit.services.workflow import applies, run_end

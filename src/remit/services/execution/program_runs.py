@@ -7,7 +7,8 @@ from remit.services.core.leases import leased
 from remit.services.execution import leased_runs, out_of_budget
 from remit.services.execution.leased_runs import RunSnapshot
 from remit.services.queue import run_tokens
-from remit.services.queue.runs import INTERRUPTED, PAUSED
+from remit.services.queue.runs import PAUSED
+from remit.services.queue.transitions import INTERRUPTED
 from remit.store import tables as t
 from remit.store.transaction import Tx
 

@@ -117,6 +117,14 @@ def read(tx: Tx, run: Row, setup: str) -> History:
     return History(offset, run.history_start - offset, about["unchanged_from"] - offset if is_same else 0, messages)
 
 
+def latest_shown(tx: Tx, run: Row, limit: int) -> list[Row]:
+    """The last few of the messages that a run began with, oldest first."""
+    if run.thread_offset is None:
+        return []
+    shown = (_R.thread_offset < run.thread_offset, _R.thread_offset + _R.step_count > run.history_start)
+    return list(tx.all(_LATEST.where(*shown).limit(limit), _thread(run)))[::-1]
+
+
 def _earlier(run: Row, steps: list[Step], shift: int) -> Earlier:
     if run.kept_answer is not None:
         steps = [new_step(StepType.FINAL_ANSWER, content=run.kept_answer, turn=1, step_index=run.step_count - 1)]

@@ -205,7 +205,9 @@ def _require_continuable(tx: Tx, source: Row) -> None:
             f"it is still {source.status}. Write to it with `remit runs say {name} TEXT`, "
             f"go on with `remit runs resume {name}`, or cancel it first"
         )
-    elif source.pruned_at and not source.thread:
+    elif source.pruned_at and source.thread:
+        why = "its system prompt and context were pruned. Send the thread's next message with `remit run --thread`"
+    elif source.pruned_at:
         why = "its steps were pruned. Start a new run with `remit run`"
     elif not (why := (agent and roster.unavailable(agent)) or ""):
         return

@@ -2,7 +2,8 @@
 
 from remit.domain.states import GoalStatus, RunStatus, Wait
 from remit.services.core.leases import Scope
-from remit.services.queue.runs import INTERRUPTED, live_runs
+from remit.services.queue.runs import live_runs
+from remit.services.queue.transitions import INTERRUPTED
 from remit.services.queue.waiting import park
 from remit.services.workflow import goal_control
 from remit.store import tables as t

@@ -20,7 +20,6 @@ from remit.store.types import db_now
 
 _R = t.runs.c
 PAUSED = "Its goal is paused."
-INTERRUPTED = "The program that waited for it was cancelled or timed out. Resume it to go on."
 COOLING = sa.select(t.cooldowns.c.id).where(t.cooldowns.c.until > db_now())
 _NOW_AND_COOLING = sa.select(db_now(), COOLING.exists())
 

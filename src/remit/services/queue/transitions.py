@@ -20,6 +20,7 @@ _WITHDRAW = t.approvals.update().where(_A.status == "pending").returning(_A.id)
 _WITHDRAW_CALLS = _WITHDRAW.where(among(_A.run_id, "runs"), _A.step_id.is_not(None))
 _WITHDRAW_VERDICTS = _WITHDRAW.where(among(_A.task_id, "tasks"), _A.kind == states.ApprovalKind.VERDICT.value)
 _VOIDED = ("worker", "lease_expires_at", "token_hash", "waiting_for", "waiting_on", "wake_at", "reason", "folder_turn")
+INTERRUPTED = "The program that waited for it was cancelled or timed out. Resume it to go on."
 _STOPPED = "its run stopped"
 _STARTING = (TaskStatus.CLAIMED, TaskStatus.IN_PROGRESS)  # these free nothing, so they need no dispatch
 _on_change: list[Callable[[Tx, int], None]] = []
@@ -83,6 +84,8 @@ def pass_turn(tx: Tx, run: Row) -> None:
             reason = "It was interrupted, and its thread went on with a later message."
             move_run(tx, first, RunStatus.CANCELLED, reason=reason)
             pass_turn(tx, run)
+        case [first] if first.paused and first.waiting_for == Wait.THREAD:
+            tx.update(t.runs, first.id, waiting_for=Wait.RESUME.value, reason=INTERRUPTED)
         case [first, *_] if first.waiting_for == Wait.THREAD:
             move_run(tx, first, RunStatus.PENDING)
 

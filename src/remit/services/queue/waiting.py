@@ -6,8 +6,8 @@ from remit.domain.states import GoalStatus, RunStatus, Wait
 from remit.services.core import vault
 from remit.services.core.leases import lock_run
 from remit.services.core.steps import append_steps, result_of
-from remit.services.queue.runs import INTERRUPTED, PAUSED, live_runs
-from remit.services.queue.transitions import move_run
+from remit.services.queue.runs import PAUSED, live_runs
+from remit.services.queue.transitions import INTERRUPTED, move_run
 from remit.store import tables as t
 from remit.store.transaction import Row, Tx
 

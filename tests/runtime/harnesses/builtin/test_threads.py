@@ -243,8 +243,7 @@ async def test_a_follow_up_is_the_next_message_and_a_fork_leaves_the_thread(remi
 
 
 async def test_prune_keeps_a_thread_in_use_and_an_idle_one_keeps_its_words(remit, provider, db, owner):
-    for thread in ("idle", "busy"):
-        await remit.run(CLERK, "look key=a", thread=thread)
+    idle, _ = [await remit.run(CLERK, "look key=a", thread=thread) for thread in ("idle", "busy")]
     db.write(Tx.execute, sa.update(t.runs).values(finished_at=clock.now() - timedelta(days=9)))
     await remit.run(CLERK, "Still here", thread="busy")
 
@@ -255,6 +254,30 @@ async def test_prune_keeps_a_thread_in_use_and_an_idle_one_keeps_its_words(remit
     run = await remit.run(CLERK, "read_output step=2", thread="idle")
     assert [each["content"] for each in history(provider.requests[-2])][:2] == ["look key=a", "Re: look key=a"]
     assert "was pruned" in run.steps[-2].tool_output
+    with pytest.raises(RemitError, match="system prompt and context were pruned"):
+        await remit.continue_run(idle, "More")
+
+
+async def test_a_message_that_is_paused_in_line_can_be_found_and_resumed(remit, provider, db):
+    provider.script = gate = Gate(obey, lambda seen: len(seen.said) == 1)
+    first, second = (asyncio.create_task(remit.run(TALKER, text, thread="t")) for text in ("One", "Two"))
+    await asyncio.to_thread(wait_for, lambda: gate.waiting and len(rows(db, t.runs)) == 2)
+    second.cancel()
+    await asyncio.wait([second])
+    gate.open()
+    await first
+
+    (paused,) = (await remit.list_runs(status="waiting")).items
+
+    assert (paused.waiting_for, (await remit.resume(paused.id)).final_answer) == ("resume", "Re: Two")
+
+
+def test_why_shows_the_earlier_messages(cli, provider):
+    remit = Remit()
+    *_, last = [remit.run_sync(TALKER, text, thread=name) for name, text in ("tA", "uB", "tC", "tD")]
+
+    assert [each.prompt for each in remit.why_sync(last).earlier] == ["A", "C"]
+    assert "Re: C" in cli("runs", "why", last.id).stdout
 
 
 @one_database

@@ -44,12 +44,16 @@ def why(found: Why, *, full: bool) -> None:
         status=status(run.status),
         reason=run.error or run.reason,
         owner=found.owner,
+        thread=run.thread,
         continues=run.continued_from_run_id,
         forked_from=f"{run.forked_from_run_id} at step {run.forked_at_step}" if is_fork else None,
         prompt=cut(run.prompt) if full or not found.tasks else None,
         follow_up=cut(run.follow_up),
     )
     _section(f"In run {run.id}", about)
+    for message in found.earlier:
+        said = fields(prompt=cut(message.prompt), answer=cut(message.final_answer))
+        _section(f"After the thread's message {message.id}", said)
     for task in found.tasks:
         details = fields(
             status=status(task.status),

@@ -41,7 +41,7 @@ class Caller:
         context = self._context
         listener = context.runtime.listeners.get(context.lease.run_id)
         if self._can_stream and listener:
-            hear = listener.for_call(len(context.transcript.steps), context.masker) if listener else _ignore
+            hear = listener.for_call(len(context.transcript.steps), context.masker)
             try:
                 return await self._streamed(self._filled(body(stream=True)), hear)
             except ProviderError as error:
@@ -67,7 +67,3 @@ class Caller:
         except MALFORMED:
             message = f"{self._model.spec} sent something that is not a reply: {response.text}"
             raise ProviderError("lost", message) from None
-
-
-def _ignore(text: str) -> None:
-    """Nobody is listening."""

@@ -153,8 +153,7 @@ class _Loop:
         message = context.masker.text(error.message)[:2000]
         step = call.failure(error, message)
         step["extra"] = {"retryable": error.kind in ("retry", "lost"), "status": error.status}
-        # The agent can go on without a tool's files. Those that a person gave are the point of the run.
-        if error.kind != "overflow" and self.request.files.from_tools and vision.may_be_about_files(error):
+        if error.kind != "overflow" and self.request.files.spare and vision.may_be_about_files(error):
             step["extra"][WITHOUT_FILES] = True
         context.add(step)
         await context.handle_outcome(await self.meter.settle(context.next_write(settle=call.hold)))

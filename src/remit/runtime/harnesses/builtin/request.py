@@ -36,6 +36,7 @@ class _Measured:
     tokens: int
     unseen: int  # tokens of replayed reasoning, which its bytes may not bound
     file_margin: int
+    fills_window: bool  # whether `tokens` is also what it took of the window
 
 
 class RequestBuilder:
@@ -56,7 +57,7 @@ class RequestBuilder:
         self._unchanged_from = 0  # earlier replies answered another request than the one that is built here
         self._tokens_per_byte = 1 / _BYTES_PER_TOKEN
         self._prompt_files = prompt_files
-        self.files = ShownFiles(model, [Given(_PROMPT, prompt_files)] if prompt_files else ())
+        self.files = ShownFiles(model, [Given(_PROMPT, prompt_files, is_prompt=True)] if prompt_files else ())
         self._restart()
         self._overhead = len(self.body(model.max_output, last_turn=False)) - self._size + _usual_size(self.files.files)
 
@@ -78,8 +79,9 @@ class RequestBuilder:
         given: list[Given] = []
         for earlier in self._history.messages:
             if earlier.end > self._keep_from:
-                given += [Given(earlier.start, earlier.files), *given_in(earlier.steps, self._keep_from)]
-        given += [Given(_PROMPT, self._prompt_files), *given_in(steps, self._keep_from)]
+                given.append(Given(earlier.start, earlier.files, is_prompt=True))
+                given += given_in(earlier.steps, self._keep_from)
+        given += [Given(_PROMPT, self._prompt_files, is_prompt=True), *given_in(steps, self._keep_from)]
         before, self.files = self.files, ShownFiles(self._model, given)
         if self.files.changed_at is not None:
             self._unchanged_from = max(self._unchanged_from, self.files.changed_at)
@@ -174,8 +176,12 @@ class RequestBuilder:
             and reply["step_index"] >= self._unchanged_from
         ):
             unseen = reply["output_tokens"] if "opaque" in (reply["extra"] or ()) else 0
-            self._measured = _Measured(self._size, reply["input_tokens"], unseen, self._file_margin)
-            self._tokens_per_byte = reply["input_tokens"] / (self._overhead + self._size)
+            tokens, size = reply["input_tokens"], self._overhead + self._size
+            # gpt-4o-mini bills a picture as many more tokens than it takes of the window.
+            fills_window = tokens <= size or self._file_margin <= 0
+            self._measured = _Measured(self._size, tokens, unseen, self._file_margin, fills_window)
+            if fills_window:
+                self._tokens_per_byte = tokens / size
 
     def _still_matters(self, step: Step) -> bool:
         extra = step["extra"] or {}
@@ -204,7 +210,7 @@ class RequestBuilder:
     def is_near_window(self) -> bool:
         if self._model.context_window is None:
             return False
-        if known := self._measured:
+        if (known := self._measured) and known.fills_window:
             tokens = known.tokens + known.unseen + (self._size - known.size) / _BYTES_PER_TOKEN
         else:
             tokens = (self._overhead + self._size) * self._tokens_per_byte
@@ -220,8 +226,8 @@ class RequestBuilder:
             half = (self._starts[0][1] + self._size) // 2
             keep_from = next((index for index, size in self._starts[1:] if size >= half), self._starts[-1][0])
             page_chars = self.page_chars
-        elif self.files.from_tools and (
-            self.page_chars <= _MIN_PAGE_CHARS or _usual_size(self.files.from_tools) > self._size // 2
+        elif self.files.spare and (
+            self.page_chars <= _MIN_PAGE_CHARS or _usual_size(self.files.spare) > self._size // 2
         ):
             keep_from, page_chars, without = self._keep_from, self.page_chars, {WITHOUT_FILES: True}
         elif self._starts and self.page_chars > _MIN_PAGE_CHARS:

@@ -12,7 +12,7 @@ from remit.providers import vision
 from remit.providers.catalog import Model
 from remit.services.core.steps import Step
 
-WITHOUT_FILES = "without_files"  # on a step: the request failed, so the files of earlier tool results are left out
+WITHOUT_FILES = "without_files"  # on a step: the request failed, so the files that the run can do without are left out
 
 
 class Given(NamedTuple):
@@ -22,6 +22,7 @@ class Given(NamedTuple):
     files: Sequence[Attachment]
     by_tool: bool = False
     clears: bool = False
+    is_prompt: bool = False
 
 
 def bears_on_files(step: Step) -> bool:
@@ -39,22 +40,26 @@ class ShownFiles:
     def __init__(self, model: Model, history: Iterable[Given] = ()) -> None:
         self._model = model
         self._shown: list[Given] = []
+        self._prompt_at = 0  # where the latest message began
         self.hidden: dict[int, str] = {}  # why, by index
         self.changed_at: int | None = None  # where a file that had been shown was last taken out
         for given in history:
             self._add(given)
 
     def _add(self, given: Given) -> None:
+        if given.is_prompt:
+            self._prompt_at = given.number
         if given.clears:
-            self._hide(
-                [each for each in self._shown if each.by_tool], given.number, "it was refused, or is too large for you"
-            )
+            self._hide(self._spare(), given.number, "it was refused, or is too large for you")
         if taken := [file for file in given.files if vision.takes(self._model, file)]:
             self._shown.append(given._replace(files=taken))
         # Tools' files go first, oldest first, and half at once, since each change costs the prompt cache.
         while len(self._shown) > 1 and _is_too_much(self.files):
             older = [each for each in self._shown[:-1] if each.by_tool] or self._shown[:-1]
             self._hide(older[: max(1, len(older) // 2)], given.number, "newer files have taken its place")
+
+    def _spare(self) -> list[Given]:
+        return [each for each in self._shown if each.by_tool or each.number < self._prompt_at]
 
     def _hide(self, dropped: list[Given], at: int, why: str) -> None:
         self.hidden |= {each.number: why for each in dropped}
@@ -66,8 +71,9 @@ class ShownFiles:
         return [file for given in self._shown for file in given.files]
 
     @property
-    def from_tools(self) -> list[Attachment]:
-        return [file for given in self._shown if given.by_tool for file in given.files]
+    def spare(self) -> list[Attachment]:
+        """Those from tools and from a thread's earlier messages. What a person just gave is the point of the run."""
+        return [file for given in self._spare() for file in given.files]
 
     def split(self, text: str, index: int, files: Sequence[Attachment]) -> tuple[str, tuple[Attachment, ...]]:
         """The text with a line for each file that is left out, and the other files."""
