@@ -149,6 +149,16 @@ async def test_forks_follow_ups_and_evals_keep_their_own(remit, provider):
     assert sum(seen.system == "Serve ann." for seen in provider.requests) == 6
 
 
+async def test_a_detached_follow_up_keeps_its_functions_after_its_source_is_dropped(remit, provider):
+    provider.script = obey
+    source = await remit.run(support("ann"), "balance")
+    follow_up = await remit.continue_run(source, "balance", detach=True)
+    del source
+    gc.collect()
+
+    assert (await remit.resume(follow_up)).final_answer == "balance of ann"
+
+
 @on_sqlite
 async def test_tools_see_the_context_variables_of_the_call_that_awaits_them(database_url, provider):
     provider.script, customer = obey, contextvars.ContextVar("customer")

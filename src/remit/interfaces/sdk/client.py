@@ -155,7 +155,7 @@ class Remit(Changes, Insight, Operations):
         ref, spec = run if isinstance(run, str) else run.id, parse(FollowUp, {"text": text, **options})
         async with self._working(agents) as work:
             if detach:
-                return await work.begin(forks.continue_run, ref, spec)
+                return await work.queue(forks.continue_run, ref, spec)
             return await work.finish_run(await work.begin(foreground.continue_run, ref, spec))
 
     async def continue_goal(
@@ -172,7 +172,7 @@ class Remit(Changes, Insight, Operations):
         ref, spec = goal if isinstance(goal, int | str) else goal.id, parse(FollowUp, {"text": text, **options})
         async with self._working(agents) as work:
             if detach:
-                return await work.begin(goals.continue_goal, ref, spec)
+                return await work.queue(goals.continue_goal, ref, spec)
             return await work.finish_goal(await work.begin(foreground.continue_goal, ref, spec))
 
     async def activity(self, goal_id: int | str) -> list[Activity]:

@@ -69,6 +69,12 @@ class Work:
         """Commit an operation that returns the work, or its id."""
         return await self._begin(self.opened.storage.write(operation, self.opened.actor, *args, **kwargs))
 
+    async def queue(self, operation: Callable[Concatenate[Tx, Actor, P], R], /, *args: P.args, **kwargs: P.kwargs) -> R:
+        """Begin a follow-up that is left to workers. It has its source's tools, which must now outlast the source."""
+        queued = await self.begin(operation, *args, **kwargs)
+        await self._equip()
+        return queued
+
     async def begin_run(self, start: runs.Start) -> str:
         """Start a lone run, and execute it until it ends or waits."""
         return await self.opened.worker.adopt(lambda: self._begin(self.opened.starts.submit(start)))
@@ -134,9 +140,10 @@ class Work:
 
     async def _typed(self, run: views.Run) -> views.Run:
         """With its output as an instance of its agent's type, if that is at hand."""
-        own = self.offered.agents.get(run.agent or "", {}).get(output_schemas.TOOL)
-        # Where no agents were given, the tools are the run's own.
-        tools = self._kept.functions.named([own["instance"]]) if own else [] if self.offered.agents else self._tools
+        tools = self._tools  # the run's own, where no agents were given
+        if self.offered.agents:
+            given = self.offered.agents.get(run.agent or "", {}).values()
+            tools = self._kept.functions.named(need["instance"] for need in given)
         typed = next((tool for tool in tools if isinstance(tool, TypedTool)), None)
         gave_output = run.status == RunStatus.SUCCEEDED and any(
             step.tool_name == output_schemas.TOOL for step in run.steps
@@ -156,7 +163,8 @@ class Work:
             self._kept.sweep(self._scope.refs())
         return found
 
-    async def _follow(self, follow: Callable[[], Coroutine[Any, Any, R]], replace_tools: bool = False) -> R:
+    async def _equip(self, replace_tools: bool = False) -> None:
+        """Give the work the offered tools where it lacks its own, and keep all that it then has until it ends."""
         functions, storage = self._kept.functions, self.opened.storage
         named = await through_outages(
             lambda: storage.write(python_needs.bind, self._scope, self.offered, functions, replace_tools)
@@ -164,6 +172,9 @@ class Work:
         self._tools = functions.named(named) or self._tools
         for ref in self._scope.refs():
             self._kept.keep(ref, self._tools)
+
+    async def _follow(self, follow: Callable[[], Coroutine[Any, Any, R]], replace_tools: bool = False) -> R:
+        await self._equip(replace_tools)
         # Shielded, so that it is kept from other workers until `interrupt` has paused it.
         self._following = following = asyncio.create_task(follow())
         return await asyncio.shield(following)
