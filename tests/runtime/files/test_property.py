@@ -12,6 +12,7 @@ from pathlib import Path
 import pytest
 
 from remit import Remit, RemitError
+from remit.domain.specs import GoalSpec
 from remit.services.core.leases import Scope, lease_of
 from remit.services.execution import recovery
 from remit.services.operations import goals
@@ -20,10 +21,12 @@ from remit.store import tables as t
 from remit.store.database import Database
 from remit.store.transaction import Tx
 from tests.support.books import findings, rows
-from tests.support.changes import contents
+from tests.support.changes import contents, does, job
 from tests.support.editing import FILES, Story
+from tests.support.files import write
 from tests.support.fleet import command
 from tests.support.shell import sqlite_only
+from tests.support.teams import task
 from tests.support.waiting import PATIENCE
 
 SEEDS = int(os.environ.get("FILES_SEEDS", 5))
@@ -80,3 +83,28 @@ def test_no_byte_of_the_owners_is_lost_and_the_change_lands_whole_or_not_at_all(
             Remit().undo_sync(goal_id)
             assert (story.words(), set(contents(folder))) == (set(), {*FILES, "doomed.txt"})
     story.words()
+
+
+def worker_killed_in_a_file_tool():
+    replace = os.replace
+
+    def fatal(source, *args, **kwargs):
+        if Path(source).name.startswith(".remit-"):
+            os.kill(os.getpid(), signal.SIGKILL)
+        return replace(source, *args, **kwargs)
+
+    os.replace = fatal
+    command("worker", "--until-idle")
+
+
+@sqlite_only
+def test_a_draft_that_a_killed_file_tool_left_is_no_part_of_the_change(fleet, db, owner, provider, folder):
+    provider.script = does(write("deep/a.txt"), write("b.txt"))
+    goal_id = db.write(goals.create, owner, GoalSpec(**job(task("one"), workdir=str(folder)))).id
+    fleet.fork(worker_killed_in_a_file_tool).join(PATIENCE)
+    (run,) = rows(db, t.runs, t.runs.c.status == "running")
+    db.write(Tx.update, t.runs, run.id, lease_expires_at=0)
+
+    assert Remit().resume_sync(goal_id).applied
+
+    assert set(contents(folder)) - {"deep/a.txt"} == {"b.txt"}

@@ -7,6 +7,7 @@ from collections.abc import AsyncIterator, Sequence
 from functools import partial
 from typing import Any
 
+from remit.domain import drafts
 from remit.domain.errors import Conflict, LeaseLost
 from remit.domain.grants import FILE_TOOLS
 from remit.domain.states import Role
@@ -94,11 +95,13 @@ class CopiedFiles:
 
     def _recover(self, copy: Copy, origin: Origin) -> str:
         """Its worker died, and the copy may hold edits that no snapshot has. The row may hold its subtasks' work."""
-        line, found = self._line, copy.snapshot()
-        if self._works and not origin.has_subtasks:
-            return found
-        tree = merging.merge(self._store, line.base, line.head, found).tree if self._works else line.head
-        copy.move_to(tree)
+        store, line, tree = self._store, self._line, self._line.head
+        found = copy.snapshot()
+        if self._works:
+            tree = store.edited(found, dict.fromkeys(filter(drafts.is_draft, store.differences(line.head, found))))
+            tree = merging.merge(store, line.base, line.head, tree).tree if origin.has_subtasks else tree
+        if tree != found:
+            copy.move_to(tree)
         return tree
 
     async def before_write(self, tool: str, arguments: Any) -> None:

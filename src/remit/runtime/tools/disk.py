@@ -6,8 +6,8 @@ import stat
 from collections.abc import Iterator
 from pathlib import Path
 
+from remit.domain import drafts
 from remit.domain.errors import Forbidden, Invalid, TooLarge
-from remit.domain.ids import new_id
 from remit.runtime.sandbox.paths import Workspace
 from remit.workspaces.disk import copy_extended_attributes
 
@@ -67,7 +67,7 @@ def replace(workspace: Workspace, path: Path, data: bytes) -> str:
         if path.exists():
             check_not_read_only(path, name)
         path = workspace.view.take_over(workspace.folder / name)
-        draft = path.with_name(f".remit-{new_id()}")
+        draft = path.with_name(drafts.new_name())
         before = path.stat() if path.exists() else None
         linked = before is not None and before.st_nlink > 1
         if before and linked and _writable_links(workspace, before) == before.st_nlink:
