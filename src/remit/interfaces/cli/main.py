@@ -84,13 +84,22 @@ def build(wanted: str | None = None) -> Any:
     return root
 
 
+def _loaded(wanted: str | None) -> Any:
+    """What is imported stays until the exit, so it is never searched for garbage."""
+    gc.disable()
+    command = build(wanted)
+    gc.freeze()
+    gc.enable()
+    return command
+
+
 def main() -> None:
-    gc.set_threshold(20_000)  # at Python's default, looking for garbage takes a fifth of start-up and of a busy worker
+    gc.set_threshold(20_000)  # at Python's default, looking for garbage takes a fifth of a busy worker's time
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # a result is never lost to the terminal's encoding
     completing = "_REMIT_COMPLETE" in os.environ
     try:
-        build(None if completing else next(iter(sys.argv[1:]), ""))(prog_name="remit")
+        _loaded(None if completing else next(iter(sys.argv[1:]), ""))(prog_name="remit")
     except RemitError as error:
         from remit.domain.text import printable
 
