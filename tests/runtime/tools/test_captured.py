@@ -13,6 +13,7 @@ from uuid import uuid4
 
 import pytest
 from pydantic import BaseModel
+from sqlalchemy.orm import DeclarativeBase, Mapped, mapped_column
 
 from remit import Agent, tool
 from remit.domain import python_tools
@@ -28,6 +29,15 @@ class Customer:
 
 class Account(BaseModel):
     email: str
+
+
+class Base(DeclarativeBase):
+    pass
+
+
+class User(Base):
+    __tablename__ = "users"
+    id: Mapped[int] = mapped_column(primary_key=True)
 
 
 class Shop:
@@ -79,6 +89,7 @@ FOR_A_CUSTOMER = {
     "dict": lambda who: over({"customer": who, "other": object()}),
     "key": lambda who: partial(lambda row: row["order_id"], {"order_id": who}),
     "plain object": lambda who: over(SimpleNamespace(user=SimpleNamespace(id=who))),
+    "ORM row": lambda who: over(User(id=who)),
     "enum": lambda who: over(Plan(who)),
     "tuple": lambda who: over(("shop", who)),
 }

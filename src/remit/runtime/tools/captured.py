@@ -4,7 +4,7 @@ import dis
 import hashlib
 import inspect
 import re
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator
 from enum import Enum
 from functools import lru_cache, partial
 from pathlib import PurePath
@@ -147,9 +147,8 @@ def _fields(value: Any, reads: frozenset[str], writes: frozenset[str]) -> Iterab
     state = writes | {
         name for name in _reassigned(kind) if isinstance(_attribute(value, name), int) and not _is_id(name)
     }
-    own = _attribute(value, "__dict__")
     declared = getattr(kind, "__dataclass_fields__", None) or getattr(kind, "__pydantic_fields__", ())
-    names = _wanted([*declared, *(own if isinstance(own, Mapping) else ()), "id"], reads)
+    names = _wanted([*declared, *_own(value), "id"], reads)
     found = {name: each for name in names if name not in state and (each := _attribute(value, name)) is not None}
     if any(isinstance(each, _LASTING) for each in found.values()):
         return found.items()
@@ -168,8 +167,16 @@ def _is_id(name: str) -> bool:
     return name.endswith(("_id", "Id", "ID")) or bool(_WHOSE.fullmatch(name))
 
 
+def _own(value: Any) -> dict[str, Any]:
+    try:
+        return dict(object.__getattribute__(value, "__dict__"))
+    except (AttributeError, TypeError):
+        return {}
+
+
 def _attribute(value: Any, name: str) -> Any:
     found = inspect.getattr_static(value, name, None)
-    if inspect.ismemberdescriptor(found) or name == "__dict__":  # a slot
+    if inspect.ismemberdescriptor(found):  # a slot
         return getattr(value, name, None)
-    return None if hasattr(type(found), "__get__") else found
+    # An ORM's column is a descriptor, which keeps the loaded value under its own name.
+    return _own(value).get(name) if hasattr(type(found), "__get__") else found

@@ -272,12 +272,14 @@ async def test_a_message_that_is_paused_in_line_can_be_found_and_resumed(remit, 
     assert (paused.waiting_for, (await remit.resume(paused.id)).final_answer) == ("resume", "Re: Two")
 
 
-def test_why_shows_the_earlier_messages(cli, provider):
+@one_database
+def test_why_shows_the_earlier_messages(api, cli, provider):
     remit = Remit()
     *_, last = [remit.run_sync(TALKER, text, thread=name) for name, text in ("tA", "uB", "tC", "tD")]
 
     assert [each.prompt for each in remit.why_sync(last).earlier] == ["A", "C"]
     assert "Re: C" in cli("runs", "why", last.id).stdout
+    assert api.client().get(f"/runs/{last.id}").text.count("Its thread had") == 2
 
 
 @one_database
