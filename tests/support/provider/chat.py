@@ -40,7 +40,7 @@ def write(seen, reply, written):
     ]
     message = {"role": "assistant", "content": reply.text or None, **({"tool_calls": calls} if calls else {})}
     if thought := reply.reasoning:
-        detail = {"type": "reasoning.text", "text": thought, "signature": sign(seen.body["model"], thought)}
+        detail = {"type": "reasoning.text", "index": 0, "text": thought, "signature": sign(seen.body["model"], thought)}
         message |= {"reasoning": thought, "reasoning_details": [detail]}
     finish = "length" if written < reply.tokens else "tool_calls" if calls else "stop"
     read, choices = seen.input_tokens, seen.body.get("n") or 1
@@ -60,8 +60,7 @@ def events(seen, body):
     chunks = []
     for choice in body["choices"]:
         message, deltas = choice["message"], [{"role": "assistant", "content": ""}]
-        for index, whole in enumerate(message.get("reasoning_details", ())):
-            detail = {**whole, "index": index}
+        for detail in message.get("reasoning_details", ()):
             pieces = [{**detail, "text": part, "signature": ""} for part in halves(detail["text"])]
             deltas += [{"reasoning": piece["text"], "reasoning_details": [piece]} for piece in pieces]
             deltas.append({"reasoning_details": [{**detail, "text": ""}]})
