@@ -14,8 +14,7 @@ from remit.domain import clock
 from remit.domain.attachments import Attachment
 from remit.providers import catalog, vision
 from remit.providers.dialects import dialect_for
-from remit.providers.dialects.base import Request
-from remit.providers.types import UserMessage
+from remit.runtime.harnesses.builtin.request import RequestBuilder
 from remit.services.core.file_contents import read_all
 from remit.services.operations import pruning
 from remit.settings import Settings
@@ -313,9 +312,9 @@ def test_a_photo_is_held_at_no_less_than_its_maker_s_rule(model, most):
     ("model", "kind", "plugins"), [("google:gemini", "image_url", False), ("openrouter:any/model", "file", True)]
 )
 def test_a_pdf_takes_the_form_that_its_provider_reads_at_no_extra_fee(model, kind, plugins):
-    model, message = catalog.resolve(model, Settings.load()), UserMessage("?", (read_all(pdf())[0].attachment,))
-    dialect = dialect_for(model)
+    model = catalog.resolve(model, Settings.load())
+    request = RequestBuilder(dialect_for(model), model, "", "?", (), [read_all(pdf())[0].attachment])
 
-    body = dialect.body(Request(model, "", (), dialect.encode(message), [message], 100, last_turn=False))
+    body = json.loads(request.body(100, last_turn=False))
 
     assert (body["messages"][0]["content"][0]["type"], "plugins" in body) == (kind, plugins)

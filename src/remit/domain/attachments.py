@@ -73,9 +73,9 @@ class Attachment(BaseModel):
         return f"image {self.name}, {self.width}×{self.height}"
 
 
-def listed_in(holder: dict[str, Any] | None) -> list[Attachment]:
+def listed_in(holder: dict[str, Any] | None) -> tuple[Attachment, ...]:
     """The files of a run's `config`, or of a step's `extra`."""
-    return [Attachment(**each) for each in holder[KEY]] if holder and KEY in holder else []
+    return tuple(Attachment(**each) for each in holder[KEY]) if holder and KEY in holder else ()
 
 
 def listing(files: Sequence[Attachment]) -> dict[str, Any]:

@@ -75,7 +75,7 @@ class Masker:
         return Masker([*self._secrets, (name, value)])
 
     def text(self, text: str) -> str:
-        return storable(self._masked(text))
+        return storable(self._masked(text) if self._forms else text)
 
     def data(self, data: bytes) -> bytes:
         """Every byte that is no part of a secret stays as it is."""

@@ -75,8 +75,9 @@ class Agent(Generic[OutputT]):
         for each in self._functions():
             each.signature.contexts(data)
 
-    def spec(self) -> Definition:
-        needs = self.needs()
+    def spec(self, needs: Needs | None = None) -> Definition:
+        """`needs` saves working them out again."""
+        needs = self.needs() if needs is None else needs
         names = [each.name if isinstance(each, PythonTool) else each for each in self.tools]
         given = {name: value for name, value in vars(self).items() if name not in ("output", "_output")}
         given |= {"tools": names, "output_schema": self._output and self._output.schema}

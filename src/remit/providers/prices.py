@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from decimal import Decimal
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from typing import Any
 
 from remit.domain import clock
@@ -46,12 +46,22 @@ class Price:
 
     def worst_rates(self, input_tokens: int, *, long_cache: bool = False) -> tuple[float, float]:
         """The dearest input and output rates that a call of at most this size can meet."""
+        return next(rates[long_cache] for start, rates in self._worst_tiers if input_tokens > start)
 
-        def dearest(*buckets: str) -> float:
+    @cached_property
+    def _worst_tiers(self) -> list[tuple[int, list[tuple[float, float]]]]:
+        """Each size at which a rate changes, largest first, with the rates for the short cache and the long one."""
+
+        def dearest(size: int, *buckets: str) -> float:
             tiers = (tier for bucket in buckets for tier in self.rates.get(bucket, ()))
-            return float(max((rate for start, rate in tiers if input_tokens > start), default=0))
+            return float(max((rate for start, rate in tiers if start <= size), default=0))
 
-        return dearest("fresh", "cache_read", "cache_write_1h" if long_cache else "cache_write"), dearest("output")
+        starts = sorted({-1, *(start for tiers in self.rates.values() for start, _ in tiers)}, reverse=True)
+        writes = ("cache_write", "cache_write_1h")
+        return [
+            (start, [(dearest(start, "fresh", "cache_read", write), dearest(start, "output")) for write in writes])
+            for start in starts
+        ]
 
 
 FREE = Price()

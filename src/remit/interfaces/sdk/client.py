@@ -72,8 +72,8 @@ class Remit(Changes, Insight, Operations):
         given |= {"prompt": prompt, "agent": name, "workdir": fspath(workdir), "timeout": timeout, "thread": thread}
         given |= await _attached(files)
         spec = parse(RunSpec, {**given, "auto_approve": auto_approve, "allow": allow, "context": context})
-        definition = None if isinstance(agent, str) else agent.spec()
         async with self._working([] if isinstance(agent, str) else [agent], on_start) as work:
+            definition = None if isinstance(agent, str) else agent.spec(work.offered.agents[name])
             work.check_context(spec.context)
             offered = work.offered if definition else self._kept.with_remembered(work.offered)
             if detach:

@@ -15,7 +15,6 @@ from remit.interfaces.sdk.work import OnStart, Open, Work
 from remit.runtime.core.context import Runtime
 from remit.runtime.worker.feed import Feed
 from remit.runtime.worker.worker import Worker
-from remit.services.core import views
 from remit.services.core.actors import Actor
 from remit.services.operations import runs, users
 from remit.services.operations.foreground import start_leased
@@ -84,7 +83,7 @@ class Connection:
                     worker,
                     storage,
                     Batches(lambda starts: storage.write(start_leased, actor, worker.name, starts)),
-                    Batches(lambda run_ids: storage.read(_get_runs, actor, run_ids)),
+                    Batches(lambda run_ids: storage.read(runs.get_all, actor, run_ids)),
                 )
                 try:
                     yield opened
@@ -136,7 +135,3 @@ class Connection:
         """Like `read`, for an operation that changes something."""
         async with self._opened() as opened:
             return await opened.storage.write(operation, opened.actor, *args, **kwargs)
-
-
-def _get_runs(tx: Tx, actor: Actor, run_ids: list[str]) -> list[views.Run]:
-    return [runs.get(tx, actor, run_id) for run_id in run_ids]

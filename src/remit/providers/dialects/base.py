@@ -23,16 +23,18 @@ class Request:
     system: str
     tools: Sequence[ToolSchema]
     items: Sequence[Any]  # what `encode` returned for each message, already serialised as orjson fragments
-    messages: Sequence[Message]  # the same history, for a dialect that must look at it
+    messages: Sequence[Message]  # the same history, if the dialect `reads_history`
     max_output: int
     last_turn: bool
     stream: bool = False
+    has_pdf: bool = False
 
 
 class Dialect(Protocol):
     """What the agent loop needs."""
 
     path: str
+    reads_history: bool  # otherwise only the encoded items are kept, which spares the garbage collector
 
     def encode(self, message: Message) -> Sequence[Mapping[str, Any]]:
         """One message as wire items. Each is encoded once, however long the history grows."""

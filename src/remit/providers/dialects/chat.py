@@ -54,6 +54,7 @@ IMAGE_DETAIL: Final = "high"
 
 class ChatCompletions:
     path = "/chat/completions"
+    reads_history = False
     history = "messages"
 
     def encode(self, message: Message) -> Sequence[Mapping[str, Any]]:
@@ -106,7 +107,7 @@ class ChatCompletions:
         body = {**model.options, **typed, **({"stream": True} if request.stream else {})}
         if model.provider.id == "openrouter" and model.name.startswith("anthropic/"):  # the others cache unasked
             body["cache_control"] = {"type": "ephemeral"}
-        if model.provider.id == "openrouter" and any(map(_has_pdf, request.messages)):
+        if model.provider.id == "openrouter" and request.has_pdf:
             # For a model that can't read it, OpenRouter would run OCR, at a fee that no hold covers.
             others = [each for each in body.get("plugins", ()) if each.get("id") != "file-parser"]
             body["plugins"] = [*others, {"id": "file-parser", "pdf": {"engine": "native"}}]
@@ -202,11 +203,6 @@ class Gemini(ChatCompletions):
 def pdf_name(file: Attachment) -> str:
     """OpenAI goes by the ending."""
     return file.name if file.name.endswith(".pdf") else f"{file.name}.pdf"
-
-
-def _has_pdf(message: Message) -> bool:
-    holders = message.results if isinstance(message, ToolResults) else [message]
-    return any(file.is_pdf for holder in holders for file in getattr(holder, "files", ()))
 
 
 def _calls(message: Json) -> tuple[ToolCall, ...]:

@@ -37,6 +37,7 @@ _CHARACTERS = re.compile(r'(?:[^"\\]+|\\["\\/bfnrt]|\\u(?i:(?!d[89a-f])[0-9a-f]{
 
 class Constrained:
     path = _CHAT.path
+    reads_history = True
     usage = _CHAT.usage
 
     def encode(self, message: Message) -> Sequence[Mapping[str, Any]]:

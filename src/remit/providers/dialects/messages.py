@@ -53,6 +53,7 @@ _COUNTED = ("model", "messages", "system", "tools", "tool_choice", "thinking", "
 
 class Messages:
     path = "/v1/messages"
+    reads_history = False
     history = "messages"
 
     def encode(self, message: Message) -> "Sequence[MessageParam]":

@@ -53,6 +53,7 @@ _COUNTED = (
 
 class Responses:
     path = "/responses"
+    reads_history = False
     history = "input"
 
     def encode(self, message: Message) -> Sequence[Mapping[str, Any]]:

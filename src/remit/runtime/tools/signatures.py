@@ -53,6 +53,8 @@ class Signature:
         inner = innermost(function)
         self.is_async = inspect.iscoroutinefunction(function) or inspect.iscoroutinefunction(type(function).__call__)
         self._parameters = self._open_parameters()
+        self._fields = [(each.name, f"p{index}") for index, each in enumerate(self._parameters)]
+        self._positional = [each.name for each in self._parameters if each.kind == each.POSITIONAL_ONLY]
         self.description, notes = _documentation(function, inner)
         self._contexts: dict[str, pydantic.TypeAdapter[Any]] = {}
         fields: dict[str, Any] = {}
@@ -137,11 +139,9 @@ class Signature:
     def bound(self, arguments: pydantic.BaseModel, run_id: str, data: Any) -> Callable[[], Any]:
         contexts = self.contexts(data, run_id)
         named = {
-            each.name: contexts[each.name] if each.name in contexts else getattr(arguments, f"p{index}")
-            for index, each in enumerate(self._parameters)
+            name: contexts[name] if name in contexts else getattr(arguments, field) for name, field in self._fields
         }
-        first = [named.pop(each.name) for each in self._parameters if each.kind == each.POSITIONAL_ONLY]
-        return partial(self._function, *first, **named)
+        return partial(self._function, *map(named.pop, self._positional), **named)
 
 
 def _model(name: str, fields: dict[str, Any]) -> tuple[type[Spec], dict[str, Any]]:

@@ -142,7 +142,7 @@ class Step(View):
     is_error: bool
     model: str | None
     metering: str | None
-    attachments: list[Attachment] = Field(default_factory=list)
+    attachments: tuple[Attachment, ...] = ()  # a list for each step would be work for the garbage collector
 
     @classmethod
     def of(cls, row: Row | Mapping[str, Any], **more: Any) -> Self:

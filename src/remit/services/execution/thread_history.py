@@ -6,6 +6,7 @@ negative.
 """
 
 from collections import defaultdict
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -63,7 +64,7 @@ class Earlier:
     prompt: str
     state: str  # what its brief added to the prompt
     steps: list[Step]
-    files: list[Attachment]  # its prompt's
+    files: Sequence[Attachment]  # its prompt's
 
 
 @dataclass(frozen=True, slots=True)

@@ -15,9 +15,11 @@ from remit.domain.states import LIVE_RUN
 from remit.providers import catalog
 from remit.services.core import views
 from remit.store import tables as t
+from remit.store.bulk import among
 from remit.store.transaction import Row, Tx
 
 _MONTHLY = ("agent:", "user:")
+_BY_IDS = sa.select(t.limits).where(among(t.limits.c.id, "ids"))
 
 
 def for_month(keys: Iterable[str], month: str) -> list[str]:
@@ -203,10 +205,17 @@ def _family(agent_id: int) -> sa.Select[int]:
 
 
 def view(tx: Tx, key: str) -> views.Limit | None:
-    row = tx.find(t.limits, key)
-    if row and key.startswith(_MONTHLY):
-        row = tx.find(t.limits, for_month([key], clock.month_of(tx.now))[0]) or row
-    return views.Limit.of(row) if row else None
+    return view_all(tx, [key])[0]
+
+
+def view_all(tx: Tx, keys: Sequence[str]) -> list[views.Limit | None]:
+    """A monthly limit is shown with this month's spend."""
+    current = for_month(keys, clock.month_of(tx.now))
+    rows = {row.id: row for row in tx.all(_BY_IDS, {"ids": list({*keys, *current})})}
+    return [
+        views.Limit.of(rows.get(now, rows[key])) if key in rows else None
+        for key, now in zip(keys, current, strict=True)
+    ]
 
 
 def describe(key: str) -> str:

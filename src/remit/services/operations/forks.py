@@ -153,7 +153,7 @@ def _queue(
     if source.thread and "follow_up" in columns:
         prompt, spec = columns["follow_up"], spec.model_copy(update={"message": None})
         columns |= {"thread": source.thread, "follow_up": None}
-        prompt_files = added
+        prompt_files = tuple(added)
     else:
         columns |= {"forked_from_run_id": source.id, "forked_at_step": len(steps)}
         if source.thread_offset is not None:  # it is shown what its source was shown of a thread

@@ -3,6 +3,8 @@
 import json
 from collections.abc import Sequence
 from dataclasses import replace
+from itertools import groupby
+from operator import attrgetter
 from typing import Any, NamedTuple
 
 import sqlalchemy as sa
@@ -29,6 +31,7 @@ from remit.services.queue.waiting import unpause, wake_all
 from remit.services.team import authority, roster
 from remit.services.workflow import prompts, run_end
 from remit.store import tables as t
+from remit.store.bulk import among
 from remit.store.transaction import Row, Tx, Values
 
 _R = t.runs.c
@@ -44,9 +47,10 @@ _STEP_FIELDS.remove("attachments")
 _STEPS = (
     sa.select(*(t.steps.c[name] for name in _STEP_FIELDS))
     .add_columns(sa.case((t.steps.c.turn.is_(None), t.steps.c.extra)))  # a reply's is large, and names no files
-    .where(t.steps.c.run_id == sa.bindparam("run"))
-    .order_by(t.steps.c.step_index)
+    .where(among(t.steps.c.run_id, "runs"))
+    .order_by(t.steps.c.run_id, t.steps.c.step_index)
 )
+_OWN = sa.select(t.runs).where(among(_R.id, "ids"), _R.user_id == sa.bindparam("user"))
 
 
 class Start(NamedTuple):
@@ -150,9 +154,27 @@ def get(tx: Tx, actor: Actor, run_id: str) -> views.Run:
 
 def view(tx: Tx, run: Row) -> views.Run:
     """For a caller that has already checked access."""
-    rows = tx.all(_STEPS, {"run": run.id})
-    steps = [dict(zip(_STEP_FIELDS, row, strict=False), attachments=listed_in(row[-1])) for row in rows]
-    limit = limits.view(tx, run.limit_keys[0])
+    return _view_all(tx, [run])[0]
+
+
+def get_all(tx: Tx, actor: Actor, run_ids: Sequence[str]) -> list[views.Run]:
+    """A person's own runs that end together take as few statements as one."""
+    own = {run.id: run for run in tx.all(_OWN, {"ids": run_ids, "user": actor.user_id})} if actor.is_person else {}
+    return _view_all(tx, [own.get(run_id) or access.run(tx, actor, run_id) for run_id in run_ids])
+
+
+def _view_all(tx: Tx, runs: Sequence[Row]) -> list[views.Run]:
+    rows = groupby(tx.execute(_STEPS, {"runs": [run.id for run in runs]}), attrgetter("run_id"))
+    steps = {run_id: [_step(row) for row in own] for run_id, own in rows}
+    nearest = limits.view_all(tx, [run.limit_keys[0] for run in runs])
+    return [_view(tx, run, steps.get(run.id, []), limit) for run, limit in zip(runs, nearest, strict=True)]
+
+
+def _step(row: Row) -> views.Step:
+    return views.Step.model_validate(dict(zip(_STEP_FIELDS, row, strict=False), attachments=listed_in(row[-1])))
+
+
+def _view(tx: Tx, run: Row, steps: list[views.Step], limit: views.Limit | None) -> views.Run:
     is_typed = "output_schema" in run.config and run.final_answer is not None
     output = json.loads(run.final_answer) if is_typed else None
     more = {"agent": run.config["agent"], "allow": run.allow_json or [], **files_of(tx, run)}

@@ -96,6 +96,7 @@ class RequestBuilder:
         self._starts: list[tuple[int, int]] = []  # each step index that can be cut at, and the size before it
         self._size = self._read = 0  # in the size, a file counts as the text that would usually fill as much
         self._file_margin = 0  # what the files can be in tokens, less that
+        self._has_pdf = False
         self._measured: _Measured | None = None
         for earlier in self._history.messages:
             if earlier.end > self._keep_from:  # these go whole, or the thread would grow without end
@@ -113,12 +114,14 @@ class RequestBuilder:
         if not files:
             return text, ()
         text, shown = self.files.split(text, index, files)
+        self._has_pdf |= any(file.is_pdf for file in shown)
         self._size += _usual_size(shown)
         self._file_margin += sum(vision.most_tokens(self._model, file) for file in shown) - _usual_size(shown)
         return text, shown
 
     def _push(self, message: Message) -> None:
-        self._messages.append(message)
+        if self._dialect.reads_history:
+            self._messages.append(message)
         for item in self._dialect.encode(message):
             encoded = orjson.dumps(item, option=orjson.OPT_SORT_KEYS)
             self._items.append(orjson.Fragment(encoded))
@@ -126,11 +129,12 @@ class RequestBuilder:
 
     def catch_up(self, steps: Sequence[Step]) -> None:
         """Take in new steps. Every call among them must have its result."""
-        if markers := [step for step in steps[self._read :] if _is_marker(step)]:
+        notable = [step for step in steps[self._read :] if step["extra"] and not step["turn"]]
+        if markers := list(filter(_is_marker, notable)):
             self._marker, extra = markers[-1]["step_index"], markers[-1]["extra"]
             self._keep_from, self.page_chars = extra["keep_from"], extra["page_chars"]
             self._unchanged_from = self._marker
-        files_changed = (markers or any(map(bears_on_files, steps[self._read :]))) and self._choose_files(steps)
+        files_changed = (markers or any(map(bears_on_files, notable))) and self._choose_files(steps)
         if markers or files_changed:
             self._restart()
         for turn in _turns(steps[self._read :]):
@@ -195,8 +199,9 @@ class RequestBuilder:
         return ToolResult(call.id, call.name, output, step["is_error"], files)
 
     def body(self, max_output: int, *, last_turn: bool, stream: bool = False) -> bytes:
+        history = self._items, self._messages
         request = Request(
-            self._model, self._system, self._tools, self._items, self._messages, max_output, last_turn, stream
+            self._model, self._system, self._tools, *history, max_output, last_turn, stream, self._has_pdf
         )
         return orjson.dumps(self._dialect.body(request))
 
