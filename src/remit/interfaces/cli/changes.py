@@ -26,7 +26,7 @@ def diff(operation: Callable[..., diffs.Diff], *arguments: object, stat: bool, a
     if as_json:
         show(found, as_json, print)
     elif not found.changes:
-        say("No file was changed.")
+        say("No file tool, command or harness program has changed a file.")
     elif stat:
         out.print(render.listed(found.changes, most=None), soft_wrap=True)
     elif sys.stdout.isatty():

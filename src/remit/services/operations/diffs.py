@@ -3,11 +3,12 @@
 import base64
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import sqlalchemy as sa
 
 from remit.domain.errors import Conflict, Invalid
+from remit.domain.grants import Grant
 from remit.domain.masking import Masker
 from remit.domain.states import Role
 from remit.services.core import access, vault, views, workspaces
@@ -73,14 +74,14 @@ class Snapshots:
 def of_goal(tx: Tx, actor: Actor, ref: int | str, with_patch: bool = True) -> Diff:
     """All that has passed so far."""
     actor.require_person("read a diff")
-    return _whole(tx, workspaces.of_goal(tx, access.goal(tx, actor, ref).id), with_patch)
+    return _whole(tx, _of_goal(tx, access.goal(tx, actor, ref)), with_patch)
 
 
 def of_task(tx: Tx, actor: Actor, ref: int | str, attempt: int | None = None, with_patch: bool = True) -> Diff:
     """Its latest attempt, or as it was merged once it is done. Work that was rejected can be read too."""
     actor.require_person("read a diff")
     goal, task = access.task(tx, actor, ref)
-    workspace = workspaces.of_goal(tx, goal.id)
+    workspace = _of_goal(tx, goal)
     if attempt is None:
         return (
             _whole(tx, workspace, with_patch)
@@ -101,7 +102,21 @@ def of_run(tx: Tx, actor: Actor, run_id: str, with_patch: bool = True) -> Diff:
     actor.require_person("read a diff")
     run = access.run(tx, actor, run_id)
     workspace = behind(tx, run)
+    if not run.workspace and run.role in (Role.SOLO, Role.WORK):
+        _refuse_if_it_could_write(run.config["grant"])
     return _whole(tx, workspace, with_patch) if run.role == Role.SOLO else _part(tx, workspace, run, with_patch)
+
+
+def _of_goal(tx: Tx, goal: Row) -> Row | None:
+    if not goal.workspace:
+        _refuse_if_it_could_write(goal.grant_json)
+    return workspaces.of_goal(tx, goal.id)
+
+
+def _refuse_if_it_could_write(grant: dict[str, Any]) -> None:
+    """For work with no workspace, such as that of release 0.1.0. An empty diff would say that it changed nothing."""
+    if Grant.load(grant).can_write:
+        raise Conflict("No snapshot of its folder was taken, so it has no diff and no undo.", code="no_snapshot")
 
 
 def behind(tx: Tx, run: Row) -> Row | None:
