@@ -3,7 +3,7 @@ import asyncio
 import pytest
 
 from remit import Agent, Remit, RemitError, tool
-from tests.support.provider import MODEL, call, say, turns
+from tests.support.provider import MODEL, MODELS, call, say, turns
 
 
 @tool(idempotent=True)
@@ -27,6 +27,22 @@ async def test_runs_that_start_together_each_get_their_own_answer(remit, provide
     assert [run.final_answer for run in runs] == [f"value of k{n}" for n in range(30)]
     assert sum(run.cost_micros for run in runs) == provider.bill
     assert runs[0] == await remit.get_run(runs[0].id)
+
+
+async def test_runs_that_start_together_each_keep_their_own_options(remit, provider):
+    provider.script = look_up
+    options = [{}, {"max_steps": 7}, {"max_steps": 7, "model": MODELS[1]}, {"allow": ["lookup"]}, {}]
+
+    runs = await asyncio.gather(*(remit.run(CLERK, "k", **each) for each in options))
+
+    usual = runs[0].max_steps
+    assert [(run.model, run.max_steps, run.allow) for run in runs] == [
+        (MODEL, usual, []),
+        (MODEL, 7, []),
+        (MODELS[1], 7, []),
+        (MODEL, usual, ["lookup"]),
+        (MODEL, usual, []),
+    ]
 
 
 async def test_one_bad_start_fails_alone(remit, provider):

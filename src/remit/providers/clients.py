@@ -11,7 +11,7 @@ import urllib.request
 from collections.abc import AsyncIterator, Callable, Mapping
 from dataclasses import dataclass
 from functools import cache
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, cast
 
 import orjson
 from yarl import URL
@@ -72,8 +72,11 @@ class Clients:
 
     async def post(self, model: Model, path: str, body: bytes) -> Response:
         """Raises `ProviderError`."""
-        async with self.open(model, path, body) as response:
+        response = await self._send(model, path, body)  # a context manager for each call slows a busy worker
+        try:
             return Response(await response.read())
+        except _network_errors() as error:
+            raise _lost(model, error) from None
 
     async def stream(
         self, model: Model, path: str, body: bytes, stream: Stream, on_text: Callable[[str], object]
@@ -104,37 +107,38 @@ class Clients:
         query: str = "",
     ) -> "AsyncIterator[aiohttp.ClientResponse]":
         """A successful response, still unread. Without a body it is a GET. Raises `ProviderError`, also in reading."""
-        if model.provider is SCRIPTED and body:
-            yield await scripted.respond(model.name, body)
-            return
-        import aiohttp
+        response = await self._send(model, path, body, headers, query)
+        try:
+            yield response
+        except _network_errors() as error:
+            raise _lost(model, error) from None
+        finally:
+            response.release()
 
+    async def _send(
+        self, model: Model, path: str, body: bytes | None, headers: Mapping[str, str] | None = None, query: str = ""
+    ) -> "aiohttp.ClientResponse":
+        if model.provider is SCRIPTED and body:
+            return cast("aiohttp.ClientResponse", await scripted.respond(model.name, body))
         endpoint = self._endpoints.get(key := (model.provider.id, model.base_url, model.api_key, path))
         if endpoint is None:
             endpoint = _endpoint(model, path)
             if body is not None:
                 self._endpoints[key] = endpoint
         try:
-            async with (self._session or self._connect()).request(
+            response = await (self._session or self._connect()).request(
                 "GET" if body is None else "POST",
                 endpoint.url.extend_query(query) if query else endpoint.url,
                 data=body,
                 headers={**endpoint.headers, **headers} if headers else endpoint.headers,
                 allow_redirects=False,  # a redirect could take the key elsewhere
                 **endpoint.options,
-            ) as response:
-                if response.status >= 300:
-                    raise refusal(model, response.status, await response.read(), response.headers)
-                yield response
-        except (aiohttp.ClientError, TimeoutError) as error:
-            detail = str(error) or type(error).__name__
-            # Only a connection that was never made proves that nothing was sent.
-            unsent = aiohttp.ClientConnectorError, aiohttp.ConnectionTimeoutError, aiohttp.ClientHttpProxyError
-            if isinstance(error, unsent):
-                where = endpoint.url.host_port_subcomponent
-                message = f"{model.spec} can't be reached at {where} ({detail}). Check that it is up."
-                raise ProviderError("retry", message) from None
-            raise ProviderError("lost", f"The call to {model.spec} was lost in flight ({detail}).") from None
+            )
+            if response.status >= 300:
+                raise refusal(model, response.status, await response.read(), response.headers)
+        except _network_errors() as error:
+            raise _unanswered(model, endpoint.url, error) from None
+        return response
 
     def _connect(self) -> "aiohttp.ClientSession":
         import aiohttp
@@ -150,6 +154,31 @@ class Clients:
     async def close(self) -> None:
         if self._session:
             await self._session.close()
+
+
+def _network_errors() -> tuple[type[Exception], ...]:
+    import aiohttp
+
+    return aiohttp.ClientError, TimeoutError
+
+
+def _lost(model: Model, error: Exception) -> ProviderError:
+    return ProviderError("lost", f"The call to {model.spec} was lost in flight ({_detail(error)}).")
+
+
+def _unanswered(model: Model, url: URL, error: Exception) -> ProviderError:
+    """Only a connection that was never made proves that nothing was sent."""
+    import aiohttp
+
+    if isinstance(error, aiohttp.ClientConnectorError | aiohttp.ConnectionTimeoutError | aiohttp.ClientHttpProxyError):
+        where = url.host_port_subcomponent
+        message = f"{model.spec} can't be reached at {where} ({_detail(error)}). Check that it is up."
+        return ProviderError("retry", message)
+    return _lost(model, error)
+
+
+def _detail(error: Exception) -> str:
+    return str(error) or type(error).__name__
 
 
 def _endpoint(model: Model, path: str) -> _Endpoint:

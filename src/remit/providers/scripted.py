@@ -50,8 +50,11 @@ class Answer:
     async def readany(self) -> bytes:
         return next(self._chunks, b"")
 
+    def release(self) -> None:
+        """There is no connection to give back."""
 
-async def respond(name: str, body: bytes) -> Any:
+
+async def respond(name: str, body: bytes) -> Answer:
     request = orjson.loads(body)
     message = await find(name).answer(request)
     # A reply is never cut, but it is billed within its cap, as a provider's would be.

@@ -145,10 +145,9 @@ class Work:
             given = self.offered.agents.get(run.agent or "", {}).values()
             tools = self._kept.functions.named(need["instance"] for need in given)
         typed = next((tool for tool in tools if isinstance(tool, TypedTool)), None)
-        gave_output = run.status == RunStatus.SUCCEEDED and any(
-            step.tool_name == output_schemas.TOOL for step in run.steps
-        )
-        return await asyncio.to_thread(typed.typed, run) if typed and gave_output else run
+        if typed and run.status == RunStatus.SUCCEEDED and any(s.tool_name == output_schemas.TOOL for s in run.steps):
+            return await asyncio.to_thread(typed.typed, run)
+        return run
 
     async def finish_goal(self, goal_id: int, *, replace_tools: bool = False) -> views.Goal:
         await self._follow(lambda: self.opened.worker.follow(self._scope), replace_tools)

@@ -144,16 +144,16 @@ def _fields(value: Any, reads: frozenset[str], writes: frozenset[str]) -> Iterab
         # A dict's numbers are mostly state, so they count only as ids.
         return [(name, each) for name, each in found.items() if not isinstance(each, int) or _is_id(name)]
     kind: type = type(value)
-    state = writes | {
-        name for name in _reassigned(kind) if isinstance(_attribute(value, name), int) and not _is_id(name)
-    }
+    own = _own(value)
+    attribute = partial(_attribute, value, own)
+    state = writes | {name for name in _reassigned(kind) if isinstance(attribute(name), int) and not _is_id(name)}
     declared = getattr(kind, "__dataclass_fields__", None) or getattr(kind, "__pydantic_fields__", ())
-    names = _wanted([*declared, *_own(value), "id"], reads)
-    found = {name: each for name in names if name not in state and (each := _attribute(value, name)) is not None}
+    names = _wanted_attributes((*declared, *own, "id"), reads)
+    found = {name: each for name in names if name not in state and (each := attribute(name)) is not None}
     if any(isinstance(each, _LASTING) for each in found.values()):
         return found.items()
     # A dataclass or a model is otherwise known by its ids, or else by its text.
-    held = {name: _attribute(value, name) for name in declared if name not in state}
+    held = {name: attribute(name) for name in declared if name not in state}
     ids = {name: each for name, each in held.items() if _is_id(name)}
     return (found | (ids or {name: each for name, each in held.items() if not isinstance(each, int)})).items()
 
@@ -161,6 +161,9 @@ def _fields(value: Any, reads: frozenset[str], writes: frozenset[str]) -> Iterab
 def _wanted(present: Iterable[object], reads: frozenset[str]) -> list[str]:
     whose = (name for name in present if isinstance(name, str) and _WHOSE.fullmatch(name))
     return sorted(name for name in reads.union(whose) if not name.startswith("__"))
+
+
+_wanted_attributes = lru_cache(1024)(_wanted)  # not a dict's keys, which may be anyone's data
 
 
 def _is_id(name: str) -> bool:
@@ -174,9 +177,9 @@ def _own(value: Any) -> dict[str, Any]:
         return {}
 
 
-def _attribute(value: Any, name: str) -> Any:
-    found = inspect.getattr_static(value, name, None)
-    if inspect.ismemberdescriptor(found):  # a slot
+def _attribute(value: Any, own: dict[str, Any], name: str) -> Any:
+    of_class = next((vars(base)[name] for base in type(value).__mro__ if name in vars(base)), None)
+    if inspect.ismemberdescriptor(of_class):  # a slot
         return getattr(value, name, None)
     # An ORM's column is a descriptor, which keeps the loaded value under its own name.
-    return _own(value).get(name) if hasattr(type(found), "__get__") else found
+    return own.get(name, None if hasattr(type(of_class), "__get__") else of_class)

@@ -12,7 +12,7 @@ import sqlalchemy as sa
 from remit.domain import allow_rules
 from remit.domain.attachments import listed_in, listing
 from remit.domain.errors import Conflict, Invalid
-from remit.domain.grants import READ_TOOLS
+from remit.domain.grants import READ_TOOLS, Grant
 from remit.domain.ids import new_id
 from remit.domain.money import Caps
 from remit.domain.parsing import refuse
@@ -50,6 +50,7 @@ _STEPS = (
     .where(among(t.steps.c.run_id, "runs"))
     .order_by(t.steps.c.run_id, t.steps.c.step_index)
 )
+_SETUP_OPTIONS = attrgetter("model", "max_steps", "output_schema", "tools", "allow")
 _OWN = sa.select(t.runs).where(among(_R.id, "ids"), _R.user_id == sa.bindparam("user"))
 
 
@@ -59,6 +60,15 @@ class Start(NamedTuple):
     spec: RunSpec
     python_tools: PythonTools = NO_PYTHON_TOOLS
     definition: AgentSpec | None = None
+
+
+class _Setup(NamedTuple):
+    """What runs that start together mostly have in common."""
+
+    agent: Row | None
+    definition: AgentSpec
+    grant: Grant
+    model: catalog.Model | None
 
 
 def create(tx: Tx, actor: Actor, spec: RunSpec, python_tools: PythonTools = NO_PYTHON_TOOLS) -> views.Run:
@@ -72,14 +82,16 @@ def start(tx: Tx, actor: Actor, spec: RunSpec, python_tools: PythonTools = NO_PY
 
 def start_all(tx: Tx, actor: Actor, starts: Sequence[Start], **values: Any) -> list[Row]:
     actor.require_person("start a run")
-    new, agent, defined = [], None, None
+    new, agent, defined, last_inputs = [], None, None, None
     for spec, python_tools, definition in starts:
         if definition is None:
             agent = tx.once(access.agent, actor, spec.agent) if spec.agent else None
         elif definition != defined:
             agent = agents.store(tx, actor, definition, python_tools)
         defined = definition
-        new.append(_described(tx, actor, spec, agent, python_tools, values))
+        if (inputs := (agent, python_tools, _SETUP_OPTIONS(spec))) != last_inputs:
+            setup, last_inputs = _setup(tx, actor, spec, agent, python_tools), inputs
+        new.append(_described(tx, actor, spec, setup, values))
     if "limit_keys" not in values:
         limits.create_all(tx, actor.user_id, {run["limit_keys"][0]: caps for run, caps in new})
     added = add_runs(tx, [run for run, _ in new])
@@ -89,9 +101,8 @@ def start_all(tx: Tx, actor: Actor, starts: Sequence[Start], **values: Any) -> l
     return added
 
 
-def _described(
-    tx: Tx, actor: Actor, spec: RunSpec, agent: Row | None, python_tools: PythonTools, values: Values
-) -> tuple[Values, Caps]:
+def _setup(tx: Tx, actor: Actor, spec: RunSpec, agent: Row | None, python_tools: PythonTools) -> _Setup:
+    """Of `spec`, this reads only `_SETUP_OPTIONS`."""
     if agent and (why := _cannot_run(agent)):
         raise Conflict(f"The run can't start: {why}.", code="agent_unavailable")
     base = authority.spec_of(agent) if agent else _plain_agent()
@@ -99,8 +110,6 @@ def _described(
     model = authority.choose_model(tx, actor, named) if named or base.harness == "builtin" else None
     config = base.model_copy(update={"model": model, "max_steps": spec.max_steps or base.max_steps})
     config.output_schema = spec.output_schema or base.output_schema
-    if base.harness != "builtin" and (spec.thread or config.output_schema):
-        raise Invalid(f"Agent {base.name} is a program, and only Remit's own loop has threads and typed output.")
     grant = authority.acting(tx, agent, None) if agent else authority.asked_by(config)
     if spec.tools is not None:  # the person's word, for this run alone
         config.tools = chosen_tools(spec.tools, (name for name in base.tools if name in grant.tools))
@@ -108,16 +117,22 @@ def _described(
     unknown = authority.name_problems(tx, actor.user_id, chosen_tools(spec.tools or (), ()), (), python_tools)
     if problems := [*unknown, *allow_rules.grant_problems(spec.allow, grant)]:
         raise refuse(problems)
+    return _Setup(agent, python_tools.equip(config), grant, catalog.resolve(model, tx.settings) if model else None)
+
+
+def _described(tx: Tx, actor: Actor, spec: RunSpec, setup: _Setup, values: Values) -> tuple[Values, Caps]:
+    agent, config, grant, model = setup
+    if config.harness != "builtin" and (spec.thread or config.output_schema):
+        raise Invalid(f"Agent {config.name} is a program, and only Remit's own loop has threads and typed output.")
     caps = Caps.or_default(spec.budget, spec.budget_tokens)
     contents = attachments.inspected(tx, spec.files)
-    if (files := attachments.of(contents)) and base.harness != "builtin":
+    if (files := attachments.of(contents)) and config.harness != "builtin":
         raise Invalid(
-            f"Agent {base.name} is a program. Put images and PDFs in its folder, and name them in the prompt."
+            f"Agent {config.name} is a program. Put images and PDFs in its folder, and name them in the prompt."
         )
     if model:
-        resolved = catalog.resolve(model, tx.settings)
-        resolved.require_price(caps)
-        vision.require_taken(resolved, files)
+        model.require_price(caps)
+        vision.require_taken(model, files)
     run_id = new_id()
     folder = threads.folder_name(actor.user_id, spec.thread) if spec.thread else run_id
     columns: dict[str, Any] = {
@@ -133,9 +148,7 @@ def _described(
         "config": {"own_tools": spec.tools is not None, **listing(files)},
     }
     prompt = file_contents.with_texts(spec.prompt, contents)
-    return new_run(
-        tx, actor.user_id, python_tools.equip(config), grant, prompt, agent=agent, **{**columns, **values}
-    ), caps
+    return new_run(tx, actor.user_id, config, grant, prompt, agent=agent, **{**columns, **values}), caps
 
 
 def _plain_agent() -> AgentSpec:

@@ -153,16 +153,16 @@ def choose_workdir(tx: Tx, actor: Actor, workdir: str | None, name: str) -> str:
         return str(tx.settings.workspaces_dir / name)
     actor.require_admin("name a folder on the server")
     try:
-        return str(_existing_folder(Path(workdir)))
+        return tx.once(_existing_folder, workdir)
     except (OSError, RuntimeError):
         raise Invalid(f"The working folder {workdir} doesn't exist. Make it, or name another.") from None
 
 
-def _existing_folder(path: Path) -> Path:
-    path = path.expanduser().resolve(strict=True)
+def _existing_folder(_: Tx, name: str) -> str:
+    path = Path(name).expanduser().resolve(strict=True)
     if not path.is_dir():
         raise NotADirectoryError
-    return path
+    return str(path)
 
 
 def name_problems(

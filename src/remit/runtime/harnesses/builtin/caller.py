@@ -13,6 +13,7 @@ from remit.providers.clients import Response
 from remit.providers.dialects.base import MALFORMED, Dialect
 from remit.providers.types import ProviderError, Reply
 from remit.runtime.core.context import RunContext
+from remit.runtime.harnesses.builtin.request import RequestBuilder
 from remit.services.core import attachments
 from remit.store.async_database import through_outages
 
@@ -36,20 +37,21 @@ class Caller:
     def _filled(self, body: bytes) -> bytes:
         return vision.filled(body, self._files) if self._files else body
 
-    async def send(self, body: Callable[..., bytes]) -> Reply:
-        """`body(stream=...)` makes the request. Raises `ProviderError`."""
+    async def send(self, request: RequestBuilder, max_output: int, last_turn: bool) -> Reply:
+        """Raises `ProviderError`."""
         context = self._context
         listener = context.runtime.listeners.get(context.lease.run_id)
         if self._can_stream and listener:
             hear = listener.for_call(len(context.transcript.steps), context.masker)
             try:
-                return await self._streamed(self._filled(body(stream=True)), hear)
+                body = request.body(max_output, last_turn=last_turn, stream=True)
+                return await self._streamed(self._filled(body), hear)
             except ProviderError as error:
                 # Some servers and accounts refuse to stream. That costs nothing, so the same hold serves again.
                 if not (error.status in (400, 422) and b"stream" in error.body.replace(b"upstream", b"")):
                     raise
                 self._can_stream = False
-        plain = self._filled(body(stream=False))
+        plain = self._filled(request.body(max_output, last_turn=last_turn))
         return self._parsed(await self._clients.post(self._model, self._dialect.path, plain))
 
     async def _streamed(self, body: bytes, hear: Callable[[str], object]) -> Reply:

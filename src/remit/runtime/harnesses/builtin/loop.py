@@ -3,7 +3,6 @@
 import asyncio
 import random
 import time
-from functools import partial
 
 import orjson
 
@@ -113,17 +112,13 @@ class _Loop:
             if await context.call(out_of_budget.run_out, ask):
                 raise RunReleased
             return
-        call = Call(model, outcome.hold)
+        call, last_turn = Call(model, outcome.hold), self.transcript.turns + 1 >= context.run.max_steps
         try:
-            reply = await self._send(call)
+            reply = await self.caller.send(self.request, call.hold.output_tokens, last_turn)
         except ProviderError as error:
             await self._recover(call, error)
         else:
             await self._record(call, reply)
-
-    async def _send(self, call: Call) -> Reply:
-        last_turn = self.transcript.turns + 1 >= self.context.run.max_steps
-        return await self.caller.send(partial(self.request.body, call.hold.output_tokens, last_turn=last_turn))
 
     async def _record(self, call: Call, reply: Reply) -> None:
         context, transcript = self.context, self.transcript
