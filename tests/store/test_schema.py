@@ -101,13 +101,12 @@ async def test_a_database_of_each_format_opens_whole_and_its_work_goes_on(releas
 
 
 async def test_work_of_the_first_release_that_could_write_does_not_claim_an_empty_diff(home):
-    with contextlib.closing(sqlite3.connect(formats.load("0001", home / "remit.db"))) as file, file:
-        file.execute("UPDATE goals SET grant_json = json_insert(grant_json, '$.tools[#]', 'write_file') WHERE id = 2")
+    formats.load("0001", home / "remit.db")
 
     async with Remit() as remit:
         [asked] = await remit.approvals()
-        assert (await remit.diff(1)).changes == []
-        for work in (asked.run_id, 2):
+        assert (await remit.diff(2)).changes == []  # it could only calculate
+        for work in (asked.run_id, 1):
             with pytest.raises(RemitError, match="No snapshot"):
                 await remit.diff(work)
 
