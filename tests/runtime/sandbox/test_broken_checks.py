@@ -41,17 +41,17 @@ def test_a_check_that_is_killed_is_broken_but_a_crash_is_the_codes_own(attempt_i
 
 
 @pytest.mark.parametrize(
-    "cmd", ["sh run.sh", "test -f ../shared/data", "python -c \"open('{}/shared/data')\"", "cat ./../shared/data"]
+    "cmd", ["sh run.sh", "test -f ../common/data", "python -c \"open('{}/common/data')\"", "cat ./../common/data"]
 )
 def test_a_hidden_path_is_named_with_its_setting(attempt_in, folder, tmp_path, cmd):
-    make(tmp_path, {"shared/data": "rows", "folder/run.sh": f"cat {tmp_path}/shared/data"})
+    make(tmp_path, {"common/data": "rows", "folder/run.sh": f"cat {tmp_path}/common/data"})
     attempt, cmd = attempt_in(folder), cmd.format(tmp_path)
 
     why = judged(attempt, cmd)[0]
-    assert f"{tmp_path}/shared/data" in why and "sandbox_paths" in why
+    assert f"{tmp_path}/common/data" in why and "sandbox_paths" in why
     attempt.context.owner_is_admin = False
     assert judged(attempt, cmd)[0] is None
-    showing(attempt, tmp_path / "shared")
+    showing(attempt, tmp_path / "common")
     assert judged(attempt, cmd) == (None, "")
 
 
