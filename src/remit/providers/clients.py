@@ -163,7 +163,7 @@ def _network_errors() -> tuple[type[Exception], ...]:
 
 
 def _lost(model: Model, error: Exception) -> ProviderError:
-    return ProviderError("lost", f"The call to {model.spec} was lost in flight ({_detail(error)}).")
+    return ProviderError("outage", f"The call to {model.spec} was lost in flight ({_detail(error)}).", billed="hold")
 
 
 def _unanswered(model: Model, url: URL, error: Exception) -> ProviderError:
@@ -173,7 +173,7 @@ def _unanswered(model: Model, url: URL, error: Exception) -> ProviderError:
     if isinstance(error, aiohttp.ClientConnectorError | aiohttp.ConnectionTimeoutError | aiohttp.ClientHttpProxyError):
         where = url.host_port_subcomponent
         message = f"{model.spec} can't be reached at {where} ({_detail(error)}). Check that it is up."
-        return ProviderError("retry", message)
+        return ProviderError("outage", message)
     return _lost(model, error)
 
 
@@ -216,12 +216,14 @@ def _system_trust() -> ssl.SSLContext:
 def refusal(model: Model, status: int, body: bytes, headers: Mapping[str, str]) -> ProviderError:
     text = body.decode(errors="replace")
     kind: Any = "refused"
-    if status == 429 and not _NO_MONEY.search(text):
+    if status == 402 or _NO_MONEY.search(text):
+        kind = "no_credit"
+    elif status == 429:
         kind = "rate_limit"
-    elif status in _TIMED_OUT_UPSTREAM:
-        kind = "lost"
+    elif status in (401, 403, 404):
+        kind = "denied"
     elif status >= 500 or status in (408, 409):
-        kind = "retry"
+        kind = "outage"
     elif status == 413 or (status == 400 and _OVERFLOW.search(text)):
         kind = "overflow"
     message = f"{model.spec} answered {status}: {_reason(text)}"
@@ -229,17 +231,18 @@ def refusal(model: Model, status: int, body: bytes, headers: Mapping[str, str]) 
         message += f" Check {model.provider.key_envs[0]}."
     elif status == 404 or status < 400:
         message += " Check the model's name and the base URL."
-    return ProviderError(kind, message, retry_after=_retry_after(headers), status=status, body=body)
+    billed: Any = "hold" if status in _TIMED_OUT_UPSTREAM else "nothing"
+    return ProviderError(kind, message, billed=billed, retry_after=_retry_after(headers), status=status, body=body)
 
 
 def gave_up(model: Model, stream: Stream) -> ProviderError:
     """An error inside a stream. Before the model has begun, it is what a plain call would have got as a status."""
     text = f"{stream.error_code} {stream.error}"
-    kind: Any = "retry"
+    kind: Any = "outage"
     if stream.started:
-        kind = "lost"
-    elif _NO_MONEY.search(text):
-        kind = "refused"
+        return ProviderError(kind, f"{model.spec} gave up: {stream.error}", billed="hold")
+    if _NO_MONEY.search(text):
+        kind = "no_credit"
     elif "rate_limit" in stream.error_code:
         kind = "rate_limit"
     elif _OVERFLOW.search(text):
@@ -248,7 +251,7 @@ def gave_up(model: Model, stream: Stream) -> ProviderError:
 
 
 def broke_off(model: Model) -> ProviderError:
-    return ProviderError("lost", f"The reply from {model.spec} broke off.")
+    return ProviderError("outage", f"The reply from {model.spec} broke off.", billed="hold")
 
 
 async def drain(response: "aiohttp.ClientResponse") -> None:

@@ -102,23 +102,30 @@ class Reply:
     usage: Usage | None = None
 
 
-class ProviderError(Exception):
-    """A model call that gave no reply.
+Failure = Literal[
+    "refused",  # this request won't work as it is
+    "overflow",  # it needs a shorter history
+    "denied",  # the key, or the model for that key, is refused
+    "no_credit",
+    "rate_limit",
+    "outage",  # the provider is down or out of reach, or the call was lost
+]
 
-    `refused` won't work again as it is. `retry` and `rate_limit` may. `overflow` needs a shorter history.
-    None of those is billed. `lost` may have been: the request went out and no answer came back.
-    """
+
+class ProviderError(Exception):
+    """A model call that gave no reply. `billed` is the most that it can have cost: nothing, its input or its hold."""
 
     def __init__(
         self,
-        kind: Literal["refused", "retry", "rate_limit", "overflow", "lost"],
+        kind: Failure,
         message: str,
         *,
+        billed: Literal["nothing", "input", "hold"] = "nothing",
         retry_after: float | None = None,
         status: int | None = None,
         body: bytes = b"",
     ) -> None:
         super().__init__(message)
-        self.kind, self.message, self.retry_after = kind, message, retry_after
+        self.kind, self.message, self.billed, self.retry_after = kind, message, billed, retry_after
         self.status, self.body = status, body
         self.usage: Usage | None = None  # if the provider said what the failed call used

@@ -15,7 +15,7 @@ from remit.store import copies
 from remit.store import tables as t
 from remit.store.engines import BUSY_SECONDS
 
-HEAD = "0003"  # versions are four digits, so they compare as text
+HEAD = "0004"  # versions are four digits, so they compare as text
 MIGRATIONS = Path(__file__).with_name("migrations")
 _MIGRATION_LOCK = 0x72656D6974  # any number that other users of the server won't pick
 log = logging.getLogger("remit.schema")

@@ -68,7 +68,7 @@ class Call:
         """A call that the provider refused costs nothing. One that was lost may have cost it all."""
         free = (
             {}
-            if error.kind == "lost" or error.usage
+            if error.billed != "nothing" or error.usage
             else {"input_tokens": 0, "output_tokens": 0, "cost_micros": 0, "metering": "measured"}
         )
         return new_step(StepType.ERROR, content=message, is_error=True, **self.bill(error.usage) | free)

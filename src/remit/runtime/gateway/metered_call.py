@@ -146,7 +146,8 @@ class MeteredCall:
             await self._fail(call, ProviderError("refused", error.message))
             raise
         except BaseException:
-            await self._fail(call, ProviderError("lost", f"A call to {self.model.spec} was abandoned in flight."))
+            message = f"A call to {self.model.spec} was abandoned in flight."
+            await self._fail(call, ProviderError("outage", message, billed="hold"))
             raise
 
     async def _pass_stream(self, call: Call, response: "ClientResponse") -> None:

@@ -68,4 +68,4 @@ class Caller:
             return self._dialect.parse(orjson.loads(response.content))
         except MALFORMED:
             message = f"{self._model.spec} sent something that is not a reply: {response.text}"
-            raise ProviderError("lost", message) from None
+            raise ProviderError("outage", message, billed="hold") from None

@@ -147,7 +147,7 @@ class _Loop:
         context, transcript = self.context, self.transcript
         message = context.masker.text(error.message)[:2000]
         step = call.failure(error, message)
-        step["extra"] = {"retryable": error.kind in ("retry", "lost"), "status": error.status}
+        step["extra"] = {"retryable": error.kind == "outage", "status": error.status}
         if error.kind != "overflow" and self.request.files.spare and vision.may_be_about_files(error):
             step["extra"][WITHOUT_FILES] = True
         context.add(step)

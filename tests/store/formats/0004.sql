@@ -1,0 +1,772 @@
+BEGIN TRANSACTION;
+CREATE TABLE agent_proposals (
+	id INTEGER NOT NULL PRIMARY KEY AUTOINCREMENT, 
+	proposer_agent_id INTEGER NOT NULL, 
+	goal_id INTEGER NOT NULL, 
+	parent_task_id INTEGER, 
+	approval_id INTEGER NOT NULL, 
+	proposed_name TEXT NOT NULL, 
+	proposed_model TEXT NOT NULL, 
+	proposed_system_prompt TEXT NOT NULL, 
+	proposed_tool_scope_json JSON NOT NULL, 
+	proposed_skills_json JSON NOT NULL, 
+	proposed_mcp_servers_json JSON NOT NULL, 
+	proposed_subagents_json JSON NOT NULL, 
+	proposed_autonomy_tier TEXT NOT NULL, 
+	reason TEXT DEFAULT '' NOT NULL, 
+	status TEXT NOT NULL, 
+	approval_message_id BIGINT, 
+	materialized_agent_id INTEGER, 
+	rejection_reason TEXT, 
+	created_at DATETIME NOT NULL, 
+	decided_at DATETIME, 
+	CONSTRAINT ck_agent_proposals_proposed_autonomy_tier CHECK (proposed_autonomy_tier IN ('supervised', 'assisted', 'autonomous')), 
+	CONSTRAINT ck_agent_proposals_status CHECK (status IN ('pending', 'approved', 'rejected', 'materialized', 'cancelled')), 
+	CONSTRAINT fk_agent_proposals_approval_id FOREIGN KEY(approval_id) REFERENCES approvals (id) ON DELETE CASCADE, 
+	CONSTRAINT fk_agent_proposals_goal_id FOREIGN KEY(goal_id) REFERENCES goals (id) ON DELETE CASCADE, 
+	CONSTRAINT fk_agent_proposals_materialized_agent_id FOREIGN KEY(materialized_agent_id) REFERENCES agents (id) ON DELETE SET NULL, 
+	CONSTRAINT fk_agent_proposals_parent_task_id FOREIGN KEY(parent_task_id) REFERENCES tasks (id) ON DELETE SET NULL, 
+	CONSTRAINT fk_agent_proposals_proposer_agent_id FOREIGN KEY(proposer_agent_id) REFERENCES agents (id) ON DELETE CASCADE
+);
+INSERT INTO "agent_proposals" VALUES(1,2,1,1,1,'writer','openai-chat:scripted','You are writer.','["write_file"]','[]','[]','[]','assisted','','materialized',3,3,NULL,'2027-01-10 07:23:10.215345','2027-01-10 07:23:10.310383');
+INSERT INTO "agent_proposals" VALUES(2,2,1,1,1,'judge','openai-chat:scripted','You are judge.','[]','[]','[]','[]','supervised','','materialized',4,4,NULL,'2027-01-10 07:23:10.215345','2027-01-10 07:23:10.310383');
+CREATE TABLE agents (
+	id INTEGER NOT NULL PRIMARY KEY AUTOINCREMENT, 
+	owner_user_id TEXT NOT NULL, 
+	name TEXT NOT NULL, 
+	config_hash TEXT NOT NULL, 
+	parent_agent_id INTEGER, 
+	spawn_depth BIGINT DEFAULT 0 NOT NULL, 
+	is_coordinator BOOLEAN DEFAULT 0 NOT NULL, 
+	model_written BOOLEAN DEFAULT 0 NOT NULL, 
+	model TEXT NOT NULL, 
+	system_prompt TEXT NOT NULL, 
+	autonomy_tier TEXT NOT NULL, 
+	tool_scope_json JSON NOT NULL, 
+	skills_json JSON NOT NULL, 
+	mcp_servers_json JSON NOT NULL, 
+	subagents_json JSON NOT NULL, 
+	secrets_json JSON NOT NULL, 
+	harness TEXT NOT NULL, 
+	command_json JSON NOT NULL, 
+	max_steps INTEGER, 
+	quarantined_at DATETIME, 
+	quarantine_reason TEXT, 
+	created_at DATETIME NOT NULL, 
+	retired_at DATETIME, output_schema_json JSON, python_tools_json JSON, edit_count BIGINT DEFAULT 0 NOT NULL, edits_json JSON, 
+	CONSTRAINT ck_agents_autonomy_tier CHECK (autonomy_tier IN ('supervised', 'assisted', 'autonomous')), 
+	CONSTRAINT fk_agents_owner_user_id FOREIGN KEY(owner_user_id) REFERENCES users (id) ON DELETE CASCADE, 
+	CONSTRAINT fk_agents_parent_agent_id FOREIGN KEY(parent_agent_id) REFERENCES agents (id) ON DELETE SET NULL, 
+	CONSTRAINT uq_agents_owner_user_id_name UNIQUE (owner_user_id, name)
+);
+INSERT INTO "agents" VALUES(1,'01a2fe7a-c647-77e0-9716-426c34428f05','greeter','536884207cb3ec0c3753f477e0dec64f0883b4b580b1a88efb5bc49db2e290dc',NULL,0,0,0,'openai-chat:scripted','','assisted','[]','[]','[]','[]','[]','builtin','[]',NULL,NULL,NULL,'2027-01-10 07:23:08.771686',NULL,NULL,'{}',0,NULL);
+INSERT INTO "agents" VALUES(2,'01a2fe7a-c647-77e0-9716-426c34428f05','coordinator','29e3e06f3a5b9fb6f5d0aa6b2a2fe80a8826851dd464136d3a3c5cf301078da9',NULL,0,1,0,'openai-chat:scripted','You coordinate a team of agents. You plan; they do the work.
+Call propose_plan with the fewest tasks that reach the goal: often one. An agent can look around and run its check, so those need no task. It sees only the goal, its own task and the results of those in its `after`. Other tasks run at the same time, in the same folder. Give an agent the tools that it needs, and autonomy_tier "assisted" if it should write files without asking.
+propose_plan returns when there is news. If a task failed, propose only what is still needed: a task with its key replaces it and keeps its verifier, and otherwise it is dropped with all that waited for it. If the goal can''t be reached, say why and stop. When all is done, sum up the outcome in a few sentences.','supervised','["list_files","search_files","read_file"]','[]','[]','[]','[]','builtin','[]',NULL,NULL,NULL,'2027-01-10 07:23:09.681149',NULL,NULL,'{}',0,NULL);
+INSERT INTO "agents" VALUES(3,'01a2fe7a-c647-77e0-9716-426c34428f05','writer','37d3bdca0c8bd2bb64e6738863c05a358bdc30424c917a6196dd45f523f34322',2,1,0,1,'openai-chat:scripted','You are writer.','assisted','["write_file"]','[]','[]','[]','[]','builtin','[]',NULL,NULL,NULL,'2027-01-10 07:23:10.310383',NULL,NULL,'{}',0,NULL);
+INSERT INTO "agents" VALUES(4,'01a2fe7a-c647-77e0-9716-426c34428f05','judge','9ebdc3884f0a3c05e8999b8eccc589ed743a7e4cc7b3ecbd461bc1d66b6a664a',2,1,0,1,'openai-chat:scripted','You are judge.','supervised','[]','[]','[]','[]','[]','builtin','[]',NULL,NULL,NULL,'2027-01-10 07:23:10.310383',NULL,NULL,'{}',0,NULL);
+INSERT INTO "agents" VALUES(5,'01a2fe7a-c647-77e0-9716-426c34428f05','ann','aa44cc1986111f13a6f34ed3b053760679d570baff0925e2a4121389fca1fa58',NULL,0,0,0,'openai-chat:scripted','You are ann.','assisted','["calculate"]','[]','[]','[]','[]','builtin','[]',NULL,NULL,NULL,'2027-01-10 07:23:10.835608',NULL,NULL,'{}',0,NULL);
+INSERT INTO "agents" VALUES(6,'01a2fe7a-c647-77e0-9716-426c34428f05','runner','0ab93fa16e8bde16942185d4569b98843094bb8337b0402ce44982bb461ac310',NULL,0,0,0,'openai-chat:scripted','','assisted','["shell"]','[]','[]','[]','["TOKEN"]','builtin','[]',NULL,NULL,NULL,'2027-01-10 07:23:10.892310',NULL,NULL,'{}',0,NULL);
+CREATE TABLE alembic_version (
+	version_num VARCHAR(32) NOT NULL, 
+	CONSTRAINT alembic_version_pkc PRIMARY KEY (version_num)
+);
+INSERT INTO "alembic_version" VALUES('0004');
+CREATE TABLE api_keys (
+	id INTEGER NOT NULL PRIMARY KEY AUTOINCREMENT, 
+	user_id TEXT NOT NULL, 
+	agent_id INTEGER, 
+	kind TEXT NOT NULL, 
+	prefix TEXT NOT NULL, 
+	token_hash TEXT NOT NULL, 
+	created_at DATETIME NOT NULL, 
+	expires_at DATETIME, 
+	last_used_at DATETIME, 
+	revoked_at DATETIME, 
+	CONSTRAINT ck_api_keys_kind CHECK (kind IN ('key', 'login', 'session')), 
+	CONSTRAINT fk_api_keys_agent_id FOREIGN KEY(agent_id) REFERENCES agents (id) ON DELETE CASCADE, 
+	CONSTRAINT fk_api_keys_user_id FOREIGN KEY(user_id) REFERENCES users (id) ON DELETE CASCADE, 
+	CONSTRAINT uq_api_keys_token_hash UNIQUE (token_hash)
+);
+INSERT INTO "api_keys" VALUES(1,'01a2fe7a-ce52-73ee-8aa5-d4182a0502b2',NULL,'key','remit_key_4910f2','b30b38e60e7053d505573ec25b4a2aa4d1477d183c254b8ea70ea7653f1117ef','2027-01-10 07:23:10.805186',NULL,NULL,NULL);
+CREATE TABLE approvals (
+	id INTEGER NOT NULL PRIMARY KEY AUTOINCREMENT, 
+	owner_user_id TEXT NOT NULL, 
+	kind TEXT NOT NULL, 
+	status TEXT NOT NULL, 
+	title TEXT NOT NULL, 
+	payload JSON NOT NULL, 
+	needs_person BOOLEAN DEFAULT 0 NOT NULL, 
+	goal_id INTEGER, 
+	task_id BIGINT, 
+	run_id TEXT, 
+	step_id TEXT, 
+	agent_id INTEGER, 
+	decided_by TEXT, 
+	standing BOOLEAN DEFAULT 0 NOT NULL, 
+	reason TEXT, 
+	created_at DATETIME NOT NULL, 
+	decided_at DATETIME, 
+	used_at DATETIME, rule TEXT, 
+	CONSTRAINT ck_approvals_kind CHECK (kind IN ('plan', 'agent', 'tool', 'resource', 'verdict')), 
+	CONSTRAINT ck_approvals_status CHECK (status IN ('pending', 'approved', 'rejected', 'cancelled')), 
+	CONSTRAINT fk_approvals_agent_id FOREIGN KEY(agent_id) REFERENCES agents (id) ON DELETE SET NULL, 
+	CONSTRAINT fk_approvals_decided_by FOREIGN KEY(decided_by) REFERENCES users (id) ON DELETE SET NULL, 
+	CONSTRAINT fk_approvals_goal_id FOREIGN KEY(goal_id) REFERENCES goals (id) ON DELETE CASCADE, 
+	CONSTRAINT fk_approvals_owner_user_id FOREIGN KEY(owner_user_id) REFERENCES users (id) ON DELETE CASCADE
+);
+INSERT INTO "approvals" VALUES(1,'01a2fe7a-c647-77e0-9716-426c34428f05','plan','approved','Plan for Write the notes','{"agents":[{"name":"writer","system_prompt":"You are writer.","tools":["write_file"],"model":"openai-chat:scripted","autonomy_tier":"assisted","max_steps":null,"secrets":[],"skills":[],"mcp_servers":[],"subagents":[],"harness":"builtin","command":[],"output_schema":null},{"name":"judge","system_prompt":"You are judge.","tools":[],"model":"openai-chat:scripted","autonomy_tier":"supervised","max_steps":null,"secrets":[],"skills":[],"mcp_servers":[],"subagents":[],"harness":"builtin","command":[],"output_schema":null}],"tasks":[{"budget":"1.00","key":"draft","title":"draft","agent":"writer","verifier":{"kind":"peer","agent":"judge"},"billing_code":"docs"},{"key":"trim","title":"trim","agent":"writer","after":["draft"]}],"existing":[],"budget_micros":5000000,"budget_tokens":2000000,"workdir":"/WORKDIR","goal":"Write the notes","drops":[],"changed_checks":{},"kept_checks":[]}',0,1,1,'01a2fe7a-ca20-717c-aff8-503a9fb8a6e7','01a2fe7a-cbfe-70b7-aae2-e6c9f0b7f152',2,'01a2fe7a-c647-77e0-9716-426c34428f05',0,NULL,'2027-01-10 07:23:10.215345','2027-01-10 07:23:10.310383',NULL,NULL);
+INSERT INTO "approvals" VALUES(2,'01a2fe7a-c647-77e0-9716-426c34428f05','tool','pending','runner wants to call shell','{"tool":"shell","arguments":{"command":"printf %s \"$TOKEN\" | wc -c"},"workdir":"/WORKDIR","warning":null}',0,NULL,NULL,'01a2fe7a-cead-761f-8367-69a30c138172','01a2fe7a-cec6-75d1-b6c2-f6271c93cbe0',6,NULL,0,NULL,'2027-01-10 07:23:10.934048',NULL,NULL,NULL);
+CREATE TABLE attachments (
+	id TEXT NOT NULL, 
+	user_id TEXT NOT NULL, 
+	type TEXT NOT NULL, 
+	data BLOB NOT NULL, 
+	CONSTRAINT pk_attachments PRIMARY KEY (id), 
+	CONSTRAINT fk_attachments_user_id FOREIGN KEY(user_id) REFERENCES users (id) ON DELETE CASCADE
+);
+CREATE TABLE channels (
+	id INTEGER NOT NULL PRIMARY KEY AUTOINCREMENT, 
+	owner_user_id TEXT NOT NULL, 
+	name TEXT NOT NULL, 
+	created_at DATETIME NOT NULL, 
+	CONSTRAINT fk_channels_owner_user_id FOREIGN KEY(owner_user_id) REFERENCES users (id) ON DELETE CASCADE
+);
+INSERT INTO "channels" VALUES(1,'01a2fe7a-c647-77e0-9716-426c34428f05','write-the-notes','2027-01-10 07:23:09.681149');
+INSERT INTO "channels" VALUES(2,'01a2fe7a-c647-77e0-9716-426c34428f05','the-job','2027-01-10 07:23:10.835608');
+CREATE TABLE cooldowns (
+	id TEXT NOT NULL, 
+	until DOUBLE NOT NULL, 
+	CONSTRAINT pk_cooldowns PRIMARY KEY (id)
+);
+CREATE TABLE eval_trials (
+	id INTEGER NOT NULL PRIMARY KEY AUTOINCREMENT, 
+	eval_id INTEGER NOT NULL, 
+	run_id TEXT NOT NULL, 
+	case_name TEXT NOT NULL, 
+	trial INTEGER NOT NULL, 
+	expected JSON NOT NULL, 
+	passed BOOLEAN, 
+	score JSON, 
+	CONSTRAINT fk_eval_trials_eval_id FOREIGN KEY(eval_id) REFERENCES evals (id) ON DELETE CASCADE, 
+	CONSTRAINT fk_eval_trials_run_id FOREIGN KEY(run_id) REFERENCES runs (id) ON DELETE CASCADE
+);
+INSERT INTO "eval_trials" VALUES(1,1,'01a2fe7a-ce67-756a-b71d-27ccbc09ab4d','greeting',1,'{}',1,'{"reason":null,"tools":[],"expected_tools":null,"arguments_expected":0,"arguments_matched":0,"optimal_steps":null,"model_calls":0,"cost_micros":null,"latency_ms":null}');
+CREATE TABLE evals (
+	id INTEGER NOT NULL PRIMARY KEY AUTOINCREMENT, 
+	owner_user_id TEXT NOT NULL, 
+	name TEXT NOT NULL, 
+	imported BOOLEAN DEFAULT 0 NOT NULL, 
+	agent TEXT, 
+	model TEXT, 
+	metrics JSON, 
+	created_at DATETIME NOT NULL, 
+	finished_at DATETIME, 
+	CONSTRAINT fk_evals_owner_user_id FOREIGN KEY(owner_user_id) REFERENCES users (id) ON DELETE CASCADE
+);
+INSERT INTO "evals" VALUES(1,'01a2fe7a-c647-77e0-9716-426c34428f05','recorded',1,NULL,NULL,'{"cases":1,"runs":1,"scored":1,"passed":1,"pass_rate":1.0,"pass_hat_k":{"1":1.0},"tool_selection_accuracy":null,"tool_precision":null,"tool_recall":null,"argument_accuracy":null,"step_efficiency":null,"cost_micros":null,"cost_per_pass_micros":null,"latency_ms":null}','2027-01-10 07:23:10.820866','2027-01-10 07:23:10.820866');
+CREATE TABLE followers (
+	id TEXT NOT NULL, 
+	run_id TEXT, 
+	goal_id INTEGER, 
+	worker TEXT, 
+	until DOUBLE NOT NULL, 
+	CONSTRAINT pk_followers PRIMARY KEY (id), 
+	CONSTRAINT fk_followers_goal_id FOREIGN KEY(goal_id) REFERENCES goals (id) ON DELETE CASCADE, 
+	CONSTRAINT fk_followers_run_id FOREIGN KEY(run_id) REFERENCES runs (id) ON DELETE CASCADE
+);
+CREATE TABLE goal_agents (
+	goal_id INTEGER NOT NULL, 
+	agent_id INTEGER NOT NULL, config_hash TEXT, model TEXT, system_prompt TEXT, autonomy_tier TEXT, harness TEXT, tool_scope_json JSON, skills_json JSON, mcp_servers_json JSON, subagents_json JSON, secrets_json JSON, command_json JSON, python_tools_json JSON, output_schema_json JSON, max_steps INTEGER, model_written BOOLEAN DEFAULT 0 NOT NULL, edit_count BIGINT DEFAULT 0 NOT NULL, 
+	CONSTRAINT pk_goal_agents PRIMARY KEY (goal_id, agent_id), 
+	CONSTRAINT fk_goal_agents_agent_id FOREIGN KEY(agent_id) REFERENCES agents (id) ON DELETE CASCADE, 
+	CONSTRAINT fk_goal_agents_goal_id FOREIGN KEY(goal_id) REFERENCES goals (id) ON DELETE CASCADE
+);
+INSERT INTO "goal_agents" VALUES(1,3,'37d3bdca0c8bd2bb64e6738863c05a358bdc30424c917a6196dd45f523f34322','openai-chat:scripted','You are writer.','assisted','builtin','["write_file"]','[]','[]','[]','[]','[]','{}',NULL,NULL,1,0);
+INSERT INTO "goal_agents" VALUES(1,4,'9ebdc3884f0a3c05e8999b8eccc589ed743a7e4cc7b3ecbd461bc1d66b6a664a','openai-chat:scripted','You are judge.','supervised','builtin','[]','[]','[]','[]','[]','[]','{}',NULL,NULL,1,0);
+INSERT INTO "goal_agents" VALUES(2,5,'aa44cc1986111f13a6f34ed3b053760679d570baff0925e2a4121389fca1fa58','openai-chat:scripted','You are ann.','assisted','builtin','["calculate"]','[]','[]','[]','[]','[]','{}',NULL,NULL,0,0);
+CREATE TABLE goal_facts (
+	id TEXT NOT NULL, 
+	run_id TEXT NOT NULL, 
+	text TEXT NOT NULL, 
+	CONSTRAINT pk_goal_facts PRIMARY KEY (id), 
+	CONSTRAINT fk_goal_facts_run_id FOREIGN KEY(run_id) REFERENCES runs (id) ON DELETE CASCADE
+);
+INSERT INTO "goal_facts" VALUES('1:instructions','01a2fe7a-ca20-717c-aff8-503a9fb8a6e7','');
+CREATE TABLE goal_shares (
+	user_id TEXT NOT NULL, 
+	goal_id INTEGER NOT NULL, 
+	role TEXT NOT NULL, 
+	CONSTRAINT pk_goal_shares PRIMARY KEY (user_id, goal_id), 
+	CONSTRAINT ck_goal_shares_role CHECK (role IN ('viewer', 'approver')), 
+	CONSTRAINT fk_goal_shares_goal_id FOREIGN KEY(goal_id) REFERENCES goals (id) ON DELETE CASCADE, 
+	CONSTRAINT fk_goal_shares_user_id FOREIGN KEY(user_id) REFERENCES users (id) ON DELETE CASCADE
+);
+INSERT INTO "goal_shares" VALUES('01a2fe7a-ce52-73ee-8aa5-d4182a0502b2',1,'viewer');
+CREATE TABLE goals (
+	id INTEGER NOT NULL PRIMARY KEY AUTOINCREMENT, 
+	slug TEXT NOT NULL, 
+	title TEXT NOT NULL, 
+	description TEXT NOT NULL, 
+	owner_user_id TEXT NOT NULL, 
+	channel_id INTEGER NOT NULL, 
+	coordinator_agent_id INTEGER, 
+	root_task_id INTEGER, 
+	trace_id TEXT NOT NULL, 
+	status TEXT NOT NULL, 
+	reason TEXT, 
+	summary TEXT, 
+	verified BOOLEAN DEFAULT 0 NOT NULL, 
+	budget_tokens BIGINT, 
+	budget_micros BIGINT, 
+	max_spawn_depth INTEGER NOT NULL, 
+	model TEXT NOT NULL, 
+	grant_json JSON NOT NULL, 
+	workdir TEXT NOT NULL, 
+	protected_json JSON NOT NULL, 
+	max_steps INTEGER, 
+	max_parallel INTEGER NOT NULL, 
+	require_verified BOOLEAN DEFAULT 0 NOT NULL, 
+	auto_approve BOOLEAN DEFAULT 0 NOT NULL, 
+	deadline_at DOUBLE, 
+	created_at DATETIME NOT NULL, 
+	updated_at DATETIME NOT NULL, 
+	completed_at DATETIME, allow_json JSON, continued_from_goal_id BIGINT, workspace TEXT, awaits_baseline BOOLEAN DEFAULT 0 NOT NULL, context_json JSON, 
+	CONSTRAINT ck_goals_status CHECK (status IN ('draft', 'active', 'paused', 'stuck', 'completed', 'cancelled')), 
+	CONSTRAINT fk_goals_channel_id FOREIGN KEY(channel_id) REFERENCES channels (id) ON DELETE CASCADE, 
+	CONSTRAINT fk_goals_coordinator_agent_id FOREIGN KEY(coordinator_agent_id) REFERENCES agents (id) ON DELETE SET NULL, 
+	CONSTRAINT fk_goals_owner_user_id FOREIGN KEY(owner_user_id) REFERENCES users (id) ON DELETE CASCADE, 
+	CONSTRAINT fk_goals_root_task_id FOREIGN KEY(root_task_id) REFERENCES tasks (id) ON DELETE SET NULL, 
+	CONSTRAINT uq_goals_owner_user_id_slug UNIQUE (owner_user_id, slug)
+);
+INSERT INTO "goals" VALUES(1,'write-the-notes','Write the notes','Write the notes','01a2fe7a-c647-77e0-9716-426c34428f05',1,2,1,'01a2fe7a-c9f1-7538-a0a7-646479f5027a','completed',NULL,'The notes are written.',0,2000000,5000000,3,'openai-chat:scripted','{"tools":["calculate","delete_file","edit_file","list_files","move_file","read_file","search_files","write_file"],"mcp_servers":[],"models":["openai-chat:scripted"],"harnesses":[],"secrets":[],"skills":[],"tier":"assisted"}','/WORKDIR','[]',NULL,128,0,0,NULL,'2027-01-10 07:23:09.681149','2027-01-10 07:23:10.779002','2027-01-10 07:23:10.779002',NULL,NULL,'copy',0,NULL);
+INSERT INTO "goals" VALUES(2,'the-job','The job','The job','01a2fe7a-c647-77e0-9716-426c34428f05',2,NULL,4,'01a2fe7a-ce73-7073-8bcf-914f4114fc05','paused','The budget of goal 2 can''t hold the next call, which may take $0.007246: $0.00 of $0.00 is spent.',NULL,0,NULL,0,3,'openai-chat:scripted','{"tools":["calculate"],"mcp_servers":[],"models":["openai-chat:scripted"],"harnesses":[],"secrets":[],"skills":[],"tier":"assisted"}','/WORKDIR','[]',NULL,128,0,0,NULL,'2027-01-10 07:23:10.835608','2027-01-10 07:23:10.878282',NULL,NULL,NULL,NULL,0,NULL);
+CREATE TABLE holds (
+	id TEXT NOT NULL, 
+	run_id TEXT NOT NULL, 
+	limit_keys JSON NOT NULL, 
+	model TEXT NOT NULL, 
+	micros BIGINT, 
+	input_tokens BIGINT NOT NULL, 
+	output_tokens BIGINT NOT NULL, 
+	estimate_step_id TEXT, 
+	created_at DATETIME NOT NULL, 
+	CONSTRAINT pk_holds PRIMARY KEY (id), 
+	CONSTRAINT fk_holds_run_id FOREIGN KEY(run_id) REFERENCES runs (id) ON DELETE CASCADE
+);
+CREATE TABLE idempotency_keys (
+	user_id TEXT NOT NULL, 
+	"key" TEXT NOT NULL, 
+	fingerprint TEXT NOT NULL, 
+	response JSON, 
+	created_at DATETIME NOT NULL, 
+	CONSTRAINT pk_idempotency_keys PRIMARY KEY (user_id, "key"), 
+	CONSTRAINT fk_idempotency_keys_user_id FOREIGN KEY(user_id) REFERENCES users (id) ON DELETE CASCADE
+);
+CREATE TABLE limits (
+	id TEXT NOT NULL, 
+	owner_user_id TEXT NOT NULL, 
+	parent_id TEXT, 
+	cap_micros BIGINT, 
+	spent_micros BIGINT DEFAULT 0 NOT NULL, 
+	held_micros BIGINT DEFAULT 0 NOT NULL, 
+	earmarked_micros BIGINT DEFAULT 0 NOT NULL, 
+	cap_tokens BIGINT, 
+	spent_tokens BIGINT DEFAULT 0 NOT NULL, 
+	held_tokens BIGINT DEFAULT 0 NOT NULL, 
+	earmarked_tokens BIGINT DEFAULT 0 NOT NULL, 
+	is_default BOOLEAN DEFAULT 0 NOT NULL, 
+	alerted BOOLEAN DEFAULT 0 NOT NULL, 
+	CONSTRAINT pk_limits PRIMARY KEY (id), 
+	CONSTRAINT ck_limits_holds_balance CHECK (held_micros >= 0 AND held_tokens >= 0), 
+	CONSTRAINT fk_limits_owner_user_id FOREIGN KEY(owner_user_id) REFERENCES users (id) ON DELETE CASCADE
+);
+INSERT INTO "limits" VALUES('run:01a2fe7a-c703-711b-969d-c96514145add','01a2fe7a-c647-77e0-9716-426c34428f05',NULL,5000000,83384,0,0,2000000,8844,0,0,1,0);
+INSERT INTO "limits" VALUES('agent:1','01a2fe7a-c647-77e0-9716-426c34428f05',NULL,100000000,0,0,0,NULL,0,0,0,0,0);
+INSERT INTO "limits" VALUES('agent:1@2027-01','01a2fe7a-c647-77e0-9716-426c34428f05',NULL,100000000,83384,0,0,NULL,8844,0,0,0,0);
+INSERT INTO "limits" VALUES('goal:1','01a2fe7a-c647-77e0-9716-426c34428f05',NULL,5000000,11150,0,0,2000000,5095,0,0,1,0);
+INSERT INTO "limits" VALUES('task:2','01a2fe7a-c647-77e0-9716-426c34428f05',NULL,1000000,3312,0,0,NULL,1416,0,0,0,0);
+INSERT INTO "limits" VALUES('goal:2','01a2fe7a-c647-77e0-9716-426c34428f05',NULL,0,0,0,0,NULL,0,0,0,0,0);
+INSERT INTO "limits" VALUES('run:01a2fe7a-cead-761f-8367-69a30c138172','01a2fe7a-c647-77e0-9716-426c34428f05',NULL,5000000,678,0,0,2000000,259,0,0,1,0);
+CREATE TABLE messages (
+	id INTEGER NOT NULL PRIMARY KEY AUTOINCREMENT, 
+	owner_user_id TEXT NOT NULL, 
+	channel_id INTEGER, 
+	kind TEXT NOT NULL, 
+	body TEXT NOT NULL, 
+	task_id BIGINT, 
+	run_id TEXT, 
+	sender_user_id TEXT, 
+	sender_agent_id INTEGER, 
+	recipient TEXT, 
+	delivered_at DATETIME, 
+	created_at DATETIME NOT NULL, 
+	CONSTRAINT fk_messages_channel_id FOREIGN KEY(channel_id) REFERENCES channels (id) ON DELETE CASCADE, 
+	CONSTRAINT fk_messages_owner_user_id FOREIGN KEY(owner_user_id) REFERENCES users (id) ON DELETE CASCADE, 
+	CONSTRAINT fk_messages_sender_agent_id FOREIGN KEY(sender_agent_id) REFERENCES agents (id) ON DELETE SET NULL, 
+	CONSTRAINT fk_messages_sender_user_id FOREIGN KEY(sender_user_id) REFERENCES users (id) ON DELETE SET NULL
+);
+INSERT INTO "messages" VALUES(1,'01a2fe7a-c647-77e0-9716-426c34428f05',1,'goal.draft','Goal write-the-notes is created, with $5.00 and 2,000,000 tokens.',NULL,NULL,'01a2fe7a-c647-77e0-9716-426c34428f05',NULL,NULL,NULL,'2027-01-10 07:23:09.681149');
+INSERT INTO "messages" VALUES(2,'01a2fe7a-c647-77e0-9716-426c34428f05',1,'approval.pending','Approval 1 waits: Plan for Write the notes',1,'01a2fe7a-ca20-717c-aff8-503a9fb8a6e7',NULL,NULL,NULL,NULL,'2027-01-10 07:23:10.215345');
+INSERT INTO "messages" VALUES(3,'01a2fe7a-c647-77e0-9716-426c34428f05',1,'agent.proposed','coordinator proposes writer.',NULL,NULL,NULL,NULL,NULL,NULL,'2027-01-10 07:23:10.215345');
+INSERT INTO "messages" VALUES(4,'01a2fe7a-c647-77e0-9716-426c34428f05',1,'agent.proposed','coordinator proposes judge.',NULL,NULL,NULL,NULL,NULL,NULL,'2027-01-10 07:23:10.215345');
+INSERT INTO "messages" VALUES(5,'01a2fe7a-c647-77e0-9716-426c34428f05',1,'task.proposed','Tasks are planned: 2.',NULL,NULL,NULL,NULL,NULL,NULL,'2027-01-10 07:23:10.215345');
+INSERT INTO "messages" VALUES(6,'01a2fe7a-c647-77e0-9716-426c34428f05',1,'approval.approved','Approval 1 is approved: Plan for Write the notes',1,'01a2fe7a-ca20-717c-aff8-503a9fb8a6e7','01a2fe7a-c647-77e0-9716-426c34428f05',NULL,NULL,NULL,'2027-01-10 07:23:10.310383');
+INSERT INTO "messages" VALUES(7,'01a2fe7a-c647-77e0-9716-426c34428f05',1,'agent.materialized','Agent writer joins, at depth 1.',NULL,NULL,NULL,NULL,NULL,NULL,'2027-01-10 07:23:10.310383');
+INSERT INTO "messages" VALUES(8,'01a2fe7a-c647-77e0-9716-426c34428f05',1,'agent.materialized','Agent judge joins, at depth 1.',NULL,NULL,NULL,NULL,NULL,NULL,'2027-01-10 07:23:10.310383');
+INSERT INTO "messages" VALUES(9,'01a2fe7a-c647-77e0-9716-426c34428f05',1,'task.approved','Task draft is approved.',2,NULL,NULL,NULL,NULL,NULL,'2027-01-10 07:23:10.310383');
+INSERT INTO "messages" VALUES(10,'01a2fe7a-c647-77e0-9716-426c34428f05',1,'task.approved','Task trim is approved.',3,NULL,NULL,NULL,NULL,NULL,'2027-01-10 07:23:10.310383');
+INSERT INTO "messages" VALUES(11,'01a2fe7a-c647-77e0-9716-426c34428f05',1,'task.approved','The goal is approved.',1,NULL,NULL,NULL,NULL,NULL,'2027-01-10 07:23:10.310383');
+INSERT INTO "messages" VALUES(12,'01a2fe7a-c647-77e0-9716-426c34428f05',1,'goal.active','Goal write-the-notes is active.',NULL,NULL,NULL,NULL,NULL,NULL,'2027-01-10 07:23:10.310383');
+INSERT INTO "messages" VALUES(13,'01a2fe7a-c647-77e0-9716-426c34428f05',1,'task.claimed','Task draft is claimed: writer, attempt 1',2,NULL,NULL,NULL,NULL,NULL,'2027-01-10 07:23:10.310383');
+INSERT INTO "messages" VALUES(14,'01a2fe7a-c647-77e0-9716-426c34428f05',1,'task.in_progress','Task draft is in progress.',2,NULL,NULL,NULL,NULL,NULL,'2027-01-10 07:23:10.431642');
+INSERT INTO "messages" VALUES(15,'01a2fe7a-c647-77e0-9716-426c34428f05',1,'task.awaiting_verification','Task draft is awaiting verification.',2,NULL,NULL,NULL,NULL,NULL,'2027-01-10 07:23:10.524096');
+INSERT INTO "messages" VALUES(16,'01a2fe7a-c647-77e0-9716-426c34428f05',1,'task.done','Task draft is done: verified',2,NULL,NULL,NULL,NULL,NULL,'2027-01-10 07:23:10.612455');
+INSERT INTO "messages" VALUES(17,'01a2fe7a-c647-77e0-9716-426c34428f05',1,'task.claimed','Task trim is claimed: writer, attempt 1',3,NULL,NULL,NULL,NULL,NULL,'2027-01-10 07:23:10.612455');
+INSERT INTO "messages" VALUES(18,'01a2fe7a-c647-77e0-9716-426c34428f05',1,'task.in_progress','Task trim is in progress.',3,NULL,NULL,NULL,NULL,NULL,'2027-01-10 07:23:10.642918');
+INSERT INTO "messages" VALUES(19,'01a2fe7a-c647-77e0-9716-426c34428f05',1,'task.awaiting_verification','Task trim is awaiting verification.',3,NULL,NULL,NULL,NULL,NULL,'2027-01-10 07:23:10.673410');
+INSERT INTO "messages" VALUES(20,'01a2fe7a-c647-77e0-9716-426c34428f05',1,'task.done','Task trim is done: unverified',3,NULL,NULL,NULL,NULL,NULL,'2027-01-10 07:23:10.673410');
+INSERT INTO "messages" VALUES(21,'01a2fe7a-c647-77e0-9716-426c34428f05',1,'task.awaiting_verification','The goal is awaiting verification.',1,NULL,NULL,NULL,NULL,NULL,'2027-01-10 07:23:10.673410');
+INSERT INTO "messages" VALUES(22,'01a2fe7a-c647-77e0-9716-426c34428f05',1,'task.done','The goal is done.',1,NULL,NULL,NULL,NULL,NULL,'2027-01-10 07:23:10.673410');
+INSERT INTO "messages" VALUES(23,'01a2fe7a-c647-77e0-9716-426c34428f05',1,'coordinator','The notes are written.',NULL,'01a2fe7a-ca20-717c-aff8-503a9fb8a6e7',NULL,NULL,NULL,NULL,'2027-01-10 07:23:10.729946');
+INSERT INTO "messages" VALUES(24,'01a2fe7a-c647-77e0-9716-426c34428f05',1,'change.applied','Applied the change to 1 file in /WORKDIR.',NULL,'01a2fe7a-ce1a-754b-99ed-c4b91ce55046',NULL,NULL,NULL,NULL,'2027-01-10 07:23:10.779002');
+INSERT INTO "messages" VALUES(25,'01a2fe7a-c647-77e0-9716-426c34428f05',1,'goal.completed','Goal write-the-notes is completed.',NULL,NULL,NULL,NULL,NULL,NULL,'2027-01-10 07:23:10.779002');
+INSERT INTO "messages" VALUES(26,'01a2fe7a-c647-77e0-9716-426c34428f05',1,'goal.shared','The goal is shared with viewer@example.com, as viewer.',NULL,NULL,'01a2fe7a-c647-77e0-9716-426c34428f05',NULL,NULL,NULL,'2027-01-10 07:23:10.810367');
+INSERT INTO "messages" VALUES(27,'01a2fe7a-c647-77e0-9716-426c34428f05',2,'goal.draft','Goal the-job is created, with $0.00.',NULL,NULL,'01a2fe7a-c647-77e0-9716-426c34428f05',NULL,NULL,NULL,'2027-01-10 07:23:10.835608');
+INSERT INTO "messages" VALUES(28,'01a2fe7a-c647-77e0-9716-426c34428f05',2,'task.proposed','Tasks are planned: 1.',NULL,NULL,NULL,NULL,NULL,NULL,'2027-01-10 07:23:10.835608');
+INSERT INTO "messages" VALUES(29,'01a2fe7a-c647-77e0-9716-426c34428f05',2,'task.approved','Task add is approved.',5,NULL,NULL,NULL,NULL,NULL,'2027-01-10 07:23:10.835608');
+INSERT INTO "messages" VALUES(30,'01a2fe7a-c647-77e0-9716-426c34428f05',2,'task.approved','The goal is approved.',4,NULL,NULL,NULL,NULL,NULL,'2027-01-10 07:23:10.835608');
+INSERT INTO "messages" VALUES(31,'01a2fe7a-c647-77e0-9716-426c34428f05',2,'goal.active','Goal the-job is active.',NULL,NULL,NULL,NULL,NULL,NULL,'2027-01-10 07:23:10.835608');
+INSERT INTO "messages" VALUES(32,'01a2fe7a-c647-77e0-9716-426c34428f05',2,'task.claimed','Task add is claimed: ann, attempt 1',5,NULL,NULL,NULL,NULL,NULL,'2027-01-10 07:23:10.835608');
+INSERT INTO "messages" VALUES(33,'01a2fe7a-c647-77e0-9716-426c34428f05',2,'task.in_progress','Task add is in progress.',5,NULL,NULL,NULL,NULL,NULL,'2027-01-10 07:23:10.869273');
+INSERT INTO "messages" VALUES(34,'01a2fe7a-c647-77e0-9716-426c34428f05',2,'budget.exhausted','The budget of goal 2 can''t hold the next call, which may take $0.007246: $0.00 of $0.00 is spent.',5,'01a2fe7a-ce80-7724-83a6-89a6c9cd6c72',NULL,NULL,NULL,NULL,'2027-01-10 07:23:10.878282');
+INSERT INTO "messages" VALUES(35,'01a2fe7a-c647-77e0-9716-426c34428f05',2,'goal.paused','Goal the-job is paused: The budget of goal 2 can''t hold the next call, which may take $0.007246: $0.00 of $0.00 is spent.',NULL,NULL,NULL,NULL,NULL,NULL,'2027-01-10 07:23:10.878282');
+INSERT INTO "messages" VALUES(36,'01a2fe7a-c647-77e0-9716-426c34428f05',NULL,'approval.pending','Approval 2 waits: runner wants to call shell',NULL,'01a2fe7a-cead-761f-8367-69a30c138172',NULL,NULL,NULL,NULL,'2027-01-10 07:23:10.934048');
+CREATE TABLE notifications (
+	id INTEGER NOT NULL PRIMARY KEY AUTOINCREMENT, 
+	owner_user_id TEXT NOT NULL, 
+	event TEXT NOT NULL, 
+	payload JSON NOT NULL, 
+	attempts BIGINT DEFAULT 0 NOT NULL, 
+	due_at DOUBLE, 
+	last_error TEXT, 
+	created_at DATETIME NOT NULL, 
+	delivered_at DATETIME, 
+	CONSTRAINT fk_notifications_owner_user_id FOREIGN KEY(owner_user_id) REFERENCES users (id) ON DELETE CASCADE
+);
+CREATE TABLE reputation_evidence (
+	id INTEGER NOT NULL PRIMARY KEY AUTOINCREMENT, 
+	config_hash TEXT NOT NULL, 
+	owner_user_id TEXT NOT NULL, 
+	task_domain TEXT DEFAULT 'default' NOT NULL, 
+	score_delta DOUBLE NOT NULL, 
+	evidence_ref TEXT NOT NULL, 
+	weight DOUBLE DEFAULT 1 NOT NULL, 
+	running_sum DOUBLE, 
+	half_life_days DOUBLE, 
+	created_at DATETIME NOT NULL, 
+	CONSTRAINT fk_reputation_evidence_owner_user_id FOREIGN KEY(owner_user_id) REFERENCES users (id) ON DELETE CASCADE
+);
+INSERT INTO "reputation_evidence" VALUES(1,'37d3bdca0c8bd2bb64e6738863c05a358bdc30424c917a6196dd45f523f34322','01a2fe7a-c647-77e0-9716-426c34428f05','docs',0.05,'task:2 passed by peer verdict:1',1.0,0.05,30.0,'2027-01-10 07:23:10.612455');
+CREATE TABLE resource_requests (
+	id INTEGER NOT NULL PRIMARY KEY AUTOINCREMENT, 
+	requester_agent_id INTEGER NOT NULL, 
+	task_id INTEGER NOT NULL, 
+	approval_id INTEGER NOT NULL, 
+	resource_name TEXT NOT NULL, 
+	resource_type TEXT NOT NULL, 
+	reason TEXT NOT NULL, 
+	status TEXT NOT NULL, 
+	secret_id INTEGER, 
+	request_message_id BIGINT, 
+	created_at DATETIME NOT NULL, 
+	fulfilled_at DATETIME, 
+	CONSTRAINT ck_resource_requests_status CHECK (status IN ('pending', 'fulfilled', 'rejected', 'revoked')), 
+	CONSTRAINT fk_resource_requests_approval_id FOREIGN KEY(approval_id) REFERENCES approvals (id) ON DELETE CASCADE, 
+	CONSTRAINT fk_resource_requests_requester_agent_id FOREIGN KEY(requester_agent_id) REFERENCES agents (id) ON DELETE CASCADE, 
+	CONSTRAINT fk_resource_requests_secret_id FOREIGN KEY(secret_id) REFERENCES secrets (id) ON DELETE SET NULL, 
+	CONSTRAINT fk_resource_requests_task_id FOREIGN KEY(task_id) REFERENCES tasks (id) ON DELETE CASCADE
+);
+CREATE TABLE run_attachments (
+	run_id TEXT NOT NULL, 
+	attachment_id TEXT NOT NULL, 
+	CONSTRAINT pk_run_attachments PRIMARY KEY (run_id, attachment_id), 
+	CONSTRAINT fk_run_attachments_run_id FOREIGN KEY(run_id) REFERENCES runs (id) ON DELETE CASCADE, 
+	CONSTRAINT fk_run_attachments_attachment_id FOREIGN KEY(attachment_id) REFERENCES attachments (id) ON DELETE CASCADE
+);
+CREATE TABLE "runs" (
+	id TEXT NOT NULL, 
+	user_id TEXT NOT NULL, 
+	agent_id INTEGER, 
+	goal_id INTEGER, 
+	task_id INTEGER, 
+	role TEXT NOT NULL, 
+	attempt INTEGER, 
+	status TEXT NOT NULL, 
+	fence BIGINT DEFAULT 0 NOT NULL, 
+	attention BOOLEAN DEFAULT 0 NOT NULL, 
+	step_count BIGINT DEFAULT 0 NOT NULL, 
+	model_calls BIGINT DEFAULT 0 NOT NULL, 
+	input_tokens BIGINT DEFAULT 0 NOT NULL, 
+	output_tokens BIGINT DEFAULT 0 NOT NULL, 
+	cost_micros BIGINT DEFAULT 0, 
+	started_step_id TEXT, 
+	worker TEXT, 
+	lease_expires_at DOUBLE, 
+	recoveries BIGINT DEFAULT 0 NOT NULL, 
+	token_hash TEXT, 
+	waiting_for TEXT, 
+	waiting_on TEXT, 
+	wake_at DOUBLE, 
+	deadline_at DOUBLE, 
+	created_at DATETIME NOT NULL, 
+	started_at DATETIME, 
+	finished_at DATETIME, 
+	pruned_at DATETIME, 
+	model TEXT NOT NULL, 
+	credential TEXT NOT NULL, 
+	harness TEXT NOT NULL, 
+	config_hash TEXT NOT NULL, 
+	max_steps INTEGER, 
+	needs TEXT DEFAULT '' NOT NULL, 
+	auto_approve BOOLEAN DEFAULT 0 NOT NULL, 
+	workdir TEXT NOT NULL, 
+	limit_keys JSON NOT NULL, 
+	forked_from_run_id TEXT, 
+	forked_at_step INTEGER, 
+	config JSON NOT NULL, 
+	tool_schemas JSON, 
+	system_prompt TEXT NOT NULL, 
+	prompt TEXT NOT NULL, 
+	reason TEXT, 
+	error TEXT, 
+	final_answer TEXT, brief JSON, allow_json JSON, continued_from_run_id TEXT, follow_up TEXT, workspace TEXT, folder_turn TEXT, base_tree TEXT, head_tree TEXT, changes_json JSON, thread TEXT, thread_position INTEGER, thread_offset BIGINT, history_start BIGINT, context_json JSON, paused BOOLEAN DEFAULT 0 NOT NULL, 
+	CONSTRAINT pk_runs PRIMARY KEY (id), 
+	CONSTRAINT ck_runs_role CHECK (role IN ('solo', 'work', 'plan', 'review', 'check', 'merge', 'apply')), 
+	CONSTRAINT ck_runs_status CHECK (status IN ('pending', 'running', 'waiting', 'succeeded', 'failed', 'cancelled')), 
+	CONSTRAINT fk_runs_agent_id FOREIGN KEY(agent_id) REFERENCES agents (id) ON DELETE SET NULL, 
+	CONSTRAINT fk_runs_goal_id FOREIGN KEY(goal_id) REFERENCES goals (id) ON DELETE CASCADE, 
+	CONSTRAINT fk_runs_task_id FOREIGN KEY(task_id) REFERENCES tasks (id) ON DELETE SET NULL, 
+	CONSTRAINT fk_runs_user_id FOREIGN KEY(user_id) REFERENCES users (id) ON DELETE CASCADE
+);
+INSERT INTO "runs" VALUES('01a2fe7a-c703-711b-969d-c96514145add','01a2fe7a-c647-77e0-9716-426c34428f05',1,NULL,NULL,'solo',NULL,'succeeded',1,0,2,1,632,8212,83384,NULL,NULL,NULL,0,NULL,NULL,NULL,NULL,NULL,'2027-01-10 07:23:08.771686','2027-01-10 07:23:08.771686','2027-01-10 07:23:09.575102',NULL,'openai-chat:scripted','openai','builtin','536884207cb3ec0c3753f477e0dec64f0883b4b580b1a88efb5bc49db2e290dc',50,'',0,'/WORKDIR','["run:01a2fe7a-c703-711b-969d-c96514145add","agent:1","user:01a2fe7a-c647-77e0-9716-426c34428f05"]',NULL,NULL,'{"agent":"greeter","tools":[],"grant":{"tools":[],"mcp_servers":[],"models":["openai-chat:scripted"],"harnesses":[],"secrets":[],"skills":[],"tier":"assisted"},"subagents":[],"command":[],"model_written":false,"edit_count":0,"own_tools":false}','[]','','Greet',NULL,NULL,'Hello.',NULL,NULL,NULL,NULL,NULL,NULL,NULL,NULL,NULL,NULL,NULL,NULL,NULL,NULL,0);
+INSERT INTO "runs" VALUES('01a2fe7a-ca20-717c-aff8-503a9fb8a6e7','01a2fe7a-c647-77e0-9716-426c34428f05',2,1,1,'plan',0,'succeeded',5,0,3,2,3097,40,6594,NULL,NULL,NULL,0,NULL,NULL,NULL,NULL,NULL,'2027-01-10 07:23:09.681149','2027-01-10 07:23:09.820786','2027-01-10 07:23:10.729946',NULL,'openai-chat:scripted','openai','builtin','29e3e06f3a5b9fb6f5d0aa6b2a2fe80a8826851dd464136d3a3c5cf301078da9',50,'',0,'/WORKDIR','["goal:1","agent:2","user:01a2fe7a-c647-77e0-9716-426c34428f05"]',NULL,NULL,'{"agent":"coordinator","tools":["list_files","search_files","read_file"],"grant":{"tools":["calculate","delete_file","edit_file","list_files","move_file","read_file","search_files","write_file"],"mcp_servers":[],"models":["openai-chat:scripted"],"harnesses":[],"secrets":[],"skills":[],"tier":"assisted"},"subagents":[],"command":[],"model_written":false,"edit_count":0,"closing":false,"baseline":false}','[{"name":"propose_plan","description":"Propose tasks, and any new agents that they need, for the owner to approve. Returns when there is news.","parameters":{"$defs":{"AgentSpec":{"additionalProperties":false,"description":"A specialist. List only the tools that its tasks need.","properties":{"autonomy_tier":{"enum":["supervised","assisted","autonomous"],"type":"string"},"command":{"items":{"type":"string"},"type":"array"},"harness":{"default":"builtin","enum":["builtin","command","claude-code","codex","external"],"type":"string"},"max_steps":{"maximum":1000000,"minimum":1,"type":"integer"},"mcp_servers":{"items":{"type":"string"},"type":"array"},"model":{"type":"string"},"name":{"pattern":"^\\w[\\w .-]*$","type":"string"},"secrets":{"items":{"type":"string"},"type":"array"},"skills":{"items":{"type":"string"},"type":"array"},"subagents":{"items":{"pattern":"^\\w[\\w .-]*$","type":"string"},"type":"array"},"system_prompt":{"type":"string"},"tools":{"items":{"enum":["calculate","delete_file","edit_file","list_files","move_file","read_file","search_files","write_file"],"type":"string"},"type":"array"}},"required":["name"],"type":"object"},"HeartbeatSpec":{"additionalProperties":false,"properties":{"interval_sec":{"maximum":31622400,"minimum":1,"type":"number"},"max_budget":{"description":"Dollars, such as 0.50.","type":["number","string"]},"source":{"default":"task_timer","enum":["task_assignment","task_timer","verification_requested"],"type":"string"}},"type":"object"},"TaskSpec":{"additionalProperties":false,"description":"A piece of work. It starts once the tasks in `after` are done, and is given their results.","properties":{"acceptance_criteria":{"type":"string"},"after":{"items":{"pattern":"^\\w[\\w .-]*$","type":"string"},"type":"array"},"agent":{"pattern":"^\\w[\\w .-]*$","type":"string"},"billing_code":{"type":"string"},"budget":{"description":"Dollars, such as 0.50.","type":["number","string"]},"budget_tokens":{"anyOf":[{"type":"integer"},{"const":"none","type":"string"},{"type":"null"}]},"description":{"type":"string"},"heartbeat":{"$ref":"#/$defs/HeartbeatSpec"},"key":{"pattern":"^\\w[\\w .-]*$","type":"string"},"max_attempts":{"default":3,"maximum":100,"minimum":1,"type":"integer"},"tasks":{"items":{"$ref":"#/$defs/TaskSpec"},"type":"array"},"title":{"type":"string"},"verifier":{"$ref":"#/$defs/VerifierSpec"}},"required":["key","title"],"type":"object"},"VerifierSpec":{"additionalProperties":false,"description":"How a task is checked: by a shell command that exits 0, by another agent, or not at all (auto).","properties":{"agent":{"pattern":"^\\w[\\w .-]*$","type":"string"},"cmd":{"type":"string"},"cwd":{"type":"string"},"kind":{"default":"auto","enum":["auto","command","peer"],"type":"string"},"protect":{"items":{"type":"string"},"type":"array"},"timeout_sec":{"default":300,"maximum":86400,"minimum":1,"type":"integer"}},"type":"object"}},"additionalProperties":false,"properties":{"agents":{"items":{"$ref":"#/$defs/AgentSpec"},"type":"array"},"tasks":{"items":{"$ref":"#/$defs/TaskSpec"},"type":"array"}},"type":"object"},"incidental":false},{"name":"list_files","description":"List the files in a folder and below. Ignored paths are left out unless named.","parameters":{"additionalProperties":false,"properties":{"glob":{"description":"Such as src/**/*.py","type":"string"},"path":{"type":"string"}},"type":"object"},"incidental":true},{"name":"search_files","description":"Find lines by plain text in any case, or by a case-sensitive regex. Ignored paths are left out unless named.","parameters":{"additionalProperties":false,"properties":{"context":{"description":"Lines around each match.","type":"integer"},"glob":{"type":"string"},"path":{"type":"string"},"query":{"minLength":1,"type":"string"},"regex":{"type":"boolean"}},"required":["query"],"type":"object"},"incidental":true},{"name":"read_file","description":"Read a text file, image or PDF. Each line starts with its number and |, which are not in the file.","parameters":{"additionalProperties":false,"properties":{"limit":{"description":"How many lines.","type":"integer"},"line":{"description":"First line.","type":"integer"},"path":{"type":"string"}},"required":["path"],"type":"object"},"incidental":true},{"name":"read_output","description":"Read more of an earlier tool result that was cut short.","parameters":{"additionalProperties":false,"properties":{"offset":{"default":0,"minimum":0,"type":"integer"},"step":{"minimum":0,"type":"integer"}},"required":["step"],"type":"object"},"incidental":true}]','You coordinate a team of agents. You plan; they do the work.
+Call propose_plan with the fewest tasks that reach the goal: often one. An agent can look around and run its check, so those need no task. It sees only the goal, its own task and the results of those in its `after`. Other tasks run at the same time, in the same folder. Give an agent the tools that it needs, and autonomy_tier "assisted" if it should write files without asking.
+propose_plan returns when there is news. If a task failed, propose only what is still needed: a task with its key replaces it and keeps its verifier, and otherwise it is dropped with all that waited for it. If the goal can''t be reached, say why and stop. When all is done, sum up the outcome in a few sentences.','You may hand out:
+tools: calculate, delete_file, edit_file, list_files, move_file, read_file, search_files, write_file
+autonomy_tier: at most assisted
+budget: $5.00 and 2,000,000 tokens in all
+
+The goal:
+Write the notes',NULL,NULL,'The notes are written.','{"project":"Working folder: /WORKDIR\nPlatform: Linux\nDate: 2027-01-10\n\nThere are no files yet.","state":""}',NULL,NULL,NULL,'copy',NULL,NULL,NULL,NULL,NULL,NULL,NULL,NULL,NULL,0);
+INSERT INTO "runs" VALUES('01a2fe7a-ccb0-77ea-8882-3fd73c714abd','01a2fe7a-c647-77e0-9716-426c34428f05',3,1,2,'work',1,'succeeded',2,0,3,2,1080,40,2560,'01a2fe7a-cd16-70ae-ad6d-843114cf695c',NULL,NULL,0,NULL,NULL,NULL,NULL,NULL,'2027-01-10 07:23:10.310383','2027-01-10 07:23:10.427089','2027-01-10 07:23:10.524096',NULL,'openai-chat:scripted','openai','builtin','37d3bdca0c8bd2bb64e6738863c05a358bdc30424c917a6196dd45f523f34322',50,'',0,'/WORKDIR','["task:2","goal:1","agent:3","user:01a2fe7a-c647-77e0-9716-426c34428f05"]',NULL,NULL,'{"agent":"writer","tools":["write_file"],"grant":{"tools":["write_file"],"mcp_servers":[],"models":["openai-chat:scripted"],"harnesses":[],"secrets":[],"skills":[],"tier":"assisted"},"subagents":[],"command":[],"model_written":true,"edit_count":0,"baseline":true}','[{"name":"write_file","description":"Create a file, or replace one that you have read in full.","parameters":{"additionalProperties":false,"properties":{"content":{"type":"string"},"path":{"type":"string"}},"required":["path","content"],"type":"object"},"incidental":false},{"name":"fail_task","description":"Give the task up, because it can''t be done. Say why.","parameters":{"additionalProperties":false,"properties":{"reason":{"type":"string"}},"required":["reason"],"type":"object"},"incidental":true},{"name":"request_resource","description":"Ask the owner for a secret that you lack. It reaches your commands as an environment variable.","parameters":{"additionalProperties":false,"properties":{"name":{"description":"Its environment variable, such as GITHUB_TOKEN.","type":"string"},"reason":{"type":"string"},"type":{"default":"secret","type":"string"}},"required":["name","reason"],"type":"object"},"incidental":true},{"name":"send_message","description":"Write to another agent of this goal, or post a note for the owner.","parameters":{"additionalProperties":false,"properties":{"text":{"type":"string"},"to":{"description":"An agent''s name or a task''s key. Leave it out to post to the channel.","type":"string"}},"required":["text"],"type":"object"},"incidental":true},{"name":"read_output","description":"Read more of an earlier tool result that was cut short.","parameters":{"additionalProperties":false,"properties":{"offset":{"default":0,"minimum":0,"type":"integer"},"step":{"minimum":0,"type":"integer"}},"required":["step"],"type":"object"},"incidental":true}]','You are writer.','The team''s goal:
+Write the notes
+
+Your task:
+draft',NULL,NULL,'Drafted.','{"project":"Working folder: /WORKDIR\nPlatform: Linux\nDate: 2027-01-10\n\nRead the code before you change it. Fix causes, in the project''s own style, and change no more than needed.","state":""}',NULL,NULL,NULL,'copy',NULL,'4b825dc642cb6eb9a060e54bf8d69288fbee4904','3bf102594776c97db123a693ff639d13a38ea2e3','[{"path":"NOTES.md","status":"added","added":2,"removed":0}]',NULL,NULL,NULL,NULL,NULL,0);
+INSERT INTO "runs" VALUES('01a2fe7a-cd51-70ac-81f9-680d24e12978','01a2fe7a-c647-77e0-9716-426c34428f05',4,1,2,'review',1,'succeeded',2,0,2,1,276,20,752,NULL,NULL,NULL,0,NULL,NULL,NULL,NULL,NULL,'2027-01-10 07:23:10.524096','2027-01-10 07:23:10.553499','2027-01-10 07:23:10.579015',NULL,'openai-chat:scripted','openai','builtin','9ebdc3884f0a3c05e8999b8eccc589ed743a7e4cc7b3ecbd461bc1d66b6a664a',50,'',0,'/WORKDIR','["task:2","goal:1","agent:4","user:01a2fe7a-c647-77e0-9716-426c34428f05"]',NULL,NULL,'{"agent":"judge","tools":[],"grant":{"tools":[],"mcp_servers":[],"models":["openai-chat:scripted"],"harnesses":[],"secrets":[],"skills":[],"tier":"supervised"},"subagents":[],"command":[],"model_written":true,"edit_count":0,"verifier":{"kind":"peer","cmd":null,"cwd":null,"timeout_sec":300,"protect":[],"editable":[],"recheck":true,"agent_id":4,"model_written":true,"frozen":null}}','[{"name":"verify_task","description":"Give your verdict on the work. This ends your review.","parameters":{"additionalProperties":false,"properties":{"passed":{"type":"boolean"},"reason":{"description":"What you checked and found. If you reject, say what must change.","type":"string"}},"required":["reason","passed"],"type":"object"},"incidental":false},{"name":"read_output","description":"Read more of an earlier tool result that was cut short.","parameters":{"additionalProperties":false,"properties":{"offset":{"default":0,"minimum":0,"type":"integer"},"step":{"minimum":0,"type":"integer"}},"required":["step"],"type":"object"},"incidental":true}]','You are judge.','The team''s goal:
+Write the notes
+
+The task to check:
+draft
+
+It is accepted if:
+It does what the task says.
+
+What was reported:
+Drafted.
+
+Tool calls on record:
+write_file
+
+Your task:
+Check the work itself, not only the report. Then call verify_task with your verdict.',NULL,NULL,'Passed: I looked.',NULL,NULL,NULL,NULL,'copy',NULL,NULL,NULL,NULL,NULL,NULL,NULL,NULL,NULL,0);
+INSERT INTO "runs" VALUES('01a2fe7a-cd7d-739d-8a00-c1c110d40370','01a2fe7a-c647-77e0-9716-426c34428f05',NULL,1,2,'merge',1,'succeeded',2,0,0,0,0,0,0,NULL,NULL,NULL,0,NULL,NULL,NULL,NULL,NULL,'2027-01-10 07:23:10.579015','2027-01-10 07:23:10.596918','2027-01-10 07:23:10.612455',NULL,'','','builtin','8b21acb4cbddde8c0fe65d76289865a2d680e8e8e7ec36545ae26a72bf45e486',50,'',0,'/WORKDIR','["task:2","goal:1","user:01a2fe7a-c647-77e0-9716-426c34428f05"]',NULL,NULL,'{"agent":null,"tools":[],"grant":{"tools":[],"mcp_servers":[],"models":[],"harnesses":[],"secrets":[],"skills":[],"tier":"supervised"},"subagents":[],"command":[],"model_written":false,"edit_count":0,"tasks":[[2,1]],"verified":true}',NULL,'','Merge draft',NULL,NULL,'Merged.',NULL,NULL,NULL,NULL,'copy',NULL,NULL,NULL,NULL,NULL,NULL,NULL,NULL,NULL,0);
+INSERT INTO "runs" VALUES('01a2fe7a-cdaa-720b-99fa-99fa7db7977c','01a2fe7a-c647-77e0-9716-426c34428f05',3,1,3,'work',1,'succeeded',2,0,1,1,522,20,1244,NULL,NULL,NULL,0,NULL,NULL,NULL,NULL,NULL,'2027-01-10 07:23:10.612455','2027-01-10 07:23:10.640196','2027-01-10 07:23:10.673410',NULL,'openai-chat:scripted','openai','builtin','37d3bdca0c8bd2bb64e6738863c05a358bdc30424c917a6196dd45f523f34322',50,'',0,'/WORKDIR','["goal:1","agent:3","user:01a2fe7a-c647-77e0-9716-426c34428f05"]',NULL,NULL,'{"agent":"writer","tools":["write_file"],"grant":{"tools":["write_file"],"mcp_servers":[],"models":["openai-chat:scripted"],"harnesses":[],"secrets":[],"skills":[],"tier":"assisted"},"subagents":[],"command":[],"model_written":true,"edit_count":0}','[{"name":"write_file","description":"Create a file, or replace one that you have read in full.","parameters":{"additionalProperties":false,"properties":{"content":{"type":"string"},"path":{"type":"string"}},"required":["path","content"],"type":"object"},"incidental":false},{"name":"fail_task","description":"Give the task up, because it can''t be done. Say why.","parameters":{"additionalProperties":false,"properties":{"reason":{"type":"string"}},"required":["reason"],"type":"object"},"incidental":true},{"name":"request_resource","description":"Ask the owner for a secret that you lack. It reaches your commands as an environment variable.","parameters":{"additionalProperties":false,"properties":{"name":{"description":"Its environment variable, such as GITHUB_TOKEN.","type":"string"},"reason":{"type":"string"},"type":{"default":"secret","type":"string"}},"required":["name","reason"],"type":"object"},"incidental":true},{"name":"send_message","description":"Write to another agent of this goal, or post a note for the owner.","parameters":{"additionalProperties":false,"properties":{"text":{"type":"string"},"to":{"description":"An agent''s name or a task''s key. Leave it out to post to the channel.","type":"string"}},"required":["text"],"type":"object"},"incidental":true},{"name":"read_output","description":"Read more of an earlier tool result that was cut short.","parameters":{"additionalProperties":false,"properties":{"offset":{"default":0,"minimum":0,"type":"integer"},"step":{"minimum":0,"type":"integer"}},"required":["step"],"type":"object"},"incidental":true}]','You are writer.','The team''s goal:
+Write the notes
+
+Results of the tasks before yours:
+- draft (draft): Drafted.
+
+Your task:
+trim',NULL,NULL,'trim is done','{"project":"Working folder: /WORKDIR\nPlatform: Linux\nDate: 2027-01-10\n\nRead the code before you change it. Fix causes, in the project''s own style, and change no more than needed.","state":""}',NULL,NULL,NULL,'copy',NULL,'3bf102594776c97db123a693ff639d13a38ea2e3','3bf102594776c97db123a693ff639d13a38ea2e3','[]',NULL,NULL,NULL,NULL,NULL,0);
+INSERT INTO "runs" VALUES('01a2fe7a-ce1a-754b-99ed-c4b91ce55046','01a2fe7a-c647-77e0-9716-426c34428f05',NULL,1,1,'apply',1,'succeeded',2,0,1,0,0,0,0,NULL,NULL,NULL,0,NULL,NULL,NULL,NULL,NULL,'2027-01-10 07:23:10.729946','2027-01-10 07:23:10.754790','2027-01-10 07:23:10.779002',NULL,'','','builtin','8b21acb4cbddde8c0fe65d76289865a2d680e8e8e7ec36545ae26a72bf45e486',50,'',0,'/WORKDIR','["goal:1","user:01a2fe7a-c647-77e0-9716-426c34428f05"]',NULL,NULL,'{"agent":null,"tools":[],"grant":{"tools":[],"mcp_servers":[],"models":[],"harnesses":[],"secrets":[],"skills":[],"tier":"supervised"},"subagents":[],"command":[],"model_written":false,"edit_count":0,"workspace":"goal:1","action":"apply","asked":false,"completes":true,"was":"unapplied"}',NULL,'','Apply the change of goal 1 in /WORKDIR',NULL,NULL,'Applied the change to 1 file in /WORKDIR.',NULL,NULL,NULL,NULL,NULL,NULL,'4b825dc642cb6eb9a060e54bf8d69288fbee4904','3bf102594776c97db123a693ff639d13a38ea2e3','[{"path":"NOTES.md","status":"added","added":2,"removed":0}]',NULL,NULL,NULL,NULL,NULL,0);
+INSERT INTO "runs" VALUES('01a2fe7a-ce67-756a-b71d-27ccbc09ab4d','01a2fe7a-c647-77e0-9716-426c34428f05',NULL,NULL,NULL,'solo',NULL,'succeeded',0,0,0,0,0,0,0,NULL,NULL,NULL,0,NULL,NULL,NULL,NULL,NULL,'2027-01-10 07:23:10.820866',NULL,'2027-01-10 07:23:10.820866',NULL,'','','recorded','',NULL,'',0,'','["eval:1"]',NULL,NULL,'{"agent":null,"tools":[],"grant":{"tools":[],"mcp_servers":[],"models":[],"harnesses":[],"secrets":[],"skills":[],"tier":"supervised"}}',NULL,'','Hi',NULL,NULL,NULL,NULL,NULL,NULL,NULL,NULL,NULL,NULL,NULL,NULL,NULL,NULL,NULL,NULL,NULL,0);
+INSERT INTO "runs" VALUES('01a2fe7a-ce80-7724-83a6-89a6c9cd6c72','01a2fe7a-c647-77e0-9716-426c34428f05',5,2,5,'work',1,'waiting',2,0,0,0,0,0,0,NULL,NULL,NULL,0,NULL,'budget','goal:2',NULL,NULL,'2027-01-10 07:23:10.835608','2027-01-10 07:23:10.866504',NULL,NULL,'openai-chat:scripted','openai','builtin','aa44cc1986111f13a6f34ed3b053760679d570baff0925e2a4121389fca1fa58',50,'',0,'/WORKDIR','["goal:2","agent:5","user:01a2fe7a-c647-77e0-9716-426c34428f05"]',NULL,NULL,'{"agent":"ann","tools":["calculate"],"grant":{"tools":["calculate"],"mcp_servers":[],"models":["openai-chat:scripted"],"harnesses":[],"secrets":[],"skills":[],"tier":"assisted"},"subagents":[],"command":[],"model_written":false,"edit_count":0}','[{"name":"calculate","description":"Work out an arithmetic expression exactly.","parameters":{"additionalProperties":false,"properties":{"expression":{"description":"Such as (12.50 + 7.25) * 3","type":"string"}},"required":["expression"],"type":"object"},"incidental":false},{"name":"fail_task","description":"Give the task up, because it can''t be done. Say why.","parameters":{"additionalProperties":false,"properties":{"reason":{"type":"string"}},"required":["reason"],"type":"object"},"incidental":true},{"name":"request_resource","description":"Ask the owner for a secret that you lack. It reaches your commands as an environment variable.","parameters":{"additionalProperties":false,"properties":{"name":{"description":"Its environment variable, such as GITHUB_TOKEN.","type":"string"},"reason":{"type":"string"},"type":{"default":"secret","type":"string"}},"required":["name","reason"],"type":"object"},"incidental":true},{"name":"send_message","description":"Write to another agent of this goal, or post a note for the owner.","parameters":{"additionalProperties":false,"properties":{"text":{"type":"string"},"to":{"description":"An agent''s name or a task''s key. Leave it out to post to the channel.","type":"string"}},"required":["text"],"type":"object"},"incidental":true},{"name":"read_output","description":"Read more of an earlier tool result that was cut short.","parameters":{"additionalProperties":false,"properties":{"offset":{"default":0,"minimum":0,"type":"integer"},"step":{"minimum":0,"type":"integer"}},"required":["step"],"type":"object"},"incidental":true}]','You are ann.','The team''s goal:
+The job
+
+Your task:
+add','The budget of goal 2 can''t hold the next call, which may take $0.007246: $0.00 of $0.00 is spent.',NULL,NULL,NULL,NULL,NULL,NULL,NULL,NULL,NULL,NULL,NULL,NULL,NULL,NULL,NULL,NULL,0);
+INSERT INTO "runs" VALUES('01a2fe7a-cead-761f-8367-69a30c138172','01a2fe7a-c647-77e0-9716-426c34428f05',6,NULL,NULL,'solo',NULL,'waiting',2,0,1,1,239,20,678,NULL,NULL,NULL,0,NULL,'approval','01a2fe7a-cec6-75d1-b6c2-f6271c93cbe0',NULL,NULL,'2027-01-10 07:23:10.892310','2027-01-10 07:23:10.892310',NULL,NULL,'openai-chat:scripted','openai','builtin','0ab93fa16e8bde16942185d4569b98843094bb8337b0402ce44982bb461ac310',50,'',0,'/WORKDIR','["run:01a2fe7a-cead-761f-8367-69a30c138172","agent:6","user:01a2fe7a-c647-77e0-9716-426c34428f05"]',NULL,NULL,'{"agent":"runner","tools":["shell"],"grant":{"tools":["shell"],"mcp_servers":[],"models":["openai-chat:scripted"],"harnesses":[],"secrets":["TOKEN"],"skills":[],"tier":"assisted"},"subagents":[],"command":[],"model_written":false,"edit_count":0,"own_tools":false}','[{"name":"shell","description":"Run a bash command in the working folder. Only that folder lasts: background processes and /tmp end with it.","parameters":{"additionalProperties":false,"properties":{"command":{"type":"string"}},"required":["command"],"type":"object"},"incidental":false},{"name":"read_output","description":"Read more of an earlier tool result that was cut short.","parameters":{"additionalProperties":false,"properties":{"offset":{"default":0,"minimum":0,"type":"integer"},"step":{"minimum":0,"type":"integer"}},"required":["step"],"type":"object"},"incidental":true}]','','Measure the secret','It waits for approval 2: runner wants to call shell',NULL,NULL,'{"project":"Working folder: /WORKDIR\nPlatform: Linux\nDate: 2027-01-10\n\nFiles:\nNOTES.md\n\nRead the code before you change it. Fix causes, in the project''s own style, and change no more than needed.","state":""}',NULL,NULL,NULL,'in_place',NULL,NULL,NULL,NULL,NULL,NULL,NULL,NULL,NULL,0);
+CREATE TABLE secrets (
+	id INTEGER NOT NULL PRIMARY KEY AUTOINCREMENT, 
+	name TEXT NOT NULL, 
+	scope_type TEXT NOT NULL, 
+	scope_id TEXT NOT NULL, 
+	value_blob BLOB NOT NULL, 
+	created_by TEXT NOT NULL, 
+	created_at DATETIME NOT NULL, 
+	revoked_at DATETIME, 
+	last_used_at DATETIME, 
+	CONSTRAINT ck_secrets_scope_type CHECK (scope_type IN ('user', 'agent', 'task')), 
+	CONSTRAINT fk_secrets_created_by FOREIGN KEY(created_by) REFERENCES users (id) ON DELETE CASCADE
+);
+INSERT INTO "secrets" VALUES(1,'TOKEN','user','01a2fe7a-c647-77e0-9716-426c34428f05',X'B325B101ECC16371A9538541BB764B0878E5F373FCE40BEF9D3D2E6FDDEDF3862FB9B583FA93ACFE855561F20356A000050848BF5F109BA561230765','01a2fe7a-c647-77e0-9716-426c34428f05','2027-01-10 07:23:09.632527',NULL,NULL);
+CREATE TABLE steps (
+	id TEXT NOT NULL, 
+	run_id TEXT NOT NULL, 
+	step_index INTEGER NOT NULL, 
+	step_type TEXT NOT NULL, 
+	turn INTEGER, 
+	tool_name TEXT, 
+	call_step_id TEXT, 
+	is_error BOOLEAN DEFAULT 0 NOT NULL, 
+	model TEXT, 
+	input_tokens INTEGER, 
+	output_tokens INTEGER, 
+	cost_micros BIGINT, 
+	metering TEXT, 
+	first_tool TEXT, 
+	latency_ms INTEGER, 
+	started_at DATETIME, 
+	created_at DATETIME NOT NULL, 
+	usage JSON, 
+	extra JSON, 
+	tool_input JSON, 
+	content TEXT, 
+	tool_output TEXT, 
+	CONSTRAINT pk_steps PRIMARY KEY (id), 
+	CONSTRAINT ck_steps_metering CHECK (metering IN ('measured', 'estimated', 'self_reported')), 
+	CONSTRAINT ck_steps_step_type CHECK (step_type IN ('thought', 'tool_call', 'tool_result', 'final_answer', 'error', 'message')), 
+	CONSTRAINT fk_steps_run_id FOREIGN KEY(run_id) REFERENCES runs (id) ON DELETE CASCADE, 
+	CONSTRAINT uq_steps_run_id_step_index UNIQUE (run_id, step_index)
+);
+INSERT INTO "steps" VALUES('01a2fe7a-c721-706d-b6e7-bca95067fdad','01a2fe7a-c703-711b-969d-c96514145add',0,'error',NULL,NULL,NULL,1,'openai-chat:scripted',608,8192,83136,'estimated',NULL,5,'2027-01-10 07:23:08.948038','2027-01-10 07:23:08.961676',NULL,'{"retryable":true,"status":null}',NULL,'The call to openai-chat:scripted was lost in flight (Server disconnected).',NULL);
+INSERT INTO "steps" VALUES('01a2fe7a-c986-762d-8e02-d202137bc295','01a2fe7a-c703-711b-969d-c96514145add',1,'final_answer',1,NULL,NULL,0,'openai-chat:scripted',24,20,248,'measured',NULL,4,'2027-01-10 07:23:09.565445','2027-01-10 07:23:09.574460','{"prompt_tokens":24,"completion_tokens":20,"total_tokens":44}',NULL,NULL,'Hello.',NULL);
+INSERT INTO "steps" VALUES('01a2fe7a-cbfe-70b7-aae2-e6c9f0b7f152','01a2fe7a-ca20-717c-aff8-503a9fb8a6e7',0,'tool_call',1,'propose_plan',NULL,0,'openai-chat:scripted',1452,20,3104,'measured','propose_plan',3,'2027-01-10 07:23:10.199706','2027-01-10 07:23:10.206657','{"prompt_tokens":1452,"completion_tokens":20,"total_tokens":1472}','{"call_id":"call_1"}','{"agents":[{"name":"writer","system_prompt":"You are writer.","tools":["write_file"],"autonomy_tier":"assisted"},{"name":"judge","system_prompt":"You are judge.","tools":[]}],"tasks":[{"key":"draft","title":"draft","agent":"writer","budget":1,"billing_code":"docs","verifier":{"kind":"peer","agent":"judge"}},{"key":"trim","title":"trim","agent":"writer","after":["draft"]}]}',NULL,NULL);
+INSERT INTO "steps" VALUES('01a2fe7a-cd16-70ae-ad6d-843114cf695c','01a2fe7a-ccb0-77ea-8882-3fd73c714abd',0,'tool_call',1,'write_file',NULL,0,'openai-chat:scripted',506,20,1212,'measured','write_file',2,'2027-01-10 07:23:10.481394','2027-01-10 07:23:10.486788','{"prompt_tokens":506,"completion_tokens":20,"total_tokens":526}','{"call_id":"call_3"}','{"path":"NOTES.md","content":"Café ☕\n''quoted''"}',NULL,NULL);
+INSERT INTO "steps" VALUES('01a2fe7a-cd2e-71d5-a157-15f78ee24f75','01a2fe7a-ccb0-77ea-8882-3fd73c714abd',1,'tool_result',NULL,'write_file','01a2fe7a-cd16-70ae-ad6d-843114cf695c',0,NULL,NULL,NULL,NULL,NULL,NULL,20,'2027-01-10 07:23:10.491015','2027-01-10 07:23:10.510629',NULL,'{"file":"NOTES.md","sha256":"bcf68334938a2514c50f56ecc13cc11f62c20006d01b6f75c6554b0ccfc622cd","tree":"3bf102594776c97db123a693ff639d13a38ea2e3"}',NULL,NULL,'Wrote 18 bytes to NOTES.md.');
+INSERT INTO "steps" VALUES('01a2fe7a-cd35-7496-afdf-38bf86fa5f73','01a2fe7a-ccb0-77ea-8882-3fd73c714abd',2,'final_answer',2,NULL,NULL,0,'openai-chat:scripted',574,20,1348,'measured',NULL,3,'2027-01-10 07:23:10.511456','2027-01-10 07:23:10.517434','{"prompt_tokens":574,"completion_tokens":20,"total_tokens":594}',NULL,NULL,'Drafted.',NULL);
+INSERT INTO "steps" VALUES('01a2fe7a-cd6c-7313-b6d8-74119f3cd2f3','01a2fe7a-cd51-70ac-81f9-680d24e12978',0,'tool_call',1,'verify_task',NULL,0,'openai-chat:scripted',276,20,752,'measured','verify_task',2,'2027-01-10 07:23:10.567484','2027-01-10 07:23:10.573022','{"prompt_tokens":276,"completion_tokens":20,"total_tokens":296}','{"call_id":"call_6"}','{"passed":true,"reason":"I looked."}',NULL,NULL);
+INSERT INTO "steps" VALUES('01a2fe7a-cd74-76fa-a5bb-ebd611f68dda','01a2fe7a-cd51-70ac-81f9-680d24e12978',1,'tool_result',NULL,'verify_task','01a2fe7a-cd6c-7313-b6d8-74119f3cd2f3',0,NULL,NULL,NULL,NULL,NULL,NULL,NULL,NULL,'2027-01-10 07:23:10.580280',NULL,NULL,NULL,NULL,'The verdict is recorded.');
+INSERT INTO "steps" VALUES('01a2fe7a-cdcc-76e7-a0f6-9fbde7513888','01a2fe7a-cdaa-720b-99fa-99fa7db7977c',0,'final_answer',1,NULL,NULL,0,'openai-chat:scripted',522,20,1244,'measured',NULL,2,'2027-01-10 07:23:10.664487','2027-01-10 07:23:10.668241','{"prompt_tokens":522,"completion_tokens":20,"total_tokens":542}',NULL,NULL,'trim is done',NULL);
+INSERT INTO "steps" VALUES('01a2fe7a-cde9-71fe-9a23-c454840abc55','01a2fe7a-ca20-717c-aff8-503a9fb8a6e7',1,'tool_result',NULL,'propose_plan','01a2fe7a-cbfe-70b7-aae2-e6c9f0b7f152',0,NULL,NULL,NULL,NULL,NULL,NULL,NULL,NULL,'2027-01-10 07:23:10.697813',NULL,NULL,NULL,NULL,'All the work is done. Sum up the outcome for the owner; propose nothing more.
+- draft (draft): Drafted.
+- trim (trim): trim is done');
+INSERT INTO "steps" VALUES('01a2fe7a-ce04-714e-97fe-08240fcc5d30','01a2fe7a-ca20-717c-aff8-503a9fb8a6e7',2,'final_answer',2,NULL,NULL,0,'openai-chat:scripted',1645,20,3490,'measured',NULL,2,'2027-01-10 07:23:10.720167','2027-01-10 07:23:10.724394','{"prompt_tokens":1645,"completion_tokens":20,"total_tokens":1665}',NULL,NULL,'The notes are written.',NULL);
+INSERT INTO "steps" VALUES('01a2fe7a-ce3e-74bf-897a-7a21041135e3','01a2fe7a-ce1a-754b-99ed-c4b91ce55046',0,'final_answer',NULL,NULL,NULL,0,NULL,NULL,NULL,NULL,NULL,NULL,NULL,NULL,'2027-01-10 07:23:10.782155',NULL,NULL,NULL,'Applied the change to 1 file in /WORKDIR.',NULL);
+INSERT INTO "steps" VALUES('01a2fe7a-cec6-75d1-b6c2-f6271c93cbe0','01a2fe7a-cead-761f-8367-69a30c138172',0,'tool_call',1,'shell',NULL,0,'openai-chat:scripted',239,20,678,'measured','shell',2,'2027-01-10 07:23:10.914775','2027-01-10 07:23:10.918158','{"prompt_tokens":239,"completion_tokens":20,"total_tokens":259}','{"call_id":"call_10"}','{"command":"printf %s \"$TOKEN\" | wc -c"}',NULL,NULL);
+CREATE TABLE task_deps (
+	task_id INTEGER NOT NULL, 
+	after_id INTEGER NOT NULL, 
+	CONSTRAINT pk_task_deps PRIMARY KEY (task_id, after_id), 
+	CONSTRAINT fk_task_deps_after_id FOREIGN KEY(after_id) REFERENCES tasks (id) ON DELETE CASCADE, 
+	CONSTRAINT fk_task_deps_task_id FOREIGN KEY(task_id) REFERENCES tasks (id) ON DELETE CASCADE
+);
+INSERT INTO "task_deps" VALUES(1,2);
+INSERT INTO "task_deps" VALUES(1,3);
+INSERT INTO "task_deps" VALUES(3,2);
+INSERT INTO "task_deps" VALUES(4,5);
+CREATE TABLE tasks (
+	id INTEGER NOT NULL PRIMARY KEY AUTOINCREMENT, 
+	goal_id INTEGER NOT NULL, 
+	parent_task_id INTEGER, 
+	"key" TEXT NOT NULL, 
+	ancestry_json JSON NOT NULL, 
+	depth BIGINT DEFAULT 0 NOT NULL, 
+	title TEXT NOT NULL, 
+	description TEXT NOT NULL, 
+	acceptance_criteria TEXT DEFAULT '' NOT NULL, 
+	created_by_agent_id INTEGER, 
+	created_by_user_id TEXT, 
+	approval_id INTEGER, 
+	required_agent_id INTEGER, 
+	assignee_agent_id INTEGER, 
+	status TEXT NOT NULL, 
+	is_group BOOLEAN DEFAULT 0 NOT NULL, 
+	blockers BIGINT DEFAULT 0 NOT NULL, 
+	attempts BIGINT DEFAULT 0 NOT NULL, 
+	failures BIGINT DEFAULT 0 NOT NULL, 
+	max_attempts INTEGER NOT NULL, 
+	retry_of_task_id INTEGER, 
+	superseded BOOLEAN DEFAULT 0 NOT NULL, 
+	billing_code TEXT, 
+	budget_tokens BIGINT, 
+	budget_micros BIGINT, 
+	spent_tokens BIGINT DEFAULT 0 NOT NULL, 
+	spent_micros BIGINT DEFAULT 0 NOT NULL, 
+	limit_keys JSON NOT NULL, 
+	heartbeat_config_json JSON, 
+	verifier_config_json JSON, 
+	origin_message_id BIGINT, 
+	claim_message_id BIGINT, 
+	completion_message_id BIGINT, 
+	result TEXT, 
+	verified BOOLEAN DEFAULT 0 NOT NULL, 
+	failure_reason TEXT, 
+	created_at DATETIME NOT NULL, 
+	approved_at DATETIME, 
+	claimed_at DATETIME, 
+	started_at DATETIME, 
+	completed_at DATETIME, base_tree TEXT, head_tree TEXT, checked_tree TEXT, dropped_by TEXT, changes_json JSON, conflicts BIGINT DEFAULT 0 NOT NULL, failed_before BOOLEAN, 
+	CONSTRAINT ck_tasks_status CHECK (status IN ('proposed', 'approved', 'claimed', 'in_progress', 'awaiting_verification', 'done', 'failed', 'cancelled')), 
+	CONSTRAINT ck_tasks_one_creator CHECK ((created_by_agent_id IS NULL) <> (created_by_user_id IS NULL)), 
+	CONSTRAINT fk_tasks_approval_id FOREIGN KEY(approval_id) REFERENCES approvals (id) ON DELETE SET NULL, 
+	CONSTRAINT fk_tasks_assignee_agent_id FOREIGN KEY(assignee_agent_id) REFERENCES agents (id) ON DELETE SET NULL, 
+	CONSTRAINT fk_tasks_created_by_agent_id FOREIGN KEY(created_by_agent_id) REFERENCES agents (id) ON DELETE CASCADE, 
+	CONSTRAINT fk_tasks_created_by_user_id FOREIGN KEY(created_by_user_id) REFERENCES users (id) ON DELETE CASCADE, 
+	CONSTRAINT fk_tasks_goal_id FOREIGN KEY(goal_id) REFERENCES goals (id) ON DELETE CASCADE, 
+	CONSTRAINT fk_tasks_parent_task_id FOREIGN KEY(parent_task_id) REFERENCES tasks (id) ON DELETE CASCADE, 
+	CONSTRAINT fk_tasks_required_agent_id FOREIGN KEY(required_agent_id) REFERENCES agents (id) ON DELETE SET NULL, 
+	CONSTRAINT fk_tasks_retry_of_task_id FOREIGN KEY(retry_of_task_id) REFERENCES tasks (id) ON DELETE SET NULL
+);
+INSERT INTO "tasks" VALUES(1,1,NULL,'goal','[]',0,'Write the notes','Write the notes','',NULL,'01a2fe7a-c647-77e0-9716-426c34428f05',NULL,NULL,NULL,'done',1,0,1,0,3,NULL,0,NULL,NULL,NULL,3137,6594,'["goal:1"]',NULL,NULL,NULL,NULL,22,'- draft (draft): Drafted.
+- trim (trim): trim is done',0,NULL,'2027-01-10 07:23:09.681149','2027-01-10 07:23:10.310383',NULL,NULL,'2027-01-10 07:23:10.673410',NULL,NULL,NULL,NULL,NULL,0,NULL);
+INSERT INTO "tasks" VALUES(2,1,1,'draft','[{"id":1,"title":"Write the notes"}]',1,'draft','draft','',2,NULL,1,3,3,'done',0,0,1,0,3,NULL,0,'docs',NULL,1000000,1416,3312,'["task:2","goal:1"]',NULL,'{"kind":"peer","cmd":null,"cwd":null,"timeout_sec":300,"protect":[],"editable":[],"recheck":true,"agent_id":4,"model_written":true,"frozen":null}',5,13,16,'Drafted.',1,NULL,'2027-01-10 07:23:10.215345','2027-01-10 07:23:10.310383','2027-01-10 07:23:10.310383','2027-01-10 07:23:10.431642','2027-01-10 07:23:10.612455','4b825dc642cb6eb9a060e54bf8d69288fbee4904','3bf102594776c97db123a693ff639d13a38ea2e3',NULL,NULL,'[{"path":"NOTES.md","status":"added","added":2,"removed":0}]',0,NULL);
+INSERT INTO "tasks" VALUES(3,1,1,'trim','[{"id":1,"title":"Write the notes"}]',1,'trim','trim','',2,NULL,1,3,3,'done',0,0,1,0,3,NULL,0,NULL,NULL,NULL,542,1244,'["goal:1"]',NULL,NULL,5,17,20,'trim is done',0,NULL,'2027-01-10 07:23:10.215345','2027-01-10 07:23:10.310383','2027-01-10 07:23:10.612455','2027-01-10 07:23:10.642918','2027-01-10 07:23:10.673410','3bf102594776c97db123a693ff639d13a38ea2e3','3bf102594776c97db123a693ff639d13a38ea2e3',NULL,NULL,'[]',0,NULL);
+INSERT INTO "tasks" VALUES(4,2,NULL,'goal','[]',0,'The job','The job','',NULL,'01a2fe7a-c647-77e0-9716-426c34428f05',NULL,NULL,NULL,'approved',1,1,0,0,3,NULL,0,NULL,NULL,NULL,0,0,'["goal:2"]',NULL,NULL,NULL,NULL,NULL,NULL,0,NULL,'2027-01-10 07:23:10.835608','2027-01-10 07:23:10.835608',NULL,NULL,NULL,NULL,NULL,NULL,NULL,NULL,0,NULL);
+INSERT INTO "tasks" VALUES(5,2,4,'add','[{"id":4,"title":"The job"}]',1,'add','add','',NULL,'01a2fe7a-c647-77e0-9716-426c34428f05',NULL,5,5,'in_progress',0,0,1,0,3,NULL,0,NULL,NULL,NULL,0,0,'["goal:2"]',NULL,NULL,28,32,NULL,NULL,0,NULL,'2027-01-10 07:23:10.835608','2027-01-10 07:23:10.835608','2027-01-10 07:23:10.835608','2027-01-10 07:23:10.869273',NULL,NULL,NULL,NULL,NULL,NULL,0,NULL);
+CREATE TABLE users (
+	id TEXT NOT NULL, 
+	email TEXT NOT NULL, 
+	display_name TEXT, 
+	is_admin BOOLEAN DEFAULT 0 NOT NULL, 
+	created_at DATETIME NOT NULL, 
+	disabled_at DATETIME, 
+	CONSTRAINT pk_users PRIMARY KEY (id), 
+	CONSTRAINT uq_users_email UNIQUE (email)
+);
+INSERT INTO "users" VALUES('01a2fe7a-c647-77e0-9716-426c34428f05','owner@localhost','Owner',1,'2027-01-10 07:23:08.743471',NULL);
+INSERT INTO "users" VALUES('01a2fe7a-ce52-73ee-8aa5-d4182a0502b2','viewer@example.com',NULL,0,'2027-01-10 07:23:10.802221',NULL);
+CREATE TABLE verdicts (
+	id INTEGER NOT NULL PRIMARY KEY AUTOINCREMENT, 
+	task_id INTEGER NOT NULL, 
+	attempt INTEGER NOT NULL, 
+	kind TEXT NOT NULL, 
+	passed BOOLEAN, 
+	reason TEXT NOT NULL, 
+	run_id TEXT, 
+	agent_id INTEGER, 
+	user_id TEXT, 
+	created_at DATETIME NOT NULL, 
+	CONSTRAINT ck_verdicts_kind CHECK (kind IN ('auto', 'command', 'peer', 'person')), 
+	CONSTRAINT fk_verdicts_agent_id FOREIGN KEY(agent_id) REFERENCES agents (id) ON DELETE SET NULL, 
+	CONSTRAINT fk_verdicts_task_id FOREIGN KEY(task_id) REFERENCES tasks (id) ON DELETE CASCADE, 
+	CONSTRAINT fk_verdicts_user_id FOREIGN KEY(user_id) REFERENCES users (id) ON DELETE SET NULL
+);
+INSERT INTO "verdicts" VALUES(1,2,1,'peer',1,'I looked.','01a2fe7a-cd51-70ac-81f9-680d24e12978',4,NULL,'2027-01-10 07:23:10.579015');
+INSERT INTO "verdicts" VALUES(2,3,1,'auto',NULL,'No verifier checked this.',NULL,NULL,NULL,'2027-01-10 07:23:10.673410');
+INSERT INTO "verdicts" VALUES(3,1,1,'auto',NULL,'No verifier checked this.',NULL,NULL,NULL,'2027-01-10 07:23:10.673410');
+CREATE TABLE workspaces (
+	id TEXT NOT NULL, 
+	folder TEXT NOT NULL, 
+	mode TEXT NOT NULL, 
+	state TEXT NOT NULL, 
+	owner_user_id TEXT NOT NULL, 
+	goal_id INTEGER, 
+	run_id TEXT, 
+	auto_apply BOOLEAN DEFAULT 0 NOT NULL, 
+	created_at DATETIME NOT NULL, 
+	pruned_at DATETIME, 
+	reason TEXT, 
+	manifest TEXT, 
+	base_tree TEXT, 
+	head_tree TEXT, 
+	applied_tree TEXT, 
+	no_undo TEXT, 
+	note TEXT, 
+	keep_json JSON NOT NULL, 
+	changes_json JSON NOT NULL, 
+	open_runs_json JSON NOT NULL, 
+	accepted_json JSON NOT NULL, 
+	scratch_json JSON NOT NULL, 
+	CONSTRAINT pk_workspaces PRIMARY KEY (id), 
+	CONSTRAINT ck_workspaces_mode CHECK (mode IN ('copy', 'in_place')), 
+	CONSTRAINT ck_workspaces_state CHECK (state IN ('unapplied', 'applying', 'applied', 'undoing', 'undone')), 
+	CONSTRAINT fk_workspaces_owner_user_id FOREIGN KEY(owner_user_id) REFERENCES users (id) ON DELETE CASCADE, 
+	CONSTRAINT fk_workspaces_goal_id FOREIGN KEY(goal_id) REFERENCES goals (id) ON DELETE CASCADE, 
+	CONSTRAINT fk_workspaces_run_id FOREIGN KEY(run_id) REFERENCES runs (id) ON DELETE CASCADE
+);
+INSERT INTO "workspaces" VALUES('goal:1','/WORKDIR','copy','applied','01a2fe7a-c647-77e0-9716-426c34428f05',1,NULL,1,'2027-01-10 07:23:09.681149',NULL,NULL,'895de6f599275482b3a7acb24d26fde5d1968715','4b825dc642cb6eb9a060e54bf8d69288fbee4904','3bf102594776c97db123a693ff639d13a38ea2e3','3bf102594776c97db123a693ff639d13a38ea2e3',NULL,NULL,'[]','[{"path":"NOTES.md","status":"added","added":2,"removed":0}]','[]','{}','[]');
+CREATE INDEX ix_agents_config_hash ON agents (config_hash);
+CREATE INDEX ix_agents_parent_agent_id ON agents (parent_agent_id);
+CREATE INDEX ix_channels_owner_user_id ON channels (owner_user_id);
+CREATE INDEX ix_evals_owner_user_id_id ON evals (owner_user_id, id);
+CREATE INDEX ix_notifications_due_at ON notifications (due_at) WHERE due_at IS NOT NULL;
+CREATE INDEX ix_reputation_evidence_subject ON reputation_evidence (owner_user_id, config_hash, task_domain, id);
+CREATE INDEX ix_secrets_created_by ON secrets (created_by);
+CREATE UNIQUE INDEX ix_secrets_scope_type_scope_id_name ON secrets (scope_type, scope_id, name) WHERE revoked_at IS NULL;
+CREATE INDEX ix_api_keys_user_id ON api_keys (user_id);
+CREATE INDEX ix_goals_channel_id ON goals (channel_id);
+CREATE INDEX ix_goals_deadline_at ON goals (deadline_at) WHERE deadline_at IS NOT NULL;
+CREATE INDEX ix_goals_owner_user_id_id ON goals (owner_user_id, id);
+CREATE INDEX ix_goals_root_task_id ON goals (root_task_id);
+CREATE INDEX ix_goals_status ON goals (status);
+CREATE INDEX ix_messages_channel_id_id ON messages (channel_id, id);
+CREATE INDEX ix_messages_owner_user_id_id ON messages (owner_user_id, id);
+CREATE INDEX ix_messages_recipient ON messages (recipient) WHERE recipient IS NOT NULL;
+CREATE INDEX ix_approvals_goal_id ON approvals (goal_id) WHERE goal_id IS NOT NULL;
+CREATE INDEX ix_approvals_owner_user_id_status_id ON approvals (owner_user_id, status, id);
+CREATE INDEX ix_approvals_run_id ON approvals (run_id) WHERE run_id IS NOT NULL;
+CREATE INDEX ix_approvals_task_id ON approvals (task_id) WHERE task_id IS NOT NULL;
+CREATE INDEX ix_goal_agents_agent_id ON goal_agents (agent_id);
+CREATE INDEX ix_goal_shares_goal_id ON goal_shares (goal_id);
+CREATE INDEX ix_tasks_approval_id ON tasks (approval_id) WHERE approval_id IS NOT NULL;
+CREATE INDEX ix_tasks_assignee_agent_id ON tasks (assignee_agent_id) WHERE assignee_agent_id IS NOT NULL;
+CREATE INDEX ix_tasks_billing_code ON tasks (billing_code) WHERE billing_code IS NOT NULL;
+CREATE INDEX ix_tasks_goal_id_id ON tasks (goal_id, id);
+CREATE INDEX ix_tasks_goal_id_status_blockers_id ON tasks (goal_id, status, blockers, id);
+CREATE INDEX ix_tasks_parent_task_id ON tasks (parent_task_id);
+CREATE INDEX ix_tasks_retry_of_task_id ON tasks (retry_of_task_id) WHERE retry_of_task_id IS NOT NULL;
+CREATE INDEX ix_agent_proposals_approval_id ON agent_proposals (approval_id);
+CREATE INDEX ix_agent_proposals_goal_id ON agent_proposals (goal_id);
+CREATE INDEX ix_agent_proposals_materialized_agent_id ON agent_proposals (materialized_agent_id) WHERE materialized_agent_id IS NOT NULL;
+CREATE INDEX ix_agent_proposals_parent_task_id ON agent_proposals (parent_task_id);
+CREATE INDEX ix_resource_requests_approval_id ON resource_requests (approval_id);
+CREATE INDEX ix_resource_requests_task_id ON resource_requests (task_id);
+CREATE INDEX ix_task_deps_after_id ON task_deps (after_id);
+CREATE INDEX ix_verdicts_task_id ON verdicts (task_id);
+CREATE INDEX ix_eval_trials_eval_id_id ON eval_trials (eval_id, id);
+CREATE INDEX ix_eval_trials_run_id ON eval_trials (run_id);
+CREATE INDEX ix_followers_goal_id ON followers (goal_id) WHERE goal_id IS NOT NULL;
+CREATE INDEX ix_followers_run_id ON followers (run_id) WHERE run_id IS NOT NULL;
+CREATE INDEX ix_holds_run_id ON holds (run_id);
+CREATE INDEX ix_steps_model_calls ON steps (run_id, started_at, model, first_tool, metering, is_error, input_tokens, output_tokens, cost_micros, latency_ms) WHERE metering IS NOT NULL;
+CREATE INDEX ix_steps_tool_calls ON steps (tool_name, id) WHERE step_type = 'tool_call';
+CREATE INDEX ix_steps_tool_results ON steps (run_id, created_at, step_index, step_type, tool_name, is_error, latency_ms) WHERE step_type = 'tool_result';
+CREATE TRIGGER tasks_final BEFORE UPDATE OF status ON tasks WHEN NEW.status <> OLD.status AND OLD.status IN ('done', 'failed', 'cancelled') BEGIN SELECT RAISE(ABORT, 'a final state is final'); END;
+CREATE TRIGGER goals_final BEFORE UPDATE OF status ON goals WHEN NEW.status <> OLD.status AND OLD.status IN ('completed', 'cancelled') BEGIN SELECT RAISE(ABORT, 'a final state is final'); END;
+CREATE TRIGGER evidence_update BEFORE UPDATE ON reputation_evidence WHEN 1 = 1 BEGIN SELECT RAISE(ABORT, 'evidence is append-only'); END;
+CREATE TRIGGER evidence_delete BEFORE DELETE ON reputation_evidence WHEN EXISTS (SELECT 1 FROM users WHERE id = OLD.owner_user_id) BEGIN SELECT RAISE(ABORT, 'evidence is append-only'); END;
+CREATE INDEX ix_goal_facts_run_id ON goal_facts (run_id);
+CREATE INDEX ix_runs_agent_id_id ON runs (agent_id, id) WHERE agent_id IS NOT NULL;
+CREATE INDEX ix_runs_deadline_at ON runs (deadline_at) WHERE deadline_at IS NOT NULL;
+CREATE INDEX ix_runs_goal_id_status ON runs (goal_id, status) WHERE goal_id IS NOT NULL;
+CREATE INDEX ix_runs_status_id ON runs (status, id);
+CREATE INDEX ix_runs_task_id ON runs (task_id) WHERE task_id IS NOT NULL;
+CREATE INDEX ix_runs_user_id_id ON runs (user_id, id);
+CREATE INDEX ix_runs_wake_at ON runs (wake_at) WHERE wake_at IS NOT NULL;
+CREATE TRIGGER runs_final BEFORE UPDATE OF status ON runs WHEN NEW.status <> OLD.status AND OLD.status IN ('succeeded', 'failed', 'cancelled') BEGIN SELECT RAISE(ABORT, 'a final state is final'); END;
+CREATE INDEX ix_attachments_user_id ON attachments (user_id);
+CREATE INDEX ix_run_attachments_attachment_id ON run_attachments (attachment_id);
+CREATE INDEX ix_workspaces_owner_user_id ON workspaces (owner_user_id);
+CREATE INDEX ix_workspaces_goal_id ON workspaces (goal_id) WHERE goal_id IS NOT NULL;
+CREATE INDEX ix_workspaces_run_id ON workspaces (run_id) WHERE run_id IS NOT NULL;
+CREATE UNIQUE INDEX ix_runs_thread ON runs (user_id, thread, thread_position) WHERE thread IS NOT NULL;
+CREATE INDEX ix_runs_thread_history ON runs (user_id, thread, thread_offset) WHERE thread_offset IS NOT NULL;
+CREATE INDEX ix_runs_thread_line ON runs (user_id, thread, finished_at, thread_position) WHERE thread IS NOT NULL AND finished_at IS NULL;
+DELETE FROM "sqlite_sequence";
+INSERT INTO "sqlite_sequence" VALUES('agents',6);
+INSERT INTO "sqlite_sequence" VALUES('secrets',1);
+INSERT INTO "sqlite_sequence" VALUES('channels',2);
+INSERT INTO "sqlite_sequence" VALUES('goals',2);
+INSERT INTO "sqlite_sequence" VALUES('messages',36);
+INSERT INTO "sqlite_sequence" VALUES('tasks',5);
+INSERT INTO "sqlite_sequence" VALUES('approvals',2);
+INSERT INTO "sqlite_sequence" VALUES('agent_proposals',2);
+INSERT INTO "sqlite_sequence" VALUES('verdicts',3);
+INSERT INTO "sqlite_sequence" VALUES('reputation_evidence',1);
+INSERT INTO "sqlite_sequence" VALUES('api_keys',1);
+INSERT INTO "sqlite_sequence" VALUES('evals',1);
+INSERT INTO "sqlite_sequence" VALUES('eval_trials',1);
+COMMIT;
