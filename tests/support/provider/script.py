@@ -16,6 +16,7 @@ class Reply:
     pause: bool = False  # the turn isn't over: Anthropic's pause_turn, or OpenAI's commentary
     halfway: object = None  # awaited in the middle of a stream. If it returns `Drop` or `Refuse`, the stream breaks.
     after: str = ""  # the middle is right after the first event that holds these words
+    cut_at: int | None = None  # the connection is cut after this many bytes of the body, if it has more
 
 
 @dataclass
@@ -30,6 +31,34 @@ class Drop:
     """Bill the call, and close the connection without an answer."""
 
     tokens: int = 20
+
+
+@dataclass
+class Reset:
+    """Abort the connection, and bill nothing."""
+
+
+@dataclass
+class Hang:
+    """Say nothing until the client leaves."""
+
+    billed: bool = False
+    tokens: int = 20
+
+
+@dataclass
+class NoCredit:
+    """What the dialect's own provider answers when the account is empty."""
+
+
+@dataclass
+class Page:
+    """Bytes sent as they are, and not billed. By default, a network's sign-in page."""
+
+    status: int = 200
+    body: bytes = b"<!DOCTYPE html>\n<html><head><title>Sign in</title></head><body>Sign in to go on.</body></html>"
+    content_type: str = "text/html"
+    headers: dict = field(default_factory=dict)
 
 
 def say(text, **more):

@@ -11,7 +11,7 @@ from functools import partial
 from aiohttp import web
 
 from tests.support.provider import chat, messages, responses
-from tests.support.provider.script import Drop, Refuse, Seen, say, turns
+from tests.support.provider.script import Drop, Hang, NoCredit, Page, Refuse, Reset, Seen, say, turns
 from tests.support.provider.wire import Malformed, files_in, named
 
 KEY = "sk-dummy-provider-key-0123456789"
@@ -27,7 +27,7 @@ _TOO_LONG = {
 
 
 class Provider:
-    """Set `script` to a function, plain or async, from `Seen` to `Reply`, `Refuse` or `Drop`."""
+    """Set `script` to a function, plain or async, from `Seen` to a `Reply` or one of the faults in `script.py`."""
 
     def __init__(self, host="127.0.0.1"):
         self.script = turns(say("Done."))
@@ -83,14 +83,18 @@ class Provider:
             return _error(Refuse(400, _TOO_LONG[dialect].format(self.window)))
         reply = self.script(seen)
         reply = await reply if inspect.isawaitable(reply) else reply
-        if isinstance(reply, Refuse):
-            return _error(reply)
+        if isinstance(reply, Refuse | NoCredit | Page | Reset) or (isinstance(reply, Hang) and not reply.billed):
+            return await _fault(request, dialect, reply)
         written = min(reply.tokens, seen.max_output or reply.tokens)
         self._charge(seen, written * (seen.body.get("n") or 1))
-        if isinstance(reply, Drop):
-            request.transport.abort()
-            return web.Response()
+        if isinstance(reply, Drop | Hang):
+            return await _fault(request, dialect, reply)
         body = dialect.write(seen, reply, written)
+        if reply.cut_at is not None:
+            streamed = seen.body.get("stream")
+            whole = ("".join(dialect.events(seen, body)) if streamed else json.dumps(body)).encode()
+            if reply.cut_at < len(whole):
+                return await _cut(request, whole, reply.cut_at, streamed)
         if seen.body.get("stream"):
             return await _stream(request, dialect.events(seen, body), reply.halfway, reply.after)
         return web.json_response(body)
@@ -125,6 +129,38 @@ async def _check_key(request, handler):
 async def _models(request):
     model = {"id": "scripted", "object": "model", "type": "model", "created": 0, "owned_by": "tests"}
     return web.json_response({"object": "list", "data": [model], "has_more": False})
+
+
+async def _fault(request, dialect, fault):
+    match fault:
+        case Refuse():
+            return _error(fault)
+        case Page():
+            headers = {"content-type": fault.content_type, **fault.headers}
+            return web.Response(status=fault.status, body=fault.body, headers=headers)
+        case NoCredit() if dialect is messages:
+            return _error(Refuse(400, "Your credit balance is too low to access the Anthropic API."))
+        case NoCredit():
+            message = "You exceeded your current quota, please check your plan and billing details."
+            error = {"message": message, "type": "insufficient_quota", "param": None, "code": "insufficient_quota"}
+            return web.json_response({"error": error}, status=429)
+        case Hang():
+            while request.transport:
+                await asyncio.sleep(0.02)
+        case _ if request.transport:
+            request.transport.abort()
+    return web.Response()
+
+
+async def _cut(request, whole, at, streamed):
+    response = web.StreamResponse(headers={"content-type": "text/event-stream" if streamed else "application/json"})
+    response.content_length = None if streamed else len(whole)
+    with contextlib.suppress(ConnectionError):
+        await response.prepare(request)
+        await response.write(whole[:at])
+    if request.transport:
+        request.transport.close()
+    return response
 
 
 async def _stream(request, events, halfway, after):
