@@ -19,6 +19,8 @@ from remit.store.types import db_now
 _R, _S, _T, _G, _H = t.runs.c, t.steps.c, t.tasks.c, t.goals.c, t.holds.c
 _SHOWN = 20
 _UNITS = ("micros", "tokens")
+_TOTALS = ("spent_micros", "spent_tokens", "estimated_micros", "estimated_tokens")
+_IS_ESTIMATE = _S.metering == "estimated"
 _PER_RUN = (
     sa.select(
         _S.run_id,
@@ -27,12 +29,15 @@ _PER_RUN = (
         sa.func.sum(_S.cost_micros).label("micros"),
         sa.func.sum(_S.input_tokens).label("read"),
         sa.func.sum(_S.output_tokens).label("written"),
+        sa.func.sum(_S.cost_micros).filter(_IS_ESTIMATE).label("unsure_micros"),
+        sa.func.sum(_S.input_tokens + _S.output_tokens).filter(_IS_ESTIMATE).label("unsure_tokens"),
     )
     .group_by(_S.run_id)
     .subquery()
 )
 _RUNS = sa.select(
     *(_R.id, _R.task_id, _R.limit_keys, _R.step_count, _R.cost_micros, _R.input_tokens, _R.output_tokens),
+    _R.estimated_micros,
     *(column for column in _PER_RUN.c if column.name != "run_id"),
 ).outerjoin(_PER_RUN, _PER_RUN.c.run_id == _R.id)
 
@@ -70,25 +75,26 @@ def _differences(what: str, **pairs: tuple[int, int]) -> Iterator[str]:
 
 
 def _balances(tx: Tx) -> Iterator[str]:
-    spent: Counter[tuple[str | int, int]] = Counter()  # by limit key or task id, and unit
+    spent: Counter[tuple[str | int, int]] = Counter()  # by limit key or task id, and place in _TOTALS
     for run in tx.execute(_RUNS.execution_options(yield_per=1000)):
         micros, read, written = (int(total or 0) for total in (run.micros, run.read, run.written))
+        unsure = (int(run.unsure_micros or 0), int(run.unsure_tokens or 0))
         yield from _differences(
             f"Run {run.id}",
             step_count=(run.step_count, run.steps or 0),
             cost_micros=(micros if run.cost_micros is None else run.cost_micros, micros),
+            estimated_micros=(run.estimated_micros, unsure[0]),
             input_tokens=(run.input_tokens, read),
             output_tokens=(run.output_tokens, written),
         )
         if run.steps and run.last != run.steps - 1:
             yield f"Run {run.id} has a gap in its steps."
         for key in (*run.limit_keys, run.task_id):
-            spent[key, 0] += micros
-            spent[key, 1] += read + written
-    for task_id, micros, tokens in tx.all(sa.select(_T.id, _T.spent_micros, _T.spent_tokens)):
-        yield from _differences(
-            f"Task {task_id}", spent_micros=(micros, spent[task_id, 0]), spent_tokens=(tokens, spent[task_id, 1])
-        )
+            for place, amount in enumerate((micros, read + written, *unsure)):
+                spent[key, place] += amount
+    for task_id, *stored in tx.all(sa.select(_T.id, *(_T[name] for name in _TOTALS[:3]))):
+        pairs = {_TOTALS[place]: (amount, spent[task_id, place]) for place, amount in enumerate(stored)}
+        yield from _differences(f"Task {task_id}", **pairs)
     yield from _limits(tx, spent)
 
 
@@ -96,19 +102,24 @@ def _limits(tx: Tx, spent: Counter[tuple[str | int, int]]) -> Iterator[str]:
     held: Counter[tuple[str, int]] = Counter()
     for hold in map(Hold.of, tx.all(sa.select(t.holds).where(_H.estimate_step_id.is_(None)))):
         held.update({(key, unit): amount for key in hold.limit_keys for unit, amount in enumerate(hold.amounts)})
-    rows = tx.all(sa.select(t.limits.c.id, t.limits.c.parent_id, *_account_columns()))
-    accounts = {row.id: (Account(*row[2:6]), Account(*row[6:])) for row in rows}
+    limit = t.limits.c
+    rows = tx.all(
+        sa.select(limit.id, limit.parent_id, *_account_columns(), limit.estimated_micros, limit.estimated_tokens)
+    )
+    accounts = {row.id: (Account(*row[2:6]), Account(*row[6:10])) for row in rows}
+    estimates = {row.id: row[10:] for row in rows}
     earmarked: Counter[tuple[str, int]] = Counter()
     for row in rows:
         earmarked.update({(row.parent_id, unit): reserved(account) for unit, account in enumerate(accounts[row.id])})
     for key, both in accounts.items():
         if "@" in key:
-            spent[key, 0], spent[key, 1] = limits.month_spend(tx, key)
+            spent[key, 0], spent[key, 1], spent[key, 2], spent[key, 3] = limits.month_spend(tx, key)
         elif key.startswith(("agent:", "user:")):
             continue  # only the cap: each month counts in a row of its own
         for unit, (name, account) in enumerate(zip(_UNITS, both, strict=True)):
             pairs = {
                 f"spent_{name}": (account.spent, spent[key, unit]),
+                f"estimated_{name}": (estimates[key][unit], spent[key, 2 + unit]),
                 f"held_{name}": (account.held, held[key, unit]),
                 f"earmarked_{name}": (account.earmarked, earmarked[key, unit]),
             }

@@ -41,16 +41,28 @@ class Page(View, Generic[T]):
 
 
 class Limit(View):
-    """A budget, and how much of it is used. A null cap is no limit."""
+    """A budget, and how much of it is used. A null cap is no limit. What is estimated is part of what is spent."""
 
     cap_micros: int | None
     spent_micros: int
+    estimated_micros: int
     held_micros: int
     earmarked_micros: int
     cap_tokens: int | None
     spent_tokens: int
+    estimated_tokens: int
     held_tokens: int
     earmarked_tokens: int
+
+
+class WriteOff(View):
+    """Estimates that a person released."""
+
+    calls: int
+    micros: int
+    tokens: int
+    decided_by: str
+    created_at: datetime
 
 
 class Change(View):
@@ -144,6 +156,13 @@ class Step(View):
     metering: str | None
     attachments: tuple[Attachment, ...] = ()  # a list for each step would be work for the garbage collector
 
+    @property
+    def booked_as(self) -> str | None:
+        """How its cost is known, in words, unless the provider reported it."""
+        if self.metering == "estimated" and not (self.input_tokens or self.output_tokens):
+            return "written off"
+        return self.metering.replace("_", "-") if self.metering and self.metering != "measured" else None
+
     @classmethod
     def of(cls, row: Row | Mapping[str, Any], **more: Any) -> Self:
         extra = row.get("extra") if isinstance(row, Mapping) else getattr(row, "extra", None)
@@ -163,6 +182,7 @@ class RunSummary(View):
     input_tokens: int
     output_tokens: int
     cost_micros: int | None
+    estimated_micros: int  # the part of the cost that no provider has reported
     created_at: datetime
     finished_at: datetime | None
     started_at: datetime | None
@@ -228,6 +248,7 @@ class Task(View):
     budget_micros: int | None
     budget_tokens: int | None
     spent_micros: int
+    estimated_micros: int
     spent_tokens: int
     started_at: datetime | None
     completed_at: datetime | None
@@ -235,6 +256,7 @@ class Task(View):
 
 class Rollup(View):
     spent_micros: int
+    estimated_micros: int
     spent_tokens: int
     task_count: int
 
@@ -275,6 +297,8 @@ class GoalSummary(View):
     stages: dict[str, int] = Field({}, exclude=True)  # for progress bars, which also show what is under way
     spent_tokens: int
     spent_micros: int
+    estimated_tokens: int
+    estimated_micros: int
     held_tokens: int
     held_micros: int
     budget_micros: int | None

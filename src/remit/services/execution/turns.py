@@ -9,7 +9,7 @@ from remit.domain.ledger import Ask, Ledger, Refusal
 from remit.domain.states import RunStatus
 from remit.services.core import vault
 from remit.services.core.actors import Lease
-from remit.services.core.steps import Step, add_cost, spend_of
+from remit.services.core.steps import Step, spend_of
 from remit.services.money import holds, limits
 from remit.services.money.holds import Hold
 from remit.store import bulk
@@ -126,15 +126,10 @@ class _Batch:
         self.changed.add(run_id)
 
     def _settle(self, write: Write, hold: Hold, outcome: Outcome) -> None:
-        micros, read, written = spend_of(write.steps)
-        run = self.runs[write.lease.run_id]
-        run["cost_micros"] = add_cost(run["cost_micros"], micros)
-        run["input_tokens"] += read
-        run["output_tokens"] += written
-        if write.lease.task_id:
-            task = self.tasks[write.lease.task_id]
-            task["spent_micros"] += micros or 0
-            task["spent_tokens"] += read + written
+        lease = write.lease
+        holds.add_up(self.runs[lease.run_id], self.tasks.get(lease.task_id), *spend_of(write.steps))
+        if write.steps[0]["metering"] == "estimated":
+            holds.count_estimate(self.tx, lease.run_id, hold.limit_keys, write.steps[0])
         holds.settle(self.ledger, hold, write.steps)
         self.settled.append(hold.id)
         outcome.alerts = [limit.key for limit in self.ledger.chain(hold.limit_keys) if limit.alert_due]

@@ -1,8 +1,9 @@
 """Holds that no reply settled. When in doubt, it was spent, until late usage says otherwise."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from datetime import datetime
+from typing import Any
 
 import sqlalchemy as sa
 
@@ -15,6 +16,18 @@ from remit.store.bulk import among
 from remit.store.transaction import Row, Tx
 
 _OPEN = sa.select(t.holds).where(among(t.holds.c.run_id, "runs"), t.holds.c.estimate_step_id.is_(None))
+_R, _T, _L = t.runs.c, t.tasks.c, t.limits.c
+_RUN, _TASK = _R.id == sa.bindparam("run"), _T.id == sa.bindparam("task")
+_MICROS, _TOKENS = sa.bindparam("micros", type_=sa.BigInteger), sa.bindparam("tokens", type_=sa.BigInteger)
+_RUN_SPEND = sa.select(_R.task_id, _R.cost_micros, _R.input_tokens, _R.output_tokens).where(_RUN)
+_TASK_SPEND = sa.select(_T.spent_micros, _T.spent_tokens).where(_TASK)
+_RUN_ESTIMATE = t.runs.update().where(_RUN).values(estimated_micros=_R.estimated_micros + _MICROS).returning(_R.task_id)
+_TASK_ESTIMATE = t.tasks.update().where(_TASK).values(estimated_micros=_T.estimated_micros + _MICROS)
+_LIMITS_ESTIMATE = (
+    t.limits.update()
+    .where(among(_L.id, "keys"))
+    .values(estimated_micros=_L.estimated_micros + _MICROS, estimated_tokens=_L.estimated_tokens + _TOKENS)
+)
 
 
 @dataclass(frozen=True, slots=True)
@@ -65,6 +78,7 @@ def book_lost(tx: Tx, run_ids: Sequence[str], why: str) -> None:
             settle(ledger, hold, [step])
         append_steps(tx, row.run_id, [step])
         add_spend(tx, row.run_id, *spend_of([step]))
+        count_estimate(tx, row.run_id, hold.limit_keys, step)
         tx.update(t.holds, hold.id, estimate_step_id=step["id"])
 
 
@@ -73,28 +87,52 @@ def correct(tx: Tx, ledger: Ledger, hold: Hold, bill: Step) -> None:
     row = tx.find(t.holds, hold.id)
     if row is None or row.estimate_step_id is None or bill["metering"] != "measured":
         return
+    # The step, and not the hold, says what is booked: it may have been written off.
+    take_back(tx, ledger, row.run_id, hold.limit_keys, tx.get(t.steps, row.estimate_step_id)._asdict())
     columns = ("input_tokens", "output_tokens", "cost_micros", "metering", "usage", "latency_ms")
     text = f"A call to {hold.model} was answered too late to be used. It is booked at its reported usage."
     tx.update(t.steps, row.estimate_step_id, content=text, **{name: bill[name] for name in columns})
     tx.execute(t.holds.delete().where(t.holds.c.id == hold.id))
-    micros = (bill["cost_micros"] or 0) - (hold.micros or 0)
-    read, written = bill["input_tokens"] - hold.input_tokens, bill["output_tokens"] - hold.output_tokens
+    micros, read, written = spend_of([bill])
     add_spend(tx, row.run_id, micros, read, written)
-    ledger.book(hold.limit_keys, spent=(micros, read + written))
+    ledger.book(hold.limit_keys, spent=(micros or 0, read + written))
+
+
+def add_up(run: dict[str, Any], task: dict[str, Any] | None, micros: int | None, read: int, written: int) -> None:
+    """Add spend to the columns of a run and its task, in memory."""
+    run["cost_micros"] = add_cost(run["cost_micros"], micros)
+    run["input_tokens"] += read
+    run["output_tokens"] += written
+    if task:
+        task["spent_micros"] += micros or 0
+        task["spent_tokens"] += read + written
 
 
 def add_spend(tx: Tx, run_id: str, micros: int | None, read: int, written: int) -> None:
     """Add to the totals of a locked run and its task."""
-    run = tx.get(t.runs, run_id)
-    cost = add_cost(run.cost_micros, micros)
-    tx.update(
-        t.runs,
-        run_id,
-        cost_micros=cost,
-        input_tokens=run.input_tokens + read,
-        output_tokens=run.output_tokens + written,
-    )
-    if run.task_id:
-        task = tx.get(t.tasks, run.task_id)
-        spent = {"spent_micros": task.spent_micros + (micros or 0), "spent_tokens": task.spent_tokens + read + written}
-        tx.update(t.tasks, task.id, **spent)
+    run = tx.execute(_RUN_SPEND, {"run": run_id}).one()._asdict()
+    task_id = run.pop("task_id")
+    task = tx.execute(_TASK_SPEND, {"task": task_id}).one()._asdict() if task_id else None
+    add_up(run, task, micros, read, written)
+    tx.update(t.runs, run_id, **run)
+    if task:
+        tx.update(t.tasks, task_id, **task)
+
+
+def count_estimate(tx: Tx, run_id: str, limit_keys: Sequence[str], step: Mapping[str, Any], sign: int = 1) -> None:
+    """Add an estimated step to the estimated part of its locked run, task and limits, or with -1 take it out.
+
+    Estimates are rare, so they have statements of their own and add nothing to a turn's.
+    """
+    micros, tokens = sign * (step["cost_micros"] or 0), sign * (step["input_tokens"] + step["output_tokens"])
+    if task_id := tx.scalar(_RUN_ESTIMATE, {"run": run_id, "micros": micros}):
+        tx.execute(_TASK_ESTIMATE, {"task": task_id, "micros": micros})
+    tx.execute(_LIMITS_ESTIMATE, {"keys": limit_keys, "micros": micros, "tokens": tokens})
+
+
+def take_back(tx: Tx, ledger: Ledger, run_id: str, limit_keys: Sequence[str], step: Mapping[str, Any]) -> None:
+    """Take an estimated step out of every total. The caller rewrites the step."""
+    micros, read, written = step["cost_micros"] or 0, step["input_tokens"], step["output_tokens"]
+    add_spend(tx, run_id, -micros, -read, -written)
+    count_estimate(tx, run_id, limit_keys, step, -1)
+    ledger.book(limit_keys, spent=(-micros, -read - written))

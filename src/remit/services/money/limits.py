@@ -38,7 +38,7 @@ def load(tx: Tx, keys: Collection[str]) -> Ledger:
 
 
 def _limit(row: Row) -> Limit:
-    key, _, parent, *amounts, is_default, alerted = row
+    key, _, parent, *amounts, is_default, alerted, _, _ = row
     return Limit(key, parent, Account(*amounts[:4]), Account(*amounts[4:]), is_default, alerted)
 
 
@@ -167,7 +167,7 @@ def set_monthly(tx: Tx, owner_id: str, key: str, change: Budgeted) -> None:
 
 
 def _open_month(tx: Tx, key: str, monthly: Row) -> Row:
-    micros, tokens = month_spend(tx, key)
+    micros, tokens, estimated_micros, estimated_tokens = month_spend(tx, key)
     mine = sa.select(t.holds).join(t.runs).where(t.runs.c.user_id == monthly.owner_user_id)
     holds = [hold for hold in tx.all(mine.where(t.holds.c.estimate_step_id.is_(None))) if key in hold.limit_keys]
     limit = Limit(
@@ -176,24 +176,25 @@ def _open_month(tx: Tx, key: str, monthly: Row) -> Row:
         Account(monthly.cap_micros, micros, sum(hold.micros or 0 for hold in holds)),
         Account(monthly.cap_tokens, tokens, sum(hold.input_tokens + hold.output_tokens for hold in holds)),
     )
-    tx.insert_new(t.limits, id=key, owner_user_id=monthly.owner_user_id, **_values(limit))
+    estimates = {"estimated_micros": estimated_micros, "estimated_tokens": estimated_tokens}
+    tx.insert_new(t.limits, id=key, owner_user_id=monthly.owner_user_id, **_values(limit), **estimates)
     return tx.get(t.limits, key, lock=True)
 
 
-def month_spend(tx: Tx, key: str) -> tuple[int, int]:
-    """Micros and tokens of the calls that began in a month, from the steps. `key` is like user:ID@2027-01."""
+def month_spend(tx: Tx, key: str) -> list[int]:
+    """Micros and tokens of the calls begun in a month, and then of its estimates. `key` is like user:ID@2027-01."""
     subject, _, month = key.partition("@")
     scope, _, subject_id = subject.partition(":")
     start, end = clock.month_bounds(month)
     step = t.steps.c
+    sums = (sa.func.sum(step.cost_micros), sa.func.sum(step.input_tokens + step.output_tokens))
     query = (
-        sa.select(sa.func.sum(step.cost_micros), sa.func.sum(step.input_tokens + step.output_tokens))
+        sa.select(*sums, *(each.filter(step.metering == "estimated") for each in sums))
         .join_from(t.steps, t.runs)
         .where(t.runs.c.user_id == subject_id if scope == "user" else t.runs.c.agent_id.in_(_family(int(subject_id))))
         .where(step.metering.is_not(None), step.started_at >= start, step.started_at < end)
     )
-    micros, tokens = tx.execute(query).one()
-    return int(micros or 0), int(tokens or 0)
+    return [int(total or 0) for total in tx.execute(query).one()]
 
 
 def _family(agent_id: int) -> sa.Select[int]:

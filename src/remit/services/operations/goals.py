@@ -20,9 +20,8 @@ from remit.store import tables as t
 from remit.store.transaction import Row, Tx
 
 _L = t.limits.c
-_SELECT = sa.select(t.goals, _L.spent_micros, _L.spent_tokens, _L.held_micros, _L.held_tokens).join(
-    t.limits, _L.id == sa.literal("goal:") + sa.cast(t.goals.c.id, sa.Text)
-)
+_AMOUNTS = [_L[f"{part}_{unit}"] for part in ("spent", "estimated", "held") for unit in ("micros", "tokens")]
+_SELECT = sa.select(t.goals, *_AMOUNTS).join(t.limits, _L.id == sa.literal("goal:") + sa.cast(t.goals.c.id, sa.Text))
 
 
 def create(

@@ -39,10 +39,11 @@ def subtree(task_id: int) -> sa.Select[int]:
     return sa.select(found.c.id)
 
 
-def totals() -> sa.Select[int, int, int]:
+def totals() -> sa.Select[int, int, int, int]:
     return sa.select(
         sa.func.coalesce(sa.func.sum(_T.spent_micros), 0).label("spent_micros"),
         sa.func.coalesce(sa.func.sum(_T.spent_tokens), 0).label("spent_tokens"),
+        sa.func.coalesce(sa.func.sum(_T.estimated_micros), 0).label("estimated_micros"),
         sa.func.count().label("task_count"),
     )
 

@@ -15,7 +15,7 @@ from remit.store.tables.goals import (
     tasks,
     verdicts,
 )
-from remit.store.tables.money import cooldowns, holds, limits
+from remit.store.tables.money import cooldowns, holds, limits, write_offs
 from remit.store.tables.people import api_keys, goal_shares, idempotency_keys, users
 from remit.store.tables.runs import followers, goal_facts, runs, steps
 from remit.store.tables.workspaces import workspaces
@@ -52,4 +52,5 @@ __all__ = [
     "users",
     "verdicts",
     "workspaces",
+    "write_offs",
 ]

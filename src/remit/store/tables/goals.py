@@ -133,6 +133,7 @@ tasks = serial_table(
     count("conflicts"),  # attempts that passed but could not be merged
     column("failed_before", sa.Boolean, null=True),  # its check, before work began: the goal's, or one it shares
     column("dropped_by", null=True),  # person or agent: who chose to go on without it
+    count("estimated_micros"),  # the part of its spend that no provider has reported
     one_of("status", TaskStatus),
     sa.CheckConstraint("(created_by_agent_id IS NULL) <> (created_by_user_id IS NULL)", name="one_creator"),
     index("goal_id", "status", "blockers", "id"),

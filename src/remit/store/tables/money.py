@@ -23,6 +23,8 @@ limits = sa.Table(
     count("earmarked_tokens"),
     flag("is_default"),
     flag("alerted"),
+    count("estimated_micros"),  # the part of what is spent that no provider has reported
+    count("estimated_tokens"),
     sa.CheckConstraint("held_micros >= 0 AND held_tokens >= 0", name="holds_balance"),
 )
 
@@ -36,6 +38,18 @@ holds = uuid_table(
     column("input_tokens", sa.BigInteger),
     column("output_tokens", sa.BigInteger),
     column("estimate_step_id", Uuid, null=True),
+    created_at(),
+    index("run_id"),
+)
+
+# Estimates of one run that a person released. Their steps now count as nothing, and this keeps what they were.
+write_offs = uuid_table(
+    "write_offs",
+    ref("run_id", "runs"),
+    column("decided_by"),  # an email, so that it outlives its user
+    column("calls", sa.BigInteger),
+    column("micros", sa.BigInteger),
+    column("tokens", sa.BigInteger),
     created_at(),
     index("run_id"),
 )

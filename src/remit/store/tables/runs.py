@@ -83,6 +83,7 @@ runs = uuid_table(
     column("history_start", sa.BigInteger, null=True),  # the first of the thread's steps that it was shown
     column("context_json", Json, null=True),  # the application's data, for its Python tools; in a goal, the goal has it
     flag("paused"),  # the program that awaited it gave up, so it starts nothing until it is resumed
+    count("estimated_micros"),  # the part of its cost that no provider has reported
     one_of("status", RunStatus),
     one_of("role", Role),
     index("user_id", "id"),

@@ -1,8 +1,55 @@
 """The health of providers, estimates in the books, and consent to run code on the host."""
 
+from collections import Counter
+from datetime import UTC
+
+import sqlalchemy as sa
+from alembic import op
+from sqlalchemy.dialects.postgresql import JSONB
+
 revision = "0004"
 down_revision = "0003"
 
+UUID = sa.Text().with_variant(sa.Uuid(), "postgresql")
+JSON = sa.JSON().with_variant(JSONB(), "postgresql")
+TIME = sa.DateTime(timezone=True)
+
 
 def upgrade() -> None:
-    pass
+    add_estimates()
+
+
+def add_estimates() -> None:
+    totals = [(table, "estimated_micros") for table in ("runs", "tasks", "limits")]
+    for table, name in (*totals, ("limits", "estimated_tokens")):
+        op.add_column(table, sa.Column(name, sa.BigInteger(), server_default=sa.text("0"), nullable=False))
+    op.create_table(
+        "write_offs",
+        sa.Column("id", UUID, nullable=False),
+        sa.Column("run_id", UUID, nullable=False),
+        sa.Column("decided_by", sa.Text(), nullable=False),
+        *(sa.Column(name, sa.BigInteger(), nullable=False) for name in ("calls", "micros", "tokens")),
+        sa.Column("created_at", TIME, nullable=False),
+        sa.ForeignKeyConstraint(["run_id"], ["runs.id"], name="fk_write_offs_run_id", ondelete="CASCADE"),
+        sa.PrimaryKeyConstraint("id", name="pk_write_offs"),
+    )
+    op.create_index("ix_write_offs_run_id", "write_offs", ["run_id"])
+    count_estimates()
+
+
+def count_estimates() -> None:
+    estimated = "FROM steps JOIN runs AS own ON own.id = run_id WHERE metering = 'estimated'"
+    for table, key in (("runs", "run_id"), ("tasks", "task_id")):
+        sums = f"SELECT {key} AS id, coalesce(sum(steps.cost_micros), 0) AS micros {estimated} GROUP BY {key}"
+        op.execute(f"UPDATE {table} SET estimated_micros = micros FROM ({sums}) AS sums WHERE {table}.id = sums.id")
+    connection, micros, tokens = op.get_bind(), Counter[str](), Counter[str]()
+    columns = "limit_keys, steps.started_at, steps.cost_micros, steps.input_tokens + steps.output_tokens"
+    calls = sa.text(f"SELECT {columns} {estimated}").columns(limit_keys=JSON, started_at=TIME)
+    for keys, began, cost, used in connection.execute(calls):
+        month = f"{began.astimezone(UTC) if began.tzinfo else began:%Y-%m}"
+        for key in (f"{key}@{month}" if key.startswith(("agent:", "user:")) else key for key in keys):
+            micros[key] += cost or 0
+            tokens[key] += used
+    fill = sa.text("UPDATE limits SET estimated_micros = :micros, estimated_tokens = :tokens WHERE id = :key")
+    for key in tokens:
+        connection.execute(fill, {"key": key, "micros": micros[key], "tokens": tokens[key]})
