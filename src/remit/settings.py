@@ -77,7 +77,7 @@ class Settings(BaseSettings):
     retry_base_seconds: Annotated[float, Field(ge=0)] = 1
     reputation_half_life_days: Annotated[float, Field(gt=0)] = 30
 
-    sandbox: bool = True
+    sandbox: bool | Literal["bubblewrap", "srt"] = True
     sandbox_paths: list[Path] = []
     shell_timeout_seconds: Annotated[float, Field(gt=0)] = 120
     harness_idle_seconds: Annotated[float, Field(gt=0)] = 600

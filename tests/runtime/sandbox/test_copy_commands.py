@@ -7,8 +7,9 @@ import venv
 import pytest
 
 from remit.domain.errors import RemitError
-from remit.runtime.sandbox import bubblewrap, mounts
+from remit.runtime.sandbox import mounts
 from remit.workspaces import host
+from remit.workspaces.jails import bubblewrap
 from tests.support.files import commit, contents_of, git, make
 from tests.support.shell import sqlite_only
 

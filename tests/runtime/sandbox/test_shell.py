@@ -8,7 +8,6 @@ import pytest
 from remit import Agent, Remit
 from remit.runtime.sandbox.commands import MAX_OUTPUT_BYTES
 from remit.store import tables as t
-from remit.workspaces import host
 from tests.support.processes import Sleeper
 from tests.support.provider import call, say, turns
 from tests.support.shell import results, running, shell, sqlite_only
@@ -193,19 +192,6 @@ async def test_a_command_cannot_change_protected_files(remit, provider, folder):
 
     assert goal.verified
     assert [(path.name, path.read_text()) for path in (folder / "tests").iterdir()] == [("check.sh", "test -e made")]
-
-
-def test_the_probe_says_why_bubblewrap_does_not_work(database_url, tmp_path, monkeypatch):
-    broken = tmp_path / "bwrap"
-    broken.write_text("#!/bin/sh\necho 'No permissions to create a namespace' >&2; exit 1")
-    broken.chmod(0o755)
-    probe = host._probe.__wrapped__
-    assert probe() is None
-
-    monkeypatch.setattr(host, "bubblewrap", lambda: str(broken))
-    assert "No permissions to create a namespace" in probe()
-    monkeypatch.setattr(host, "bubblewrap", lambda: None)
-    assert "not installed" in probe()
 
 
 async def test_it_works_on_a_python_without_memfd_create(remit, provider, monkeypatch):

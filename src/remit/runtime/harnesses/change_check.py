@@ -115,8 +115,8 @@ def _own_files(store: Store, origin: Origin, check: Check, start: str | None, tr
 async def _without_changes(context: RunContext, origin: Origin, start: str | None, own: _OwnFiles) -> str | None:
     """What goes wrong once the check's own files are put back, or None if it passes that way too."""
     check = context.run.config["verifier"]
-    if context.run.workdir in check["cmd"] and host.sandbox_problem(context.settings):
-        return "With no sandbox, a command that names the folder can't be run without them."
+    if context.run.workdir in check["cmd"] and host.copy_problem(context.settings):
+        return "Where no copy can be mounted, a command that names the folder can't be run without them."
     given = {"command": context.masker.text(check["cmd"]), "put_back": list(own.changed)[:100]}
     context.add(call := new_step(StepType.TOOL_CALL, tool_name="verify", tool_input=given))
     async with copied.throwaway(context, origin, start, own.restored) as copy:

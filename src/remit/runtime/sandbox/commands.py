@@ -1,4 +1,4 @@
-"""Running a program for a run: in bubblewrap where that works, and otherwise only for an admin."""
+"""Running a program for a run: in a sandbox where one works, and otherwise only for an admin."""
 
 import asyncio
 import contextlib
@@ -12,12 +12,14 @@ from remit.domain.errors import Forbidden, Invalid, RemitError
 from remit.domain.masking import Masker
 from remit.domain.states import WorkspaceMode
 from remit.runtime.core.context import RunContext
-from remit.runtime.sandbox import bubblewrap, copy_mounts, mounts, paths, processes
+from remit.runtime.sandbox import copy_mounts, mounts, paths, processes
 from remit.runtime.sandbox.processes import Capture, Child, Sink
 from remit.runtime.sandbox.view import View
 from remit.services.team import secrets
 from remit.settings import Settings
-from remit.workspaces.host import sandbox_problem
+from remit.workspaces import host
+from remit.workspaces.host import copy_problem, sandbox_problem
+from remit.workspaces.jails.base import SHELL as SHELL
 
 if TYPE_CHECKING:
     from remit.workspaces.copies import Copy
@@ -30,7 +32,6 @@ _INHERITED = (
     *("PATH", "LANG", "LANGUAGE", "LC_ALL", "LC_CTYPE", "TZ", "USER", "LOGNAME", "CI"),
     *("VIRTUAL_ENV", "CONDA_PREFIX", "PYENV_ROOT", "PYENV_VERSION", "JAVA_HOME", "RUSTUP_TOOLCHAIN"),
 )
-SHELL = "/bin/bash" if Path("/bin/bash").exists() else "/bin/sh"
 
 
 @dataclass(frozen=True)
@@ -48,7 +49,7 @@ class Site:
     def of(cls, context: RunContext, copy: "Copy | None" = None) -> "Site":
         """In the given copy, or else in the run's own if it has one."""
         folder, protected = context.workdir(), paths.protected(context)
-        if copy and context.run.workspace == WorkspaceMode.IN_PLACE and sandbox_problem(context.settings):
+        if copy and context.run.workspace == WorkspaceMode.IN_PLACE and copy_problem(context.settings):
             folder, copy = _at_its_own_path(copy), None
         return cls(context.settings, folder, context.owner_is_admin, context.masker, protected, copy or context.copy)
 
@@ -70,6 +71,7 @@ class Command:
     env: Mapping[str, str] = field(default_factory=dict, repr=False)
     stdin: bytes = b""
     network: bool = False
+    port: int | None = None  # on the host's loopback, which a sandbox on macOS leaves open to it
     writable: bool = True  # whether it may change the working folder
     readable: Sequence[Path] = ()  # what else it must see
     scratch: Path | None = None  # a folder of its own, which outlasts it
@@ -87,7 +89,7 @@ class Finished:
 
 def require_for_copy(settings: Settings, copy: "Copy | None") -> None:
     """Without a sandbox a command would run on the user's real folder. The run waits for a worker that has one."""
-    if copy and (why := sandbox_problem(settings)):
+    if copy and (why := copy_problem(settings)):
         raise RemitError(f"Commands in a private copy need the sandbox, and {why}. Fix that.", code="no_sandbox")
 
 
@@ -130,22 +132,21 @@ async def started(site: Site, command: Command, stdout: Sink, stderr: Sink | Non
     inherited = {name: os.environ[name] for name in _INHERITED if name in os.environ}
     inherited |= _folder_programs(view, cwd) if command.folder_programs else {}
     env = {**inherited, "HOME": str(Path.home().resolve()), "TERM": "dumb", **command.env}
-    if why_not:
+    if (kind := host.jail(site.settings)) is None:
         async with processes.started(
             command.argv, cwd=cwd, env=env, stdout=stdout, stderr=stderr, stdin=command.stdin
         ) as child:
             yield child
         return
-    with bubblewrap.Jail() as jail:
+    with kind() as jail:
         plan = await asyncio.to_thread(_mounts, site, view, command, jail)
         env["GIT_DISCOVERY_ACROSS_FILESYSTEM"] = "1"  # each mount is a file system to git
-        argv = jail.argv(command.argv, plan, cwd, env, network=command.network)
+        argv = jail.argv(command.argv, plan, cwd, env, network=command.network, port=command.port)
         async with processes.started(
             argv, cwd=Path("/"), env={}, stdout=stdout, stderr=stderr, stdin=command.stdin, pass_fds=jail.fds
         ) as child:
             yield child
-        if child.exit_code == 1 and not jail.command_ended:
-            child.exit_code = CANNOT_RUN[0]
+        child.exit_code = jail.exit_code(child.exit_code)
 
 
 def _mounts(site: Site, view: View, command: Command, exits: contextlib.ExitStack) -> list[mounts.Mount]:

@@ -5,11 +5,9 @@ import re
 import sys
 import time
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
 from functools import lru_cache
 from itertools import islice
 from pathlib import Path
-from typing import Literal
 
 import sqlalchemy as sa
 
@@ -18,23 +16,12 @@ from remit.domain.private_files import is_env_file
 from remit.runtime.sandbox import toolchains
 from remit.services.core import protected_files
 from remit.settings import Settings
+from remit.workspaces.jails.base import Mount as Mount
 from remit.workspaces.repositories import repository_of
 
 _MAX_COVERED = 400  # each takes a file descriptor
 _SETTLED_SECONDS = 3
 _GIT_CREDENTIALS = re.compile(rb"(?im)^\s*(extraheader|helper|pass\w*|token)\s*=.*$|(?<=://)[^/@\s]+@")
-
-
-@dataclass(frozen=True, slots=True)
-class Mount:
-    path: Path
-    # pin: read-only, from a path that agents could swap for a link. anchor: the same, but writable.
-    # empty: a new folder. replace: a file of `content`. overlay: `lowers`, with writes going to `source` if it has one.
-    kind: Literal["read", "write", "pin", "anchor", "empty", "replace", "overlay"]
-    content: bytes = b""
-    source: Path | None = None  # on the host, if that isn't `path`
-    lowers: Sequence[Path] = ()
-    work: Path | None = None
 
 
 class Surroundings:

@@ -74,7 +74,7 @@ def create(tx: Tx, actor: Actor, run_id: str, spec: ForkSpec) -> views.Run:
 def _files_at(tx: Tx, source: Row, kept: Sequence[Step]) -> dict[str, Any] | None:
     """The workspace of a fork: a private copy of its source's files at that step. None if it must work in place."""
     grant = Grant.load(source.config["grant"])
-    if not grant.can_write or (grant.runs_commands and host.sandbox_problem(tx.settings)):
+    if not grant.can_write or (grant.runs_commands and host.copy_problem(tx.settings)):
         return None
     workspace = workspaces.of_run(tx, source)
     if not (workspace and workspace.manifest and source.base_tree) or workspace.pruned_at:

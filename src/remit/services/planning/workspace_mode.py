@@ -42,7 +42,7 @@ def _obstacle(tx: Tx, spec: GoalSpec, grant: Grant, writers: Sequence[str], *, p
         return f"the MCP server {servers[0]} isn't set to read_only"
     if any(task.heartbeat and task.heartbeat.interval_sec for task, _, _ in spec.walk()):
         return "a task on a timer watches the folder itself"
-    if (spec.has_commands or grant.runs_commands) and (problem := host.sandbox_problem(tx.settings)):
+    if (spec.has_commands or grant.runs_commands) and (problem := host.copy_problem(tx.settings)):
         return f"its commands can't be shown a copy: {problem}"
     return None
 

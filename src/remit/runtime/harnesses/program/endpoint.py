@@ -7,6 +7,7 @@ import time
 from collections.abc import AsyncIterator
 from dataclasses import dataclass
 from pathlib import Path
+from urllib.parse import urlsplit
 
 from starlette.types import ASGIApp, Receive, Scope, Send
 
@@ -51,13 +52,14 @@ class Endpoint:
 class Address:
     origin: str  # as the program sees it
     prefix: tuple[str, ...] = ()  # goes before its command
+    port: int | None = None  # on the host, which its sandbox must leave open
 
 
 @contextlib.asynccontextmanager
 async def opened(endpoint: Endpoint, home: Path, *, isolated: bool) -> AsyncIterator[Address]:
-    if not isolated:
+    if not isolated or sys.platform != "linux":  # elsewhere a sandbox shares the host's loopback
         async with gateway.serving(endpoint) as origin:
-            yield Address(origin)
+            yield Address(origin, port=urlsplit(origin).port)
         return
     (home / _SOCKET).unlink(missing_ok=True)
     folder = os.open(home, os.O_PATH)

@@ -132,6 +132,7 @@ class _Attempt:
                 env=secrets | self._environment(address.origin, session.token) | launch.env,
                 stdin="\n\n".join(filter(None, parts)).encode(),
                 network=network,
+                port=address.port,
                 writable=program.writes,
                 readable=[*toolchains.for_program(endpoint.PYTHON), *self._named_files()],
                 scratch=program.home,
