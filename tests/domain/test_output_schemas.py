@@ -1,7 +1,7 @@
 import jsonschema
 import pytest
 
-from remit.domain import output_schemas
+from remit.domain import output_schemas, tool_schemas
 from remit.domain.errors import Invalid
 
 TREE = {"type": "object", "properties": {"below": {"type": "array", "items": {"$ref": "#/$defs/Tree"}}}}
@@ -57,7 +57,7 @@ def test_the_tool_s_parameters_are_a_plain_object_that_takes_what_the_schema_tak
 def test_rules_that_providers_refuse_at_the_top_are_told_in_words_and_still_hold():
     schema = {"type": "object", "oneOf": [{"required": ["a"]}, {"required": ["b"]}]}
 
-    parameters = output_schemas.parameters(schema)
+    parameters = tool_schemas.portable(output_schemas.parameters(schema))
 
     assert "oneOf" not in parameters and "oneOf" in parameters["description"]
     assert output_schemas.problems(schema, {}) and not output_schemas.problems(schema, {"a": 1})

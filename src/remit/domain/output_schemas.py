@@ -122,15 +122,12 @@ def is_wrapped(schema: Schema) -> bool:
 
 
 def parameters(schema: Schema) -> Schema:
-    """The schema as a tool's parameters, which every provider wants to be a plain object."""
+    """The schema as a tool's parameters, which every provider wants to be an object."""
     top = {key: value for key, value in _top(schema).items() if key not in ("$schema", "$id")}
     if is_wrapped(schema):
         inner = _moved(top)
         definitions = {key: inner.pop(key) for key in _DEFINITIONS if key in inner}
         return {"type": "object", "properties": {WRAPPER: inner}, "required": [WRAPPER], **definitions}
-    if rules := {key: top.pop(key) for key in (*_COMBINATORS, "not", "enum") if key in top}:
-        rule = f"It must also match this schema: {json.dumps(rules, sort_keys=True)}"
-        top["description"] = f"{top.get('description', '')} {rule}".strip()
     return top | {"type": "object"}
 
 

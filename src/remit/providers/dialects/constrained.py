@@ -204,7 +204,7 @@ def _simplified(schema: Any, samples: list[Any], definitions: dict[str, Any], mo
     if "items" in schema:
         simple["items"] = _simplified(schema["items"], _items(samples), definitions, most)
         simple |= {"maxItems": most} if most else {}
-    if "properties" in schema:
+    if "properties" in schema and (schema["properties"] or most):  # an output without any may hold anything
         known, required = schema["properties"], schema.get("required", [])
         keys = [key for key in _keys(known, samples) if not samples or key in required or _under(samples, key)]
         simple["properties"] = {key: _simplified(known[key], _under(samples, key), definitions, most) for key in keys}

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any, TypeVar, get_type_hints
 
 from pydantic import BaseModel
 
+from remit.domain import tool_schemas
 from remit.domain.attachments import File
 from remit.domain.errors import Invalid
 from remit.domain.grants import Grant
@@ -60,7 +61,15 @@ class Tool:
 
     @cached_property
     def schema(self) -> ToolSchema:
-        return ToolSchema(self.name, self.description, self.parameters(), self.incidental)
+        return ToolSchema(self.name, self.description, tool_schemas.portable(self.parameters()), self.incidental)
+
+    @cached_property
+    def _own_names(self) -> dict[str, str]:
+        return tool_schemas.own_names(self.parameters())
+
+    def read(self, arguments: dict[str, Any]) -> Any:
+        """Parse what a model wrote for `schema`, in which a parameter may have had to take another name."""
+        return self.parse({self._own_names.get(name, name): value for name, value in arguments.items()})
 
     def is_granted(self, grant: Grant) -> bool:
         return self.granted(grant) if self.granted else self.name in grant.tools
@@ -77,7 +86,11 @@ def described(function: Callable[..., Any], model: type[BaseModel] | None = None
     """A tool named and described by a function, whose last parameter is the model of its arguments."""
     arguments = model or get_type_hints(function)[list(inspect.signature(function).parameters)[-1]]
     about: dict[str, Any] = {"name": function.__name__, "description": inspect.getdoc(function) or ""}
-    return Tool(parameters=partial(schema_of, arguments), parse=partial(parse, arguments), **about | parts)
+    return Tool(parameters=partial(_own_schema, arguments), parse=partial(parse, arguments), **about | parts)
+
+
+def _own_schema(model: type[BaseModel]) -> dict[str, Any]:
+    return tool_schemas.common_subset(schema_of(model))
 
 
 def builtin(**flags: Any) -> Callable[[Callable[["RunContext", Any], Any]], Tool]:

@@ -82,7 +82,7 @@ class ToolExecutor:
                 raise Invalid(f"{name} is no longer granted to you.")
             if call["tool_input"] is None:
                 raise Invalid(CUT_OFF if call["content"] == CUT_OFF else "The arguments must be one JSON object.")
-            arguments = tool.parse(call["tool_input"])
+            arguments = tool.read(call["tool_input"])
             warning = tool.warning(context) if tool.warning else None
             asks = needs_approval(context.grant.tier, read_only=tool.read_only, marked=tool.requires_approval)
             if asks and context.run.harness == "command":

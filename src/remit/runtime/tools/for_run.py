@@ -60,10 +60,11 @@ async def _from_outside(context: RunContext) -> list[Tool]:
     if context.grant.skills:
         tools.append(await on_thread(context, partial(skills.tool_for, context.grant.skills)))
     if context.grant.mcp_servers:
-        from remit.runtime.tools import mcp  # the SDK is slow to import
+        from remit.runtime.tools import mcp, unusable  # the SDK is slow to import
 
+        usable = filter(unusable.is_usable, await mcp.tools_for(context))
         # A reviewer that could change the work would be its author.
-        tools += [tool for tool in await mcp.tools_for(context) if tool.read_only or context.run.role != Role.REVIEW]
+        tools += [tool for tool in usable if tool.read_only or context.run.role != Role.REVIEW]
     return tools
 
 
@@ -73,7 +74,7 @@ def _planner(grant: Grant) -> Tool:
     def parameters() -> dict[str, Any]:
         schema = team.propose_plan.parameters()
         if grant.tools:
-            schema["$defs"]["AgentSpec"]["properties"]["tools"]["items"]["enum"] = sorted(grant.tools)
+            schema["properties"]["agents"]["items"]["properties"]["tools"]["items"]["enum"] = sorted(grant.tools)
         return schema
 
     return replace(team.propose_plan, parameters=parameters)
