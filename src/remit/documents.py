@@ -9,6 +9,7 @@ from typing import Any
 
 import yaml
 
+from remit import inputs
 from remit.domain.errors import Invalid, TooLarge
 from remit.domain.parsing import slip_in
 
@@ -23,16 +24,7 @@ _NUMBER_SIGN = re.compile(r"[ \t]+#\d")
 
 
 def read_text(path: Path) -> str:
-    try:
-        with path.open(encoding="utf-8-sig") as file:
-            text = file.read(MAX_FILE_BYTES + 1)
-    except OSError as error:
-        raise Invalid(f"{path} can't be read: {error.strerror}. Check the path.") from None
-    except UnicodeDecodeError:
-        raise Invalid(f"{path} is not UTF-8 text. Save it as UTF-8.") from None
-    if len(text) > MAX_FILE_BYTES:
-        raise TooLarge(f"{path} is over {MAX_FILE_BYTES // 10**6} MB, the most that Remit reads. Split it.")
-    return text
+    return inputs.read_text(path, MAX_FILE_BYTES, "Split it.")
 
 
 def read_document(path: Path, parse: Callable[[str, object], Any] | None = None) -> Any:

@@ -9,6 +9,7 @@ from typing import Annotated, Concatenate, ParamSpec, TypeVar
 import typer
 from pydantic import BaseModel
 
+from remit.domain.errors import Invalid
 from remit.domain.parsing import parse
 from remit.domain.specs import Budgeted, FollowUp
 from remit.services.core.actors import Actor
@@ -117,6 +118,10 @@ def follow_up(text: str, stdin: bool | None, allow: list[str] | None, **options:
 
 def read_secret(name: str) -> str:
     """From a hidden prompt or standard input, never from an argument, which other users could see."""
+    from remit.interfaces.cli import piped
+
+    if sys.stdin is None:
+        raise Invalid(f"Standard input is closed. Pipe the value of {name} in, or type it at a terminal.")
     if sys.stdin.isatty():
         return str(typer.prompt(f"Value of {name}", hide_input=True, err=True))
-    return sys.stdin.read().removesuffix("\n").removesuffix("\r")
+    return piped.secret()

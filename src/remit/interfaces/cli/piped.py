@@ -1,14 +1,17 @@
-"""Adding piped standard input to a prompt."""
+"""Reading standard input: what is piped into a prompt, or a secret's value."""
 
 import contextlib
 import os
 import select
 import stat
 import sys
+from collections.abc import Iterator
 from pathlib import Path
 
-from remit.domain.errors import Invalid, TooLarge
+from remit import inputs
+from remit.domain.errors import Invalid
 from remit.interfaces.cli.render.terminal import say
+from remit.services.core.vault import MAX_SECRET_BYTES
 
 MAX_BYTES = 1_000_000
 PATIENCE_SECONDS = 3
@@ -19,7 +22,8 @@ def with_input(words: str | None, wanted: bool | None) -> str | None:
     """`words`, and then standard input if there is any. `wanted` is --stdin or --no-stdin."""
     if wanted is False or not (wanted or _is_offered()):
         return words
-    text = _decode(_read())
+    remedy = "Save it in the working folder, and name the file in the prompt."
+    text = _decode(inputs.join(_chunks("Pass --no-stdin."), MAX_BYTES, "Standard input", remedy))
     _return_to_terminal()
     if not text.strip():
         if sys.stderr.isatty():  # a script's empty input is no news
@@ -29,6 +33,13 @@ def with_input(words: str | None, wanted: bool | None) -> str | None:
         return text
     say(f"Added {len(text):,} characters of standard input.")
     return f"{words}\n\n<stdin>\n{text.rstrip()}\n</stdin>"
+
+
+def secret() -> str:
+    """Without the line ending that `echo` adds. Storing it refuses what isn't text."""
+    remedy = "Give a secret of at most 64 KB."
+    data = inputs.join(_chunks("Pipe the value in."), MAX_SECRET_BYTES + len("\r\n"), "Standard input", remedy)
+    return data.decode(errors="surrogateescape").removesuffix("\n").removesuffix("\r")
 
 
 def is_stdin(path: Path) -> bool:
@@ -76,23 +87,20 @@ def _has_producer(pipe: os.stat_result) -> bool:
     return False
 
 
-def _read() -> bytes:
-    data, told = bytearray(), False
-    while len(data) <= MAX_BYTES:
-        if data and not told and (told := not _is_ready(PATIENCE_SECONDS)):
+def _chunks(remedy: str) -> Iterator[bytes]:
+    begun = told = False
+    while True:
+        if begun and not told and (told := not _is_ready(PATIENCE_SECONDS)):
             say("Waiting for the end of standard input.")
         try:
             select.select([_STDIN], [], [])  # the caller may have made it non-blocking
-            chunk = os.read(_STDIN, 2**16)
+            chunk = os.read(_STDIN, inputs.CHUNK_BYTES)
         except OSError as error:
-            raise Invalid(f"Standard input can't be read: {error.strerror}. Pass --no-stdin.") from None
+            raise Invalid(f"Standard input can't be read: {error.strerror}. {remedy}") from None
         if not chunk:
-            return bytes(data)
-        data += chunk
-    raise TooLarge(
-        f"Standard input is over {MAX_BYTES // 10**6} MB, the most that a prompt takes. "
-        "Save it in the working folder, and name the file in the prompt."
-    )
+            return
+        begun = True
+        yield chunk
 
 
 def _decode(data: bytes) -> str:

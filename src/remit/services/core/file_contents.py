@@ -10,6 +10,7 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeAlias
 
+from remit import inputs
 from remit.domain.attachments import MAX_BYTES, PDF, Attachment, File, require_within_limits
 from remit.domain.errors import Invalid, TooLarge
 from remit.domain.text import one_line, printable, storable
@@ -51,7 +52,11 @@ def read_all(given: Given | Iterable[Given]) -> list[Content]:
         case _:
             each = list(given) if isinstance(given, Iterable) else [given]
     require_within_limits("The files", len(each), 0)
-    return inspect_all([_file(one) for one in each])
+    files: list[File] = []
+    for one in each:
+        files.append(_file(one))
+        require_within_limits("The files", len(files), sum(len(file.data) for file in files))
+    return inspect_all(files)
 
 
 def inspect_all(files: Sequence[File]) -> list[Content]:
@@ -81,13 +86,11 @@ def _file(given: Any) -> File:
 
 def _read(path: Path) -> File:
     try:
-        with path.expanduser().open("rb") as file:
-            data = file.read(MAX_BYTES + 1)
+        data = inputs.read_bytes(path.expanduser(), MAX_BYTES, "Send a part at a time.")
     except (OSError, ValueError, RuntimeError) as error:
         is_address = str(path).startswith(("http:", "https:"))
         cause, remedy = getattr(error, "strerror", error), "Download it first" if is_address else "Check the path"
         raise Invalid(f"{str(path)[:300]} can't be attached: {cause}. {remedy}.") from None
-    require_within_limits(str(path), 1, len(data))
     return File(data, name=storable(path.name)[:500])
 
 

@@ -10,6 +10,7 @@ from pathlib import Path
 
 import sqlalchemy as sa
 
+from remit import inputs
 from remit.domain.errors import Invalid
 from remit.domain.masking import Masker
 from remit.providers import catalog
@@ -19,6 +20,7 @@ from remit.store.copies import sync
 from remit.store.transaction import Tx
 
 KEY_BYTES = 32
+MAX_SECRET_BYTES = _MAX_KEY_FILE_BYTES = 64 * 1024
 _MIN_MASKED_KEY = 8  # local servers take placeholder keys, which would match ordinary words
 _SEALED = sa.select(t.secrets.c.name, t.secrets.c.value_blob).where(t.secrets.c.created_by == sa.bindparam("owner"))
 
@@ -32,7 +34,8 @@ def master_keys(tx: Tx) -> list[bytes]:
     if tx.settings.secrets_key:
         text, source = tx.settings.secrets_key.get_secret_value(), "REMIT_SECRETS_KEY"
     else:
-        text, source = _key_file(tx).read_text(encoding="utf-8-sig", errors="replace"), str(key_path(tx))
+        data = inputs.read_bytes(_key_file(tx), _MAX_KEY_FILE_BYTES, "Restore the key file from your copy of it.")
+        text, source = data.decode("utf-8-sig", "replace"), str(key_path(tx))
     return [_decode(each, source) for each in text.replace(",", " ").split() or [""]]
 
 

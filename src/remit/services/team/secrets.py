@@ -15,7 +15,6 @@ from remit.store import tables as t
 from remit.store.transaction import Row, Tx
 
 _S, _Q = t.secrets.c, t.resource_requests.c
-_MAX_BYTES = 64 * 1024
 _RESERVED = ("PATH", "HOME")
 _NEAREST_LAST = ("user", "agent", "task")
 
@@ -41,7 +40,7 @@ def store(tx: Tx, actor: Actor, name: str, value: str, scope: str | None = None)
         raise Invalid("A secret is UTF-8 text without NUL, since it is passed as a variable. Store it in base64.")
     if len(value.strip()) < MIN_SECRET_LENGTH:
         raise Invalid(f"A secret is text of at least {MIN_SECRET_LENGTH} characters: a shorter one can't be masked.")
-    if len(value.encode()) > _MAX_BYTES:
+    if len(value.encode()) > vault.MAX_SECRET_BYTES:
         raise TooLarge("A secret can be at most 64 KB, since it is passed as an environment variable.")
     key = vault.sealing_key(tx)
     tx.lock_all(t.users, [actor.user_id], "id")
