@@ -10,6 +10,7 @@ import platformdirs
 from pydantic import BeforeValidator, Field, SecretStr, ValidationError
 from pydantic_settings import BaseSettings, PydanticBaseSettingsSource, SettingsConfigDict
 
+from remit import inputs
 from remit.domain.errors import Invalid
 from remit.domain.parsing import describe, refuse, slip_in
 from remit.domain.specs import Spec
@@ -17,6 +18,7 @@ from remit.domain.specs import Spec
 DialectName = Literal["openai-chat", "openai-responses", "anthropic"]
 Rate = Annotated[Decimal, Field(ge=0), BeforeValidator(lambda rate: str(rate).strip().removeprefix("$"))]
 Count = Annotated[int, Field(ge=1)]
+_MAX_CONFIG_BYTES = 1_000_000
 
 
 class ProviderConfig(Spec):
@@ -78,6 +80,7 @@ class Settings(BaseSettings):
     reputation_half_life_days: Annotated[float, Field(gt=0)] = 30
 
     sandbox: bool | Literal["bubblewrap", "srt"] = True
+    host_is_sandbox: bool = False
     sandbox_paths: list[Path] = []
     shell_timeout_seconds: Annotated[float, Field(gt=0)] = 120
     harness_idle_seconds: Annotated[float, Field(gt=0)] = 600
@@ -135,7 +138,8 @@ class Settings(BaseSettings):
 
 
 def _read_config(path: Path) -> dict[str, Any]:
-    text = (path.read_text(encoding="utf-8-sig") if path.exists() else "") + "\n"  # so the last line has a number
+    text = inputs.read_text(path, _MAX_CONFIG_BYTES, "Check that it is the right file.") if path.exists() else ""
+    text += "\n"  # so the last line has a number
     try:
         config = tomllib.loads(text)
     except tomllib.TOMLDecodeError as error:
@@ -162,4 +166,4 @@ def base_url(settings: Settings) -> str:
     if settings.public_url:
         return settings.public_url.rstrip("/")
     noted = settings.home / _ADDRESS_FILE
-    return noted.read_text(encoding="utf-8") if noted.exists() else f"http://127.0.0.1:{DEFAULT_PORT}"
+    return inputs.read_text(noted, 2**16, "Delete it.") if noted.exists() else f"http://127.0.0.1:{DEFAULT_PORT}"
