@@ -54,6 +54,7 @@ class Caps:
     micros: int | None = None
     tokens: int | None = None
     is_default: bool = False
+    unpriced_tokens: int | None = None  # counts only the calls that dollars can't: those of models without a price
 
     @classmethod
     def parse(cls, budget: Amount | None, budget_tokens: int | str | None) -> "Caps":
@@ -78,7 +79,9 @@ class Caps:
     def __str__(self) -> str:
         parts = [dollars(self.micros)] if self.micros is not None else []
         parts += [f"{self.tokens:,} tokens"] if self.tokens is not None else []
+        if self.unpriced_tokens is not None:
+            parts.append(f"{self.unpriced_tokens:,} tokens for models without a price")
         return " and ".join(parts) or "no limit"
 
 
-DEFAULT_CAPS = Caps(5_000_000, 2_000_000, is_default=True)
+DEFAULT_CAPS = Caps(5_000_000, is_default=True, unpriced_tokens=2_000_000)

@@ -96,6 +96,7 @@ def _balances(tx: Tx) -> Iterator[str]:
         pairs = {_TOTALS[place]: (amount, spent[task_id, place]) for place, amount in enumerate(stored)}
         yield from _differences(f"Task {task_id}", **pairs)
     yield from _limits(tx, spent)
+    yield from _unpriced(tx)
 
 
 def _limits(tx: Tx, spent: Counter[tuple[str | int, int]]) -> Iterator[str]:
@@ -124,6 +125,23 @@ def _limits(tx: Tx, spent: Counter[tuple[str | int, int]]) -> Iterator[str]:
                 f"earmarked_{name}": (account.earmarked, earmarked[key, unit]),
             }
             yield from _differences(f"Limit {key}", **pairs)
+
+
+def _unpriced(tx: Tx) -> Iterator[str]:
+    """The default token limit counts only calls without a price."""
+    counted: Counter[tuple[str, str]] = Counter()
+    calls = sa.select(_R.limit_keys, _S.input_tokens + _S.output_tokens).join_from(t.runs, t.steps)
+    calls = calls.where(_R.cost_micros.is_(None), _S.metering.is_not(None), _S.cost_micros.is_(None))
+    held = sa.select(_H.limit_keys, _H.input_tokens + _H.output_tokens)
+    for part, query in (("spent", calls), ("held", held.where(_H.micros.is_(None), _H.estimate_step_id.is_(None)))):
+        for keys, tokens in tx.execute(query.execution_options(yield_per=1000)):
+            counted.update({(key, part): tokens for key in keys})
+    for row in tx.all(sa.select(t.limits).where(t.limits.c.cap_unpriced.is_not(None))):
+        yield from _differences(
+            f"Limit {row.id}",
+            spent_unpriced=(row.spent_unpriced, counted[row.id, "spent"]),
+            held_unpriced=(row.held_unpriced, counted[row.id, "held"]),
+        )
 
 
 def _account_columns() -> list[sa.ColumnElement[int]]:

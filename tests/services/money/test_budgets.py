@@ -79,7 +79,7 @@ async def test_zero_means_zero(remit, provider, zero):
 async def test_the_default_limit_applies_unless_it_is_lifted(remit):
     default, lifted = await remit.run(spender, "Go"), await remit.run(spender, "Go", budget="none")
 
-    assert (default.limit.cap_micros, default.limit.cap_tokens) == (5_000_000, 2_000_000)
+    assert (default.limit.cap_micros, default.limit.cap_tokens) == (5_000_000, None)
     assert (lifted.limit.cap_micros, lifted.limit.cap_tokens) == (None, None)
 
 

@@ -21,26 +21,25 @@ def balanced_books(db):
 
 @pytest.fixture
 def small_default(monkeypatch):
-    monkeypatch.setattr("remit.domain.money.DEFAULT_CAPS", Caps(5_000_000, 5000, is_default=True))
+    monkeypatch.setattr("remit.domain.money.DEFAULT_CAPS", Caps(5_000_000, is_default=True, unpriced_tokens=5000))
 
 
-@pytest.mark.parametrize(("budget", "cap"), [("20", 20_000_000), ("none", None)])
-async def test_a_budget_replaces_the_whole_default_as_it_would_at_the_start(
-    small_default, remit, provider, budget, cap
-):
+@pytest.mark.parametrize(
+    ("change", "caps"), [({"budget": "none"}, (None, None)), ({"budget_tokens": 90_000}, (5_000_000, 90_000))]
+)
+async def test_either_budget_replaces_the_default_token_limit(small_default, remit, provider, change, caps):
     provider.script = spend(8)
-    run = await remit.run(spender, "Go")
+    run = await remit.run(spender, "Go", model=UNPRICED)
     assert run.status == "waiting"
 
-    run = await remit.resume(run, budget=budget)
+    run = await remit.resume(run, **change)
 
-    assert (run.status, run.limit.cap_micros, run.limit.cap_tokens) == ("succeeded", cap, None)
+    assert (run.status, run.limit.cap_micros, run.limit.cap_tokens) == ("succeeded", *caps)
 
 
-async def test_a_token_limit_that_somebody_chose_stays(small_default, remit, provider):
+async def test_a_token_limit_that_somebody_chose_stays(remit, provider):
     provider.script = spend(8)
-    run = await remit.resume(await remit.run(spender, "Go"), budget_tokens=6000)
-    assert run.limit.cap_micros == 5_000_000
+    run = await remit.resume(await remit.run(spender, "Go", budget_tokens=0), budget_tokens=6000)
 
     run = await remit.resume(run, budget=20)
 

@@ -20,7 +20,6 @@ from remit.services.execution.turns import HoldRequest, Outcome, Write
 from remit.services.money.holds import Hold
 from remit.store.async_database import Storage, through_outages
 
-# Chat templates and providers' own tool instructions add tokens that aren't in the request's bytes.
 MARGIN_TOKENS = 512
 _POLL_SECONDS = 0.05  # for holds that another process settles
 

@@ -8,6 +8,7 @@ from remit.domain.states import StepType
 from remit.services.core.steps import Step
 
 PAGE_CHARS = 16_000
+RESULT_CHARS = "result_chars"  # on a note: money was short, so each result of its turn is shown only this far
 _NOTE_CHARS = 200  # a page's own note about what is left comes on top
 
 
@@ -50,6 +51,7 @@ class Transcript:
         self.failures_in_a_row = 0
         self.warned = False
         self.page_chars = PAGE_CHARS  # how much of a result the model is shown at a time
+        self._shown_less: dict[int, int] = {}  # characters, by the index of a result
         self._seen: set[bytes] = set()
         self._last_useful_turn = 0
 
@@ -58,12 +60,17 @@ class Transcript:
         """Turns since the run last learned anything: each only repeated a call and its result, or was unusable."""
         return self.turns - self._last_useful_turn
 
+    def chars_shown(self, result: Step) -> int:
+        return min(self.page_chars, self._shown_less.get(result["step_index"], self.page_chars))
+
     def add(self, step: Step) -> None:
         step["step_index"] = len(self.steps)
         self.steps.append(step)
         kind, extra = step["step_type"], step["extra"] or {}
         if "keep_from" in extra:
             self.keep_from, self.page_chars = extra["keep_from"], extra["page_chars"]
+        if RESULT_CHARS in extra:
+            self._shown_less |= dict.fromkeys(range(self.last_reply, step["step_index"]), extra[RESULT_CHARS])
         if step["turn"]:
             if step["turn"] != self.turns:
                 self.last_reply = step["step_index"]

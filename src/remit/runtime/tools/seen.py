@@ -4,7 +4,7 @@ import hashlib
 from collections.abc import Iterable
 from typing import Any
 
-from remit.runtime.core.transcript import Transcript, fits, shown_ends
+from remit.runtime.core.transcript import Transcript, shown_ends
 from remit.runtime.tools import lines
 from remit.services.core.steps import Step
 
@@ -48,24 +48,28 @@ def first_unseen_line(transcript: Transcript, name: str, data: bytes) -> int | N
 
 def _was_shown(transcript: Transcript, call: Step, result: Step) -> bool:
     """Whether all of a result was in the request that the model is answering."""
-    output, chars = result["tool_output"] or "", transcript.page_chars
+    output = result["tool_output"] or ""
 
     def arrived(step: Step) -> bool:  # a program is handed its results at once
         return step["step_index"] >= transcript.keep_from and (
             not call["turn"] or step["step_index"] < transcript.last_reply
         )
 
-    spans = [
-        step["extra"]["characters"]
-        for step in transcript.steps[result["step_index"] :]
-        if (step["extra"] or {}).get("page_of") == result["step_index"]
-        and arrived(step)
-        and fits(step["tool_output"] or "", chars)
-    ]
-    if arrived(result):
-        head, tail = shown_ends(output, chars)
-        spans += [[0, head], [tail, len(output)]]
-    return bool(output) and _reach(spans) >= len(output)
+    def shown_of(step: Step) -> list[list[int]]:
+        """The spans of a step's output that were shown, in itself or in pages of it, which may be cut in turn."""
+        size = len(text := step["tool_output"] or "")
+        head, tail = shown_ends(text, transcript.chars_shown(step))
+        spans = [[0, head], [tail, size]] if arrived(step) else []
+        for page in pages.get(step["step_index"], ()):
+            start, end = page["extra"]["characters"]
+            spans += [[start + first, min(start + last, end)] for first, last in shown_of(page)]
+        return spans
+
+    pages: dict[int, list[Step]] = {}
+    for step in transcript.steps[result["step_index"] :]:
+        if "page_of" in (step["extra"] or ()):
+            pages.setdefault(step["extra"]["page_of"], []).append(step)
+    return bool(output) and _reach(shown_of(result)) >= len(output)
 
 
 def _reach(spans: Iterable[list[int]]) -> int:

@@ -1,7 +1,7 @@
 """What happens when a limit is nearly used, and when a call can't fit at all."""
 
 from remit.domain import clock
-from remit.domain.ledger import Ask, Refusal
+from remit.domain.ledger import UNPRICED, Ask, Refusal
 from remit.domain.money import Caps, dollars
 from remit.domain.states import GoalStatus, Role, TaskStatus, Wait
 from remit.providers.catalog import unpriced_message
@@ -19,6 +19,8 @@ from remit.store.transaction import Row, Tx
 def _used(limit: Row) -> str:
     parts = [f"{dollars(limit.spent_micros)} of {dollars(limit.cap_micros)}"] if limit.cap_micros is not None else []
     parts += [f"{limit.spent_tokens:,} of {limit.cap_tokens:,} tokens"] if limit.cap_tokens is not None else []
+    if limit.spent_unpriced:
+        parts.append(f"{limit.spent_unpriced:,} of {limit.cap_unpriced:,} tokens for models without a price")
     return " and ".join(parts)
 
 
@@ -39,8 +41,9 @@ def alert(tx: Tx, lease: Lease, keys: list[str]) -> None:
 def explain(tx: Tx, refusal: Refusal, ask: Ask) -> str:
     if refusal.why == "unpriced":
         return unpriced_message(ask.model)
-    micros, tokens = ask.worst(min(ask.min_output, ask.max_output))
-    need = Caps(None if refusal.caps.micros is None else micros, None if refusal.caps.tokens is None else tokens)
+    micros, tokens = ask.worst(ask.floor)
+    in_tokens = refusal.caps.tokens is not None or refusal.unit == UNPRICED
+    need = Caps(None if refusal.caps.micros is None else micros, tokens if in_tokens else None)
     others = ", and the rest is earmarked for other tasks" if refusal.why == "earmarked" else ""
     return (
         f"The budget of {limits.describe(refusal.key)} can't hold the next call, which may take {need}: "

@@ -7,7 +7,7 @@ from typing import Any
 
 import sqlalchemy as sa
 
-from remit.domain.ledger import Ledger
+from remit.domain.ledger import Ledger, negated
 from remit.domain.states import StepType
 from remit.services.core.steps import Step, add_cost, append_steps, new_step, spend_of
 from remit.services.money import limits
@@ -64,8 +64,7 @@ class Hold:
 
 def settle(ledger: Ledger, hold: Hold, steps: Sequence[Step]) -> None:
     micros, read, written = spend_of(steps)
-    held_micros, held_tokens = hold.amounts
-    ledger.book(hold.limit_keys, spent=(micros or 0, read + written), held=(-held_micros, -held_tokens))
+    ledger.book(hold.limit_keys, spent=(micros, read + written), held=negated(hold.micros, hold.amounts[1]))
 
 
 def book_lost(tx: Tx, run_ids: Sequence[str], why: str) -> None:
@@ -95,7 +94,7 @@ def correct(tx: Tx, ledger: Ledger, hold: Hold, bill: Step) -> None:
     tx.execute(t.holds.delete().where(t.holds.c.id == hold.id))
     micros, read, written = spend_of([bill])
     add_spend(tx, row.run_id, micros, read, written)
-    ledger.book(hold.limit_keys, spent=(micros or 0, read + written))
+    ledger.book(hold.limit_keys, spent=(micros, read + written))
 
 
 def add_up(run: dict[str, Any], task: dict[str, Any] | None, micros: int | None, read: int, written: int) -> None:
@@ -135,4 +134,4 @@ def take_back(tx: Tx, ledger: Ledger, run_id: str, limit_keys: Sequence[str], st
     micros, read, written = step["cost_micros"] or 0, step["input_tokens"], step["output_tokens"]
     add_spend(tx, run_id, -micros, -read, -written)
     count_estimate(tx, run_id, limit_keys, step, -1)
-    ledger.book(limit_keys, spent=(-micros, -read - written))
+    ledger.book(limit_keys, spent=negated(step["cost_micros"], read + written))

@@ -6,7 +6,7 @@ from typing import Any
 
 import sqlalchemy as sa
 
-from remit.domain import clock, money
+from remit.domain import clock
 from remit.domain.errors import Conflict
 from remit.domain.ledger import Account, Ledger, Limit, reserved
 from remit.domain.money import Caps
@@ -19,7 +19,12 @@ from remit.store.bulk import among
 from remit.store.transaction import Row, Tx
 
 _MONTHLY = ("agent:", "user:")
-_BY_IDS = sa.select(t.limits).where(among(t.limits.c.id, "ids"))
+_NO_ACCOUNT = Account(None)
+_L = t.limits.c
+# The total of tokens at which work stops. The default one shows once a call without a price has been made.
+_DEFAULT_STOP = _L.cap_unpriced + _L.spent_tokens - _L.spent_unpriced
+TOKEN_CAP = sa.case((_L.spent_unpriced + _L.held_unpriced > 0, _DEFAULT_STOP), else_=_L.cap_tokens).label("token_cap")
+_BY_IDS = sa.select(t.limits, TOKEN_CAP).where(among(_L.id, "ids"))
 
 
 def for_month(keys: Iterable[str], month: str) -> list[str]:
@@ -38,12 +43,13 @@ def load(tx: Tx, keys: Collection[str]) -> Ledger:
 
 
 def _limit(row: Row) -> Limit:
-    key, _, parent, *amounts, is_default, alerted, _, _ = row
-    return Limit(key, parent, Account(*amounts[:4]), Account(*amounts[4:]), is_default, alerted)
+    key, _, parent, *amounts, is_default, alerted, _, _, cap, spent, held = row
+    unpriced = None if cap is None else Account(cap, spent, held)
+    return Limit(key, parent, Account(*amounts[:4]), Account(*amounts[4:]), is_default, alerted, unpriced)
 
 
 def _values(limit: Limit) -> dict[str, Any]:
-    micros, tokens = limit.accounts
+    micros, tokens, unpriced = limit.micros, limit.tokens, limit.unpriced or _NO_ACCOUNT
     return {
         "parent_id": limit.parent_key,
         "cap_micros": micros.cap,
@@ -56,6 +62,9 @@ def _values(limit: Limit) -> dict[str, Any]:
         "earmarked_tokens": tokens.earmarked,
         "is_default": limit.is_default,
         "alerted": limit.alerted,
+        "cap_unpriced": unpriced.cap,
+        "spent_unpriced": unpriced.spent,
+        "held_unpriced": unpriced.held,
     }
 
 
@@ -72,7 +81,8 @@ def changing(tx: Tx, keys: Collection[str]) -> Iterator[Ledger]:
 
 
 def _fresh(key: str, caps: Caps) -> Limit:
-    return Limit(key, None, Account(caps.micros), Account(caps.tokens), caps.is_default)
+    unpriced = None if caps.unpriced_tokens is None else Account(caps.unpriced_tokens)
+    return Limit(key, None, Account(caps.micros), Account(caps.tokens), caps.is_default, unpriced=unpriced)
 
 
 def create(tx: Tx, owner_id: str, key: str, caps: Caps) -> None:
@@ -130,9 +140,9 @@ def set_caps(tx: Tx, keys: Sequence[str], change: Budgeted) -> Caps:
         limit = ledger.limits[keys[0]]
         parent_key = limit.parent_key
         ledger.detach(limit)
+        if change.budget is not None or change.budget_tokens is not None:
+            limit.unpriced = None  # as at the start, either one replaces the default token limit
         if change.budget is not None:
-            if limit.caps == money.DEFAULT_CAPS:  # as at the start, a budget replaces both halves of the default
-                limit.tokens.cap = None
             limit.micros.cap, limit.is_default = change.caps.micros, False
             if not limit.key.startswith(_MONTHLY):
                 _require_prices(tx, limit)
@@ -213,10 +223,8 @@ def view_all(tx: Tx, keys: Sequence[str]) -> list[views.Limit | None]:
     """A monthly limit is shown with this month's spend."""
     current = for_month(keys, clock.month_of(tx.now))
     rows = {row.id: row for row in tx.all(_BY_IDS, {"ids": list({*keys, *current})})}
-    return [
-        views.Limit.of(rows.get(now, rows[key])) if key in rows else None
-        for key, now in zip(keys, current, strict=True)
-    ]
+    found = (rows.get(now, rows.get(key)) for key, now in zip(keys, current, strict=True))
+    return [views.Limit.of(row, cap_tokens=row.token_cap) if row else None for row in found]
 
 
 def describe(key: str) -> str:

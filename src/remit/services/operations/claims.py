@@ -45,7 +45,8 @@ _R, _L = t.runs.c, t.limits.c
 _USED_UP = sa.select(_L.id).where(
     among(_L.id, "keys"),
     ((_L.spent_micros > 0) & (_L.spent_micros >= _L.cap_micros))
-    | ((_L.spent_tokens > 0) & (_L.spent_tokens >= _L.cap_tokens)),
+    | ((_L.spent_tokens > 0) & (_L.spent_tokens >= _L.cap_tokens))
+    | (_L.spent_unpriced >= _L.cap_unpriced),
 )
 _GOALS_OF = (
     sa.select(t.goals)
@@ -346,7 +347,7 @@ def _book(tx: Tx, run: Row, usage: Usage | None) -> Row:
     keys = limits.for_month(run.limit_keys, clock.month_of(tx.now))
     with limits.changing(tx, keys) as ledger:
         had_room = not _used_up(tx, *run.limit_keys)
-        ledger.book(keys, spent=(micros or 0, usage.input_tokens + usage.output_tokens))
+        ledger.book(keys, spent=(micros, usage.input_tokens + usage.output_tokens))
     if due := [limit.key for limit in ledger.chain(keys) if limit.alert_due]:
         out_of_budget.alert(tx, lease_of(run), due)
     if had_room and (key := _used_up(tx, *run.limit_keys)):

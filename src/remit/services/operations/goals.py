@@ -21,7 +21,10 @@ from remit.store.transaction import Row, Tx
 
 _L = t.limits.c
 _AMOUNTS = [_L[f"{part}_{unit}"] for part in ("spent", "estimated", "held") for unit in ("micros", "tokens")]
-_SELECT = sa.select(t.goals, *_AMOUNTS).join(t.limits, _L.id == sa.literal("goal:") + sa.cast(t.goals.c.id, sa.Text))
+_COLUMNS = [column for column in t.goals.c if column.name != "budget_tokens"]
+_SELECT = sa.select(*_COLUMNS, *_AMOUNTS, limits.TOKEN_CAP.label("budget_tokens")).join_from(
+    t.goals, t.limits, _L.id == sa.literal("goal:") + sa.cast(t.goals.c.id, sa.Text)
+)
 
 
 def create(

@@ -12,6 +12,7 @@ from remit.domain.money import Caps
 from remit.domain.parsing import refuse
 from remit.domain.specs import DEFAULT_MAX_STEPS, AgentSpec, PlanSpec
 from remit.domain.states import ENDED_BADLY, ApprovalKind, GoalStatus, TaskStatus
+from remit.providers import catalog
 from remit.services.core import access, approval_requests, messages, vault
 from remit.services.money import limits
 from remit.services.planning import replans, rules, task_rows
@@ -232,9 +233,19 @@ def _shown(tx: Tx, goal: Row, plan: PlanSpec) -> dict[str, Any]:
         "tasks": [task.model_dump(exclude_defaults=True) for task in plan.tasks],
         "existing": [agent.name for agent in plan.agents if access.agent_named(tx, goal.owner_user_id, agent.name)],
         "budget_micros": goal.budget_micros,
-        "budget_tokens": goal.budget_tokens,
+        "budget_tokens": _token_limit(tx, goal, plan),
         "workdir": goal.workdir,
     }
+
+
+def _token_limit(tx: Tx, goal: Row, plan: PlanSpec) -> int | None:
+    """The default one is shown only if it bears on a model of this plan."""
+    default: int | None = tx.get(t.limits, f"goal:{goal.id}").cap_unpriced
+    models = {goal.model, *(agent.model for agent in plan.agents if agent.harness != "external")}
+    if default and any(catalog.resolve(model, tx.settings).price() is None for model in models if model):
+        return default
+    chosen: int | None = goal.budget_tokens
+    return chosen
 
 
 def _plan_in(approval: Row) -> PlanSpec:

@@ -25,6 +25,9 @@ limits = sa.Table(
     flag("alerted"),
     count("estimated_micros"),  # the part of what is spent that no provider has reported
     count("estimated_tokens"),
+    column("cap_unpriced", sa.BigInteger, null=True),  # the default token limit, on calls without a price
+    count("spent_unpriced"),
+    count("held_unpriced"),
     sa.CheckConstraint("held_micros >= 0 AND held_tokens >= 0", name="holds_balance"),
 )
 

@@ -88,6 +88,7 @@ runs = uuid_table(
     one_of("role", Role),
     index("user_id", "id"),
     index("status", "id"),
+    index("user_id", "goal_id", "id", where="status = 'pending'", name="ix_runs_queue"),
     sparse_index("goal_id", "status"),
     sparse_index("task_id"),
     sparse_index("agent_id", "id"),

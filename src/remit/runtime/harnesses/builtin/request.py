@@ -1,6 +1,7 @@
 """A run's steps as a model's request. Each message is encoded once, and old turns go when the window fills."""
 
 import hashlib
+from bisect import bisect_right
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -14,15 +15,15 @@ from remit.providers import vision
 from remit.providers.catalog import Model
 from remit.providers.dialects.base import Dialect, Request
 from remit.providers.types import AssistantMessage, Message, ToolCall, ToolResult, ToolResults, ToolSchema, UserMessage
-from remit.runtime.core import transcript
-from remit.runtime.core.meter import MARGIN_TOKENS
-from remit.runtime.core.transcript import PAGE_CHARS
+from remit.runtime.core import input_bound, transcript
+from remit.runtime.core.transcript import PAGE_CHARS, RESULT_CHARS
 from remit.runtime.harnesses.brief import Brief
 from remit.runtime.harnesses.builtin.shown_files import WITHOUT_FILES, Given, ShownFiles, bears_on_files, given_in
 from remit.services.core.steps import Step, new_note
 from remit.services.execution.thread_history import History
 
 _MIN_PAGE_CHARS = 200
+_MIN_RESULT_CHARS = 1000  # with less of each result, a call would buy nothing but requests for the rest
 _BYTES_PER_TOKEN = 3  # a guess on the safe side, for the window only: holds use a true bound
 _RECALLED_CALLS = 20
 _PROMPT = -1  # a run's prompt comes just before its first step, and after its thread's history
@@ -32,11 +33,9 @@ _PROMPT = -1  # a run's prompt comes just before its first step, and after its t
 class _Measured:
     """What the provider reported for the last request, which the next one extends."""
 
+    request: input_bound.Measured  # in its size, files count as the most tokens that they can be
     size: int
-    tokens: int
-    unseen: int  # tokens of replayed reasoning, which its bytes may not bound
-    file_margin: int
-    fills_window: bool  # whether `tokens` is also what it took of the window
+    fills_window: bool  # whether its tokens are also what it took of the window
 
 
 class RequestBuilder:
@@ -135,7 +134,7 @@ class RequestBuilder:
             self._keep_from, self.page_chars = extra["keep_from"], extra["page_chars"]
             self._unchanged_from = self._marker
         files_changed = (markers or any(map(bears_on_files, notable))) and self._choose_files(steps)
-        if markers or files_changed:
+        if markers or files_changed or any(RESULT_CHARS in step["extra"] for step in notable):
             self._restart()
         for turn in _turns(steps[self._read :]):
             self._add_turn(turn)
@@ -153,7 +152,8 @@ class RequestBuilder:
             # Signed blocks are void once anything before them has changed.
             replay = extra.get("issuer") == self._model.spec and first["step_index"] >= self._unchanged_from
             answers = {step["call_step_id"]: step for step in turn if step["step_type"] == StepType.TOOL_RESULT}
-            results = tuple(self._result(call, answers[key]) for key, call in calls.items())
+            chars = self._chars_shown(turn)
+            results = tuple(self._result(call, answers[key], chars) for key, call in calls.items())
             if calls and not self._tools and first["step_index"] < _PROMPT:
                 # Another agent made these. Some providers refuse calls in a request that has no tools.
                 told = (
@@ -183,19 +183,28 @@ class RequestBuilder:
             tokens, size = reply["input_tokens"], self._overhead + self._size
             # gpt-4o-mini bills a picture as many more tokens than it takes of the window.
             fills_window = tokens <= size or self._file_margin <= 0
-            self._measured = _Measured(self._size, tokens, unseen, self._file_margin, fills_window)
+            request = input_bound.Measured(size + self._file_margin, tokens + unseen)
+            self._measured = _Measured(request, self._size, fills_window)
             if fills_window:
                 self._tokens_per_byte = tokens / size
 
     def _still_matters(self, step: Step) -> bool:
         extra = step["extra"] or {}
+        if RESULT_CHARS in extra:  # for the trace: each result says itself what is left out
+            return False
         since = self._marker if "keep_from" in extra else self._keep_from
         return bool(step["step_index"] >= since or not (extra.get("sender") == "remit" or extra.get("from_agent")))
 
-    def _result(self, call: ToolCall, step: Step) -> ToolResult:
-        number = self._history.offset + step["step_index"]
-        output = transcript.excerpt(step["tool_output"] or "(no output)", number, self.page_chars)
-        output, files = self._with_files(output, step["step_index"], listed_in(step["extra"]))
+    def _chars_shown(self, turn: Sequence[Step]) -> int:
+        last = next((step for step in reversed(turn) if step["extra"] and RESULT_CHARS in step["extra"]), None)
+        return min(self.page_chars, last["extra"][RESULT_CHARS]) if last else self.page_chars
+
+    def _excerpt(self, result: Step, chars: int) -> str:
+        number = self._history.offset + result["step_index"]
+        return transcript.excerpt(result["tool_output"] or "(no output)", number, chars)
+
+    def _result(self, call: ToolCall, step: Step, chars: int) -> ToolResult:
+        output, files = self._with_files(self._excerpt(step, chars), step["step_index"], listed_in(step["extra"]))
         return ToolResult(call.id, call.name, output, step["is_error"], files)
 
     def body(self, max_output: int, *, last_turn: bool, stream: bool = False) -> bytes:
@@ -206,20 +215,41 @@ class RequestBuilder:
         return orjson.dumps(self._dialect.body(request))
 
     def input_bound(self) -> int:
-        """No tokenizer makes more than one token of a byte."""
-        most = self._size + self._file_margin + MARGIN_TOKENS
-        if known := self._measured:
-            return known.tokens + known.unseen + most - known.size - known.file_margin
-        return self._overhead + most
+        size = self._overhead + self._size + self._file_margin
+        return input_bound.from_size(size, self._measured.request if self._measured else None)
 
-    def is_near_window(self) -> bool:
+    @property
+    def unmeasured_bytes(self) -> int:
+        """The part of the bound that is not a provider's own figure."""
+        return self._overhead + self._size + self._file_margin - (self._measured.request.size if self._measured else 0)
+
+    def window_left(self) -> int | None:
+        """About how many tokens the input leaves for a reply."""
         if self._model.context_window is None:
-            return False
+            return None
         if (known := self._measured) and known.fills_window:
-            tokens = known.tokens + known.unseen + (self._size - known.size) / _BYTES_PER_TOKEN
+            tokens = known.request.tokens + (self._size - known.size) / _BYTES_PER_TOKEN
         else:
             tokens = (self._overhead + self._size) * self._tokens_per_byte
-        return tokens > self._model.context_window - self._model.max_output
+        return int(self._model.context_window - tokens)
+
+    def is_near_window(self) -> bool:
+        return (left := self.window_left()) is not None and left < self._model.max_output
+
+    def show_less(self, steps: Sequence[Step], saving: int) -> Step | None:
+        """A note that cuts the newest results by `saving` bytes in all, or None if they don't have that to give."""
+        turn = list(_turns(steps))[-1] if steps else []
+        results = [step for step in turn if step["step_type"] == StepType.TOOL_RESULT]
+
+        def size(chars: int) -> int:
+            return sum(len(orjson.dumps(self._excerpt(step, chars))) for step in results)
+
+        choices = range(_MIN_RESULT_CHARS, shown := self._chars_shown(turn))
+        if not (fitting := bisect_right(choices, size(shown) - saving, key=size)):
+            return None
+        chars = choices[fitting - 1]
+        text = f"Money is short, so the model is shown {chars:,} characters of each result above, and may read on."
+        return new_note(text, **{RESULT_CHARS: chars})
 
     def shorten(self, steps: Sequence[Step]) -> Step | None:
         """A note that halves the history, or None if nothing more can go. It needs no model, and changes no row.

@@ -17,6 +17,8 @@ TIME = sa.DateTime(timezone=True)
 
 def upgrade() -> None:
     add_estimates()
+    narrow_default_token_limit()
+    index_queue()
 
 
 def add_estimates() -> None:
@@ -53,3 +55,37 @@ def count_estimates() -> None:
     fill = sa.text("UPDATE limits SET estimated_micros = :micros, estimated_tokens = :tokens WHERE id = :key")
     for key in tokens:
         connection.execute(fill, {"key": key, "micros": micros[key], "tokens": tokens[key]})
+
+
+def narrow_default_token_limit() -> None:
+    """From now on it counts only calls without a price."""
+    op.add_column("limits", sa.Column("cap_unpriced", sa.BigInteger(), nullable=True))
+    for name in ("spent_unpriced", "held_unpriced"):
+        op.add_column("limits", sa.Column(name, sa.BigInteger(), server_default=sa.text("0"), nullable=False))
+    op.execute(
+        "UPDATE limits SET cap_unpriced = cap_tokens, cap_tokens = NULL WHERE is_default AND cap_tokens = 2000000"
+    )
+    narrowed = "SELECT id FROM limits WHERE cap_unpriced IS NOT NULL"
+    op.execute(f"UPDATE goals SET budget_tokens = NULL WHERE 'goal:' || id IN ({narrowed})")
+    spent = (
+        "SELECT limit_keys, steps.input_tokens + steps.output_tokens FROM runs JOIN steps ON runs.id = run_id "
+        "WHERE runs.cost_micros IS NULL AND metering IS NOT NULL AND steps.cost_micros IS NULL"
+    )
+    held = (
+        "SELECT limit_keys, input_tokens + output_tokens FROM holds WHERE micros IS NULL AND estimate_step_id IS NULL"
+    )
+    connection = op.get_bind()
+    for name, query in (("spent_unpriced", spent), ("held_unpriced", held)):
+        tokens = Counter[str]()
+        for keys, used in connection.execute(sa.text(query).columns(limit_keys=JSON)):
+            tokens.update(dict.fromkeys(keys, used))
+        fill = sa.text(f"UPDATE limits SET {name} = :tokens WHERE id = :key AND cap_unpriced IS NOT NULL")
+        for key in tokens:
+            connection.execute(fill, {"key": key, "tokens": tokens[key]})
+
+
+def index_queue() -> None:
+    pending = sa.text("status = 'pending'")
+    op.create_index(
+        "ix_runs_queue", "runs", ["user_id", "goal_id", "id"], sqlite_where=pending, postgresql_where=pending
+    )
