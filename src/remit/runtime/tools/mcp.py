@@ -1,4 +1,4 @@
-"""Tools from the MCP servers in the config. A process keeps one connection to each, which all its runs share."""
+"""Tools from the MCP servers in the config. Runs share a connection if the server would start alike for them."""
 
 import asyncio
 import contextlib
@@ -6,9 +6,7 @@ import hashlib
 import os
 import re
 import tempfile
-from collections.abc import AsyncIterator
 from functools import partial
-from pathlib import Path
 from typing import IO, Any
 
 import httpx2
@@ -22,19 +20,22 @@ from referencing.exceptions import Unresolvable
 
 from remit.domain.attachments import File
 from remit.domain.errors import Invalid
+from remit.domain.parsing import suggest
 from remit.domain.text import one_line
 from remit.runtime.core.context import RunContext, Runtime
-from remit.runtime.core.tool import Output, Tool
+from remit.runtime.core.tool import Output, Tool, on_thread
+from remit.runtime.tools.mcp_launch import Launch, launch_of, search_path
 from remit.settings import McpServerConfig
 
 _MAX_NAME = 64  # the longest that providers take
+_MAX_IDLE = 8  # connections kept for later runs, since each working folder may need a process of its own
 
 
 class _Connection:
     """A task holds it open, since the SDK's contexts must be left by the task that entered them."""
 
-    def __init__(self, config: McpServerConfig, folder: Path) -> None:
-        self._config, self._folder = config, folder
+    def __init__(self, config: McpServerConfig, launch: Launch | None) -> None:
+        self._config, self._launch = config, launch
         self.client: Client | None = None
         self.problem = "the connection closed"
         self.settled = asyncio.Event()
@@ -58,11 +59,15 @@ class _Connection:
         config = self._config
         if bool(config.url) == bool(config.command):
             raise ValueError("it needs either a command or a url")
-        if not config.url:
-            # Not in the current folder, where an agent could have left a module for it to load.
-            program, *arguments = config.command
-            process = StdioServerParameters(command=program, args=arguments, env=config.env, cwd=self._folder)
+        if launch := self._launch:
+            if config.cwd is None:
+                launch.cwd.mkdir(mode=0o700, parents=True, exist_ok=True)
+            program, *arguments = launch.command
+            env = {**config.env, "PATH": search_path(config)}
+            process = StdioServerParameters(command=program, args=arguments, env=env, cwd=launch.cwd)
             return stdio_client(process, log)  # type: ignore[arg-type]
+        if config.cwd is not None:
+            raise ValueError("cwd goes with a command, and not with a url")
         headers = {}
         if config.bearer_token_env:
             if not (token := os.environ.get(config.bearer_token_env, "").strip()):
@@ -70,12 +75,13 @@ class _Connection:
             headers["Authorization"] = f"Bearer {token}"
         http = httpx2.AsyncClient(headers=headers, timeout=None, event_hooks={"response": [_check_access]})
         await stack.enter_async_context(http)
-        return streamable_http_client(config.url, http_client=http)
+        return streamable_http_client(str(config.url), http_client=http)
 
 
 class _Server:
-    def __init__(self, name: str, config: McpServerConfig, folder: Path) -> None:
-        self.name, self._config, self._folder = name, config, folder
+    def __init__(self, name: str, config: McpServerConfig, launch: Launch | None) -> None:
+        self.name, self._config, self._launch = name, config, launch
+        self.users: set[asyncio.Task[Any]] = set()
         self._connection: _Connection | None = None
         self._held: set[asyncio.Task[None]] = set()
 
@@ -83,7 +89,7 @@ class _Server:
         """Listing the tools shows that the server is there, so that no call is lost to one that died while idle."""
         for is_last in (self._connection is None, True):
             if self._connection is None:
-                self._connection = _Connection(self._config, self._folder)
+                self._connection = _Connection(self._config, self._launch)
                 self._held.add(self._connection.task)
                 self._connection.task.add_done_callback(self._held.discard)
             connection = self._connection
@@ -112,7 +118,16 @@ class _Server:
         return f"no answer within {self._config.timeout_sec:g} s" if isinstance(error, TimeoutError) else _cause(error)
 
     async def tools(self) -> list[Tool]:
-        return [self._adopt(tool) for tool in (await self._connect())[1]]
+        offered, chosen = (await self._connect())[1], self._config.tools
+        names = sorted(tool.name for tool in offered)
+        if missing := [name for name in chosen or () if name not in names]:
+            hint = suggest(missing[0].removeprefix(f"{self.name}__"), names)
+            raise Invalid(
+                f"MCP server {self.name} has no tool {missing[0]}.{hint} Correct `tools` under "
+                f"[mcp_servers.{self.name}] in config.toml. It has: {one_line(', '.join(names), 2000) or 'none'}.",
+                code="mcp_server",
+            )
+        return [self._adopt(tool) for tool in offered if chosen is None or tool.name in chosen]
 
     def _adopt(self, tool: types.Tool) -> Tool:
         hints, schema = tool.annotations or types.ToolAnnotations(), {"properties": {}, **tool.input_schema}
@@ -127,8 +142,9 @@ class _Server:
             granted=lambda grant: self.name in grant.mcp_servers,
         )
 
-    async def _call(self, name: str, _: RunContext, arguments: dict[str, Any]) -> Output:
-        client, _tools = await self._connect()
+    async def _call(self, name: str, context: RunContext, arguments: dict[str, Any]) -> Output:
+        pool = await context.runtime.shared(_pool)
+        client, _tools = await pool.server(self.name, self._launch)._connect()
         try:
             async with asyncio.timeout(self._config.timeout_sec):
                 result = await client.call_tool(name, arguments)
@@ -208,18 +224,52 @@ def _file(content: object) -> File | None:
     return None
 
 
-@contextlib.asynccontextmanager
-async def _servers(runtime: Runtime) -> AsyncIterator[dict[str, _Server]]:
-    settings = runtime.settings
-    servers = {name: _Server(name, config, settings.home) for name, config in settings.mcp_servers.items()}
-    try:
-        yield servers
-    finally:
-        await asyncio.gather(*(server.close() for server in servers.values()))
+class _Pool:
+    def __init__(self, configs: dict[str, McpServerConfig]) -> None:
+        self._configs = configs
+        self._servers: dict[tuple[str, Launch | None], _Server] = {}  # the most recently used is last
+        self._closing: set[asyncio.Task[None]] = set()
+
+    def server(self, name: str, launch: Launch | None) -> _Server:
+        """It stays open at least until the calling task ends."""
+        server = self._servers.pop((name, launch), None) or _Server(name, self._configs[name], launch)
+        self._servers[name, launch] = server
+        if (task := asyncio.current_task()) and task not in server.users:
+            server.users.add(task)
+            task.add_done_callback(server.users.discard)
+        self._close([key for key, each in self._servers.items() if not each.users][: -max(_MAX_IDLE, len(self._configs))])
+        return server
+
+    def _close(self, keys: list[tuple[str, Launch | None]]) -> None:
+        for key in keys:
+            self._closing.add(task := asyncio.create_task(self._servers.pop(key).close()))
+            task.add_done_callback(self._closing.discard)
+
+    async def aclose(self) -> None:
+        self._close(list(self._servers))
+        await asyncio.gather(*self._closing)
+
+
+def _pool(runtime: Runtime) -> contextlib.aclosing[_Pool]:
+    return contextlib.aclosing(_Pool(runtime.settings.mcp_servers))
+
+
+def _launch(context: RunContext, name: str) -> Launch | None:
+    settings = context.settings
+    if not settings.mcp_servers[name].command or settings.mcp_servers[name].url:
+        return None
+    others = (settings.mcp_servers[each] for each in context.grant.mcp_servers - {name})
+    # A goal has a workspace if any of its agents can write.
+    agents_write = bool(context.grant.can_write or context.run.workspace) or any(
+        other.command and not other.read_only for other in others
+    )
+    return launch_of(settings, name, context.workdir(), agents_write=agents_write)
 
 
 async def tools_for(context: RunContext) -> list[Tool]:
-    servers = await context.runtime.shared(_servers)
-    if missing := sorted(context.grant.mcp_servers - servers.keys()):
+    if missing := sorted(context.grant.mcp_servers - context.settings.mcp_servers.keys()):
         raise Invalid(f"This worker has no MCP server {missing[0]}. Add [mcp_servers.{missing[0]}] to its config.toml.")
-    return [tool for name in sorted(context.grant.mcp_servers) for tool in await servers[name].tools()]
+    pool, tools = await context.runtime.shared(_pool), []
+    for name in sorted(context.grant.mcp_servers):
+        tools += await pool.server(name, await on_thread(context, partial(_launch, context, name))).tools()
+    return tools
