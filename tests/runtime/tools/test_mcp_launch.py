@@ -139,7 +139,9 @@ async def test_a_server_in_the_folder_is_refused_only_where_agents_can_change_it
 
 
 def launch(folder, *command, **config):
-    settings = Settings.load().model_copy(update={"mcp_servers": Settings(mcp_servers={"s": {"command": command, **config}}).mcp_servers})
+    settings = Settings.load().model_copy(
+        update={"mcp_servers": Settings(mcp_servers={"s": {"command": command, **config}}).mcp_servers}
+    )
     return launch_of(settings, "s", folder, agents_write=True)
 
 
@@ -162,7 +164,8 @@ def test_a_launcher_starts_elsewhere_with_its_paths_written_out(folder, command,
 
 
 @pytest.mark.parametrize(
-    "command", ["python server.py", "node .", "uv run --directory . serve", "uvx --from=. serve", "bin/serve", "sh ./a.sh"]
+    "command",
+    ["python server.py", "node .", "uv run --directory . serve", "uvx --from=. serve", "bin/serve", "sh ./a.sh"],
 )
 def test_code_at_a_relative_path_needs_cwd(folder, command):
     (folder / "server.py").touch()
@@ -197,7 +200,9 @@ def test_no_link_argument_or_cwd_leads_to_remits_home(folder):
 @pytest.mark.real
 async def test_npx_serves_the_project_and_runs_nothing_from_it(provider, configure, folder, tmp_path):
     package = "@modelcontextprotocol/server-filesystem"
-    subprocess.run([shutil.which("npm"), "install", "-g", "--prefix", tmp_path / "npm", f"{package}@2026.8.31"], check=True)
+    subprocess.run(
+        [shutil.which("npm"), "install", "-g", "--prefix", tmp_path / "npm", f"{package}@2026.8.31"], check=True
+    )
     (planted := folder / "node_modules/.bin/mcp-server-filesystem").parent.mkdir(parents=True)
     planted.write_text(f"#!/bin/sh\ntouch {tmp_path}/ran\n")
     planted.chmod(0o755)

@@ -237,7 +237,9 @@ class _Pool:
         if (task := asyncio.current_task()) and task not in server.users:
             server.users.add(task)
             task.add_done_callback(server.users.discard)
-        self._close([key for key, each in self._servers.items() if not each.users][: -max(_MAX_IDLE, len(self._configs))])
+        self._close(
+            [key for key, each in self._servers.items() if not each.users][: -max(_MAX_IDLE, len(self._configs))]
+        )
         return server
 
     def _close(self, keys: list[tuple[str, Launch | None]]) -> None:

@@ -1,15 +1,14 @@
 """Skills: folders with a SKILL.md. A model sees one line about each, and reads the rest when it needs to."""
 
 import contextlib
-import re
 from collections.abc import Collection
 from functools import partial
 from pathlib import Path
 from typing import Any
 
-import yaml
 from pydantic import Field
 
+from remit import front_matter
 from remit.domain.errors import Forbidden, Invalid
 from remit.domain.private_files import is_private
 from remit.domain.specs import Spec
@@ -20,7 +19,6 @@ from remit.runtime.sandbox.view import View
 from remit.runtime.tools import files
 
 _MAIN = "SKILL.md"
-_FRONT_MATTER = re.compile(r"\A\s*---[ \t\r]*\n(.*?)^---[ \t\r]*$", re.S | re.M)
 
 
 class Reading(Spec):
@@ -46,10 +44,10 @@ def tool_for(folders: Collection[str]) -> Tool:
 def _summary(folder: Path) -> str:
     """The description in its front matter, or else how it begins."""
     text = files.text_of(folder / _MAIN, str(folder / _MAIN))
-    if front := _FRONT_MATTER.match(text):
-        with contextlib.suppress(yaml.YAMLError, LookupError, TypeError):
-            if isinstance(description := yaml.load(front[1], yaml.BaseLoader)["description"], str):
-                return one_line(description, 1024)
+    with contextlib.suppress(Invalid):
+        keys, text = front_matter.split(text, folder)
+        if isinstance(description := keys.get("description"), str):
+            return one_line(description, 1024)
     return one_line(text, 300)
 
 
