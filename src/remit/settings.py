@@ -50,6 +50,8 @@ class ModelConfig(Spec):
 
 class McpServerConfig(Spec):
     command: list[str] = []
+    cwd: str | None = None  # where the command starts; a relative one is in the working folder
+    tools: list[str] | None = None  # those that are offered, by the server's own names; all by default
     env: dict[str, str] = {}
     url: str | None = None
     bearer_token_env: str | None = None

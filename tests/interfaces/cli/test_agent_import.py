@@ -4,6 +4,7 @@ import pytest
 
 from remit.domain.errors import Invalid
 from remit.interfaces.cli import agent_import
+from remit.settings import Settings
 
 MARKDOWN = """\
 ---
@@ -23,13 +24,17 @@ Be brief.
 """
 
 
+def read(path, name=None):
+    return agent_import.read(path, Settings.load(), name)
+
+
 def test_a_folders_prompt_is_claude_md_then_gemini_md_then_agents_md(folder):
     with pytest.raises(Invalid, match=r"has no CLAUDE\.md"):
-        agent_import.read(folder)
+        read(folder)
 
     for name in ("AGENTS.md", "GEMINI.md", "CLAUDE.md"):
         (folder / name).write_text(f"From {name}\n")
-        spec, left_out = agent_import.read(folder)
+        spec, left_out, _ = read(folder)
         assert (spec.name, spec.system_prompt, left_out) == ("folder", f"From {name}", [])
 
 
@@ -45,7 +50,7 @@ def test_a_folders_prompt_is_claude_md_then_gemini_md_then_agents_md(folder):
 def test_a_harness_configs_prompt_follows_the_same_order(folder, config, prompt):
     (folder / "helper.json").write_text(json.dumps({**config, "mcp_servers": [{"url": "x"}], "env": {"A": "b"}}))
 
-    spec, left_out = agent_import.read(folder / "helper.json")
+    spec, left_out, _ = read(folder / "helper.json")
 
     assert (spec.name, spec.system_prompt, spec.mcp_servers) == ("helper", prompt, [])
     assert [each.partition(":")[0] for each in left_out] == ["a prompt"] * (not prompt) + ["mcp_servers", "env"]
@@ -55,7 +60,7 @@ def test_a_harness_configs_prompt_follows_the_same_order(folder, config, prompt)
 def test_front_matter_is_translated_and_never_grants_more_than_it_did(folder, saved):
     (folder / "x.md").write_bytes(saved.encode())
 
-    spec, left_out = agent_import.read(folder / "x.md")
+    spec, left_out, _ = read(folder / "x.md")
 
     assert (spec.name, spec.tools, spec.model) == ("code-reviewer", ["read_file", "search_files"], None)
     assert spec.system_prompt == "You review code.\n\n---\nBe brief."
@@ -67,4 +72,4 @@ def test_a_fault_in_front_matter_names_its_line(folder):
     (folder / "x.md").write_text(MARKDOWN.replace("model: sonnet", "name: again"))
 
     with pytest.raises(Invalid, match="line 7: the key name is given twice"):
-        agent_import.read(folder / "x.md")
+        read(folder / "x.md")

@@ -41,7 +41,7 @@ def read(path: Path, settings: Settings, name: str | None = None) -> Imported:
     given, body = _keys_and_body(path, name)
     prompts = [body, *(given.pop(key, None) for key in _PROMPT_KEYS)]
     prompt, *unused = [each for each in prompts if isinstance(each, str) and each.strip()] or [""]
-    left_out += [f"a second prompt: {one_line(each, 60)}" for each in unused if each != prompt]
+    left_out += [f"a second prompt: {one_line(each, 60)}" for each in unused if body]
     if not (prompt := includes.expanded(prompt)):
         left_out.append("a prompt: the file has none")
     own = authority.translated(given, settings, left_out)
@@ -110,9 +110,13 @@ def _translated(given: dict[str, Any], path: Path, settings: Settings, left_out:
         if key == "skills":
             found = [(each, _skill(each, path)) for each in authority.listed(value)]
             own[key] = [str(folder) for _, folder in found if folder]
-            left_out += [f"skills: {one_line(str(each), 60)}, which wasn't found" for each, folder in found if not folder]
+            left_out += [
+                f"skills: {one_line(str(each), 60)}, which wasn't found" for each, folder in found if not folder
+            ]
         elif key == "model" and not _is_model(value, settings):
-            left_out.append(f"model: {one_line(str(value), 60)}, which is not provider:name for a provider that Remit has")
+            left_out.append(
+                f"model: {one_line(str(value), 60)}, which is not provider:name for a provider that Remit has"
+            )
         elif key == "harness" or (key == "command" and "harness" in given):
             own[key] = value  # they are valid only together
         elif ours not in AgentSpec.model_fields:
@@ -127,7 +131,8 @@ def _translated(given: dict[str, Any], path: Path, settings: Settings, left_out:
 
 
 def _is_model(value: object, settings: Settings) -> bool:
-    return isinstance(value, str) and ":" in value and value.partition(":")[0] in catalog.provider_names(settings)
+    provider, _, name = str(value).partition(":")
+    return bool(name) and provider in catalog.providers(settings)
 
 
 def _skill(item: object, path: Path) -> Path | None:

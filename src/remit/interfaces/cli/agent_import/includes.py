@@ -5,26 +5,19 @@ import os
 import re
 from pathlib import Path
 
-from markdown_it import MarkdownIt
-
 from remit import documents
 from remit.domain.errors import Invalid, TooLarge
 from remit.domain.private_files import is_private
+from remit.domain.prompt_imports import MAX_DEPTH, imports_in
 from remit.domain.specs import MAX_TEXT
 from remit.settings import Settings
 
-_MAX_DEPTH = 5
 _PROSE = (".md", ".mdc", ".markdown", ".rst")
 _SECRET_NAME = re.compile(
     r"secret|credential|passw|token|api.?key|kubeconfig|^id_(rsa|dsa|ecdsa|ed25519)|\.(pem|key|p12|pfx|tfvars|tfstate)$",
     re.IGNORECASE,
 )
-# A code span or a comment, which is passed over, or else `@path` or OpenCode's `{file:path}`.
-_REFERENCE = re.compile(
-    r"(?<!`)(`{1,3})(?!`)[^\n]{1,2000}?\1|<!--.{0,2000}?-->"
-    r"|(?<![^\s(*])@(?P<at>(?:\\ |[^\s`@]){1,1000})|\{file:(?P<file>[^}\n]{1,1000})\}",
-    re.DOTALL,
-)
+_OPENCODE_FILE = re.compile(r"\{file:([^}\n]{1,500})\}")  # a whole prompt
 
 
 def project_of(path: Path) -> Path:
@@ -53,6 +46,8 @@ class Includes:
             self.files.append(self._real)
 
     def expanded(self, prompt: str) -> str:
+        if whole := _OPENCODE_FILE.fullmatch(prompt.strip()):
+            prompt = "@" + whole[1].replace(" ", "\\ ")
         return self._expand(prompt, self._path.parent, 1).strip()
 
     def _expand(self, text: str, folder: Path | None, depth: int) -> str:
@@ -60,19 +55,13 @@ class Includes:
         self._size += len(text)
         if self._size > MAX_TEXT:
             raise TooLarge(f"{self._path}: the prompt, with its imports, is over {MAX_TEXT:,} characters. Shorten it.")
-        if folder is None or ("@" not in text and "{file:" not in text):  # only Markdown has imports
+        if folder is None:  # only Markdown has imports
             return text
         lines, following = text.split("\n"), []
-        code = [token.map for token in MarkdownIt().disable("inline").parse(text) if token.type == "fence" and token.map]
-        is_code = {number for start, end in code for number in range(start, end)}
-        prose = "\n".join("" if number in is_code else line for number, line in enumerate(lines))
-        number = at = 0
-        for found in _REFERENCE.finditer(prose):
-            number, at = number + prose.count("\n", at, found.start()), found.start()
-            name = found["file"] or (found["at"] or "").partition("#")[0].rstrip(".,;:!?)*\"'").replace("\\ ", " ")
-            if not name or (content := self._content(name, folder, depth)) is None:
+        for number, written, name in imports_in(text):
+            if (content := self._content(name, folder, depth)) is None:
                 continue
-            if lines[number].strip() == found[0]:
+            if lines[number].strip() == written:
                 lines[number] = content
             elif content:
                 following.append(f"\nContents of {name}:\n\n{content}")
@@ -91,8 +80,8 @@ class Includes:
             problem: str | None = "which was not found"
         elif path == self._real or path in self.files:
             return ""
-        elif depth > _MAX_DEPTH:
-            problem = f"which is more than {_MAX_DEPTH} imports deep"
+        elif depth > MAX_DEPTH:
+            problem = f"which is more than {MAX_DEPTH} imports deep"
         elif not (problem := self._problem(path)):
             text = None
             with contextlib.suppress(Invalid):

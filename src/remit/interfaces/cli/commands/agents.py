@@ -163,15 +163,18 @@ def _words(command: str) -> list[str]:
 
 @app.command("import")
 def import_agent(
-    path: Annotated[Path, typer.Argument(help="A folder, a harness config in JSON, or a Markdown agent file.")],
+    path: Annotated[Path, typer.Argument(help="A project's folder, or an agent in Markdown, TOML, JSON or YAML.")],
     name: Annotated[str | None, typer.Option(help="By default the file's own, or that of the file or folder.")] = None,
     as_json: Json = False,
 ) -> None:
     """Add an agent that was written for another tool, or bring it up to date. Safe to repeat."""
     from remit.interfaces.cli import agent_import
+    from remit.settings import Settings
 
-    spec, left_out = agent_import.read(path, name)
+    spec, left_out, included = agent_import.read(path, Settings.load(), name)
     show(write(agents.import_, spec), as_json, _render)
+    for file in included:
+        say(f"Included in the prompt: {file}")
     for each in left_out:
         say(f"Not imported: {each}")
 

@@ -1,18 +1,16 @@
 """A project's own instructions for agents: its AGENTS.md or CLAUDE.md, with the files that it imports."""
 
 import os
-import re
 from collections.abc import Iterator
 from pathlib import Path
 
 from remit.domain.errors import RemitError
+from remit.domain.prompt_imports import MAX_DEPTH, imports_in
 from remit.runtime.sandbox.paths import Workspace
 from remit.runtime.tools import files
 
 NAMES = ("AGENTS.md", "CLAUDE.md", ".claude/CLAUDE.md")
-_MAX_DEPTH, _MAX_FILES = 5, 50
-_CODE = re.compile(r"^[ \t]*(`{3,}|~{3,}).*?(?:^[ \t]*\1|\Z)|`[^`\n]+`", re.MULTILINE | re.DOTALL)
-_IMPORT = re.compile(r"(?<![^\s(*_])@((?:\\ |\S){1,500})")
+_MAX_FILES = 50
 
 
 def read(workspace: Workspace, chars: int) -> str:
@@ -35,7 +33,7 @@ def _parts(workspace: Workspace, folder: Path, name: str, seen: set[Path], depth
         path = workspace.resolve(str(folder / os.path.expanduser(name)))  # noqa: PTH111  # this one never raises
         if path in seen or not path.is_file():  # such as @mention, or the name of a package
             return
-        if depth > _MAX_DEPTH or len(seen) >= _MAX_FILES:
+        if depth > MAX_DEPTH or len(seen) >= _MAX_FILES:
             yield f"[{workspace.name(path)} is left out, since there are too many imports.]"
             return
         seen.add(path)
@@ -45,7 +43,5 @@ def _parts(workspace: Workspace, folder: Path, name: str, seen: set[Path], depth
         return
     if text:
         yield f'<instructions file="{workspace.name(path)}">\n{text}\n</instructions>'
-    for written in _IMPORT.findall(_CODE.sub("", text)):
-        imported = written.replace("\\ ", " ").partition("#")[0].rstrip(".,;:!?)*_")
-        if not imported.startswith("/") or Path(imported).suffix:  # @/lib/utils is a project's alias for a module
-            yield from _parts(workspace, workspace.view.path_of(path).parent, imported, seen, depth + 1)
+    for _, _, imported in imports_in(text):
+        yield from _parts(workspace, workspace.view.path_of(path).parent, imported, seen, depth + 1)
