@@ -78,10 +78,12 @@ async def test_text_arrives_before_the_reply_ends_and_steps_come_in_order(remit,
 
 @on_sqlite
 @every_dialect
-async def test_the_steps_are_those_of_a_plain_call_which_is_not_streamed(remit, provider, model):
-    provider.script = turns(Reply("<think>Hm.</think>So.", [("echo", {"text": "é"})], reasoning="Why."), say(WORDS))
+async def test_the_steps_are_those_of_a_plain_reply(remit, provider, model):
+    script = turns(Reply("<think>Hm.</think>So.", [("echo", {"text": "é"})], reasoning="Why."), say(WORDS))
+    provider.script = script
 
     streamed = (await collect(remit.stream(spender, "Go", model=model)))[-1].run
+    provider.script = lambda seen: seen.body.pop("stream") and script(seen)
     plain = await remit.run(spender, "Go", model=model)
 
     same = {"step_type", "content", "tool_name", "tool_input", "tool_output", "output_tokens", "metering", "turn"}

@@ -19,9 +19,9 @@ from tests.support.shell import sqlite_only
 
 CHAT, RESPONSES, MESSAGES = MODELS
 SDK_TYPES = {
-    CHAT: chat_params.CompletionCreateParamsNonStreaming,
-    RESPONSES: responses_params.ResponseCreateParamsNonStreaming,
-    MESSAGES: messages_params.MessageCreateParamsNonStreaming,
+    CHAT: chat_params.CompletionCreateParamsStreaming,
+    RESPONSES: responses_params.ResponseCreateParamsStreaming,
+    MESSAGES: messages_params.MessageCreateParamsStreaming,
 }
 every_model = pytest.mark.parametrize("model", MODELS)
 TWO_CALLS = [("echo", {"text": "a"}), ("echo", {"text": "b"})]

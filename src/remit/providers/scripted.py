@@ -42,13 +42,16 @@ class Answer:
 
     def __init__(self, content_type: str, chunks: list[bytes]) -> None:
         self.content_type, self.headers, self.content = content_type, {"content-type": content_type}, self
-        self._chunks = iter(chunks)
-
-    async def read(self) -> bytes:
-        return b"".join(self._chunks)
+        self._chunks = chunks[::-1]
 
     async def readany(self) -> bytes:
-        return next(self._chunks, b"")
+        return self._chunks.pop() if self._chunks else b""
+
+    def at_eof(self) -> bool:
+        return not self._chunks
+
+    def is_eof(self) -> bool:
+        return True
 
     def release(self) -> None:
         """There is no connection to give back."""

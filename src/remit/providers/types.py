@@ -6,6 +6,7 @@ from typing import Any, Literal
 import orjson
 
 from remit.domain.attachments import Attachment
+from remit.providers import lenient_json
 
 Stop = Literal["end", "length", "refusal", "pause"]
 
@@ -49,8 +50,8 @@ class ToolCall:
         value = arguments
         if arguments is None or isinstance(arguments, str):
             try:
-                value = orjson.loads(arguments or "{}")
-            except orjson.JSONDecodeError:
+                value = lenient_json.loads(arguments or "{}")
+            except ValueError:
                 value = None
         if isinstance(value, dict):
             return cls(str(call_id or ""), str(name or ""), value)

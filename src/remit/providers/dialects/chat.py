@@ -126,7 +126,7 @@ class ChatCompletions:
 
     def parse(self, body: Any) -> Reply:
         choice = body["choices"][0]
-        message, finish = choice["message"], word(choice, "finish_reason")
+        message, finish = choice.get("message") or {}, word(choice, "finish_reason")
         if finish == "error":
             raise ValueError("The provider gave up halfway.")
         thought, said = split_thought(_said(message))
@@ -209,7 +209,8 @@ def _calls(message: Json) -> tuple[ToolCall, ...]:
     def decode(call: Json) -> ToolCall:
         if custom := call.get("custom"):
             return ToolCall.decode(call.get("id"), custom.get("name"), {"input": custom.get("input")})
-        return ToolCall.decode(call.get("id"), call["function"].get("name"), call["function"].get("arguments"))
+        function = call.get("function") or {}
+        return ToolCall.decode(call.get("id"), function.get("name"), function.get("arguments"))
 
     return tuple(map(decode, message.get("tool_calls") or ()))
 
@@ -225,7 +226,7 @@ def _signature(part: Json) -> Json:
 def _add_detail(details: list[Json], piece: Json) -> None:
     """OpenRouter streams readable reasoning in pieces, and then its signature. Encrypted reasoning comes whole."""
     last = details[-1] if details else {}
-    key = {"reasoning.text": "text", "reasoning.summary": "summary"}.get(piece["type"])
+    key = {"reasoning.text": "text", "reasoning.summary": "summary"}.get(piece.get("type") or "")
     if not key or any(last.get(name) != piece.get(name) for name in ("type", "index")):
         details.append(dict(piece))
         return
@@ -299,38 +300,53 @@ class ChatStream(Stream):
         self._open: dict[object, Json] = {}
 
     def take(self, event: Json) -> bool:
-        for source in (event.get("x_groq") or {}, event):
-            self._top.update({name: source[name] for name in ("usage", "service_tier") if source.get(name)})
+        for source in (event["x_groq"] or {}, event) if "x_groq" in event else (event,):
+            if usage := source.get("usage"):
+                self._top["usage"] = usage
+        if tier := event.get("service_tier"):
+            self._top["service_tier"] = tier
         for choice in event.get("choices") or ():
-            self.started = True
+            delta, finish = choice.get("delta") or {}, choice.get("finish_reason")
+            if finish == "error" or choice.get("error"):
+                self.fail(choice.get("error"))
+            # The first chunk usually has only the role.
+            self.started = self.started or any(said for name, said in delta.items() if name != "role")
             if not choice.get("index"):
-                self._finish = choice.get("finish_reason") or self._finish
+                self._finish = finish or self._finish
                 self.complete = self._finish is not None
-                self._add(choice.get("delta") or {})
+                if delta:
+                    self._add(delta)
         # A client that didn't ask for usage doesn't expect a chunk without choices.
         return bool(self._wants_usage or event.get("choices") or not event.get("usage"))
 
     def _add(self, delta: Json) -> None:
-        said = _said(delta)
-        self.say(said)
-        append(self._message, "content", said)
+        if content := delta.get("content"):
+            said = content if isinstance(content, str) else _said(delta)
+            self.say(said)
+            append(self._message, "content", said)
         for name in ("refusal", "reasoning_content", "reasoning"):
-            append(self._message, name, delta.get(name))
+            if name in delta:
+                append(self._message, name, delta[name])
         for detail in delta.get("reasoning_details") or ():
             _add_detail(self._message.setdefault("reasoning_details", []), detail)
-        self._message.update(_signature(delta))
+        if "extra_content" in delta:
+            self._message.update(_signature(delta))
         for piece in delta.get("tool_calls") or ():
             call = self._open.get(piece.get("index"))
             # Gemini gives every call the same index, or none.
             if call is None or (piece.get("id") or call["id"]) != call["id"]:
                 call = self._open[piece.get("index")] = {"id": piece.get("id"), "function": {}}
                 self._calls.append(call)
-            call.update(_signature(piece))
-            for kind in ("function", "custom"):
-                for name, more in (piece.get(kind) or {}).items():
-                    if name != "name" or not call.setdefault(kind, {}).get(name):
-                        append(call.setdefault(kind, {}), name, more)
+            if "extra_content" in piece:
+                call.update(_signature(piece))
+            kind = "custom" if piece.get("custom") else "function"
+            written = call.setdefault(kind, {})
+            for name, more in (piece.get(kind) or {}).items():
+                if isinstance(more, dict):  # some servers send the arguments whole, as a value
+                    written[name] = more
+                elif name != "name" or not written.get(name):
+                    append(written, name, more)
 
-    def body(self) -> Json:
+    def gathered(self) -> Json:
         message = {**self._message, "tool_calls": self._calls}
         return {**self._top, "choices": [{"message": message, "finish_reason": self._finish}]}

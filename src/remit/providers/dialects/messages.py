@@ -95,7 +95,7 @@ class Messages:
             _fit_thinking(body)
 
     def parse(self, body: Any) -> Reply:
-        blocks = body["content"]
+        blocks = [block for block in body["content"] or () if word(block, "type")]
 
         def all_of(kind: str) -> list[str]:
             return [str(block[kind]) for block in blocks if block["type"] == kind and block.get(kind)]
@@ -193,7 +193,7 @@ def _opaque(blocks: list[Json], stop: Stop) -> list[Json] | None:
     kept = [
         {"type": "tool_use"} if block["type"] == "tool_use" else block
         for block in blocks
-        if not (block["type"] == "text" and not block["text"].strip())
+        if not (block["type"] == "text" and not (word(block, "text") or "").strip())
         and not (block["type"] == "thinking" and not block.get("signature"))
     ]
     kinds = {block["type"] for block in kept}
@@ -217,28 +217,37 @@ class _MessagesStream(Stream):
     def __init__(self) -> None:
         super().__init__()
         self._message: Json = {"usage": {}}
-        self._blocks: dict[int, Json] = {}
+        self._blocks: dict[object, Json] = {}
+        self._has_total = False  # the start counts only the first token of the output
 
     def take(self, event: Json) -> None:
         match event["type"]:
             case "message_start":
-                self.started = True
-                self._message["usage"] = dict(event["message"]["usage"])
+                self._message["usage"] = dict(event["message"].get("usage") or {})
             case "content_block_start":
-                self._blocks[event["index"]] = dict(event["content_block"])
+                self.started = True
+                self._blocks[event.get("index")] = dict(event["content_block"])
                 self.say(event["content_block"].get("text"))
             case "content_block_delta":
+                self.started = True
                 self.say(event["delta"].get("text"))
+                block = self._blocks.setdefault(event.get("index"), {"type": "text"})
                 for name in ("text", "thinking", "signature", "partial_json"):
-                    append(self._blocks[event["index"]], name, event["delta"].get(name))
+                    append(block, name, event["delta"].get(name))
             case "message_delta":
-                self._message["stop_reason"] = event["delta"].get("stop_reason")
+                self._message |= _given(event.get("delta"))
                 # Its counts are totals, and it may leave out those that the start gave.
-                self._message["usage"].update({k: v for k, v in event["usage"].items() if v is not None})
+                self._message["usage"] |= (usage := _given(event.get("usage")))
+                self._has_total |= "output_tokens" in usage
                 self.complete = True
             case "message_stop":
-                self.ended = True
+                self.complete = self.ended = True
 
-    def body(self) -> Json:
+    def gathered(self) -> Json:
         blocks = [{**b, "input": b["partial_json"]} if b.get("partial_json") else b for b in self._blocks.values()]
-        return {**self._message, "content": blocks}
+        lacks_usage = self.complete and not self._has_total
+        return {**self._message, "content": blocks, **({"usage": None} if lacks_usage else {})}
+
+
+def _given(fields: Json | None) -> Json:
+    return {name: value for name, value in (fields or {}).items() if value is not None}

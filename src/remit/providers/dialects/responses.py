@@ -110,15 +110,16 @@ class Responses:
     def parse(self, body: Any) -> Reply:
         if body.get("error"):
             raise ValueError("The provider gave up halfway.")
-        output = body["output"]
+        output = [item for item in body["output"] or () if word(item, "type")]
         messages = [item for item in output if item["type"] == "message"]
-        said = ["".join(word(p, "text") or word(p, "refusal") or "" for p in parts(m["content"])) for m in messages]
+        contents = [parts(message.get("content")) for message in messages]
+        said = ["".join(word(part, "text") or word(part, "refusal") or "" for part in each) for each in contents]
         thoughts = [
             text_of(item.get("summary") or item.get("content")) for item in output if item["type"] == "reasoning"
         ]
         calls = tuple(_call(item) for item in output if _is_call(item))
         stop = _STOPS.get(word(body.get("incomplete_details"), "reason"), "end")
-        if any(part.get("type") == "refusal" for message in messages for part in parts(message["content"])):
+        if any(part.get("type") == "refusal" for each in contents for part in each):
             stop = "refusal"
         elif stop == "end" and not calls and messages and messages[-1].get("phase") == "commentary":
             stop = "pause"  # it has said what it will do next, which is not its answer
@@ -247,6 +248,6 @@ class _ResponsesStream(Stream):
             self._response = dict(event["response"])
             self.fail(self._response.pop("error", None))
 
-    def body(self) -> Json:
+    def gathered(self) -> Json:
         text = [{"type": "message", "content": [self._unfinished_text]}] if self._unfinished_text else []
         return {**self._response, "output": self._response.get("output") or [*self._items, *text]}

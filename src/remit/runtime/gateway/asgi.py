@@ -99,8 +99,9 @@ class Gateway:
         content = orjson.dumps({**body, "model": model.name}) if body else None
         async with runtime.clients.open(
             model, route[1], content, headers=exchange.forwarded, query=exchange.query
-        ) as response:
-            await exchange.answer(response.status, await response.read(), for_client(response.headers))
+        ) as answer:
+            answer.json(content := await answer.read())
+            await exchange.answer(answer.response.status, content, for_client(answer.headers))
 
 
 def _token(exchange: Exchange) -> str:
@@ -110,8 +111,10 @@ def _token(exchange: Exchange) -> str:
 
 async def _pass_failure(session: Session, exchange: Exchange, error: ProviderError) -> None:
     """The provider's own refusal, which the client knows how to take. It may quote the key."""
-    if error.status is None or error.status < 400 or exchange.begun:
-        await exchange.refuse(502, "api_error", session.masker.text(error.message))
+    status = error.status or 0
+    is_page = error.body.lstrip().startswith(b"<")
+    if status < 400 or exchange.begun or (is_page and error.kind == "outage"):
+        await exchange.refuse(status if status >= 500 else 502, "api_error", session.masker.text(error.message))
         return
     headers = {} if error.retry_after is None else {"retry-after": str(math.ceil(error.retry_after))}
-    await exchange.answer(error.status, session.masker.text(error.body.decode(errors="replace")).encode(), headers)
+    await exchange.answer(status, session.masker.text(error.body.decode(errors="replace")).encode(), headers)

@@ -7,6 +7,7 @@ from typing import Any
 import orjson
 
 from remit.domain.errors import Invalid, TooLarge
+from remit.providers import lenient_json
 from remit.providers.dialects.base import Json
 
 Scope = MutableMapping[str, Any]
@@ -52,8 +53,8 @@ class Exchange:
             if len(body) > MAX_BODY_BYTES:
                 raise TooLarge(f"The request is over {MAX_BODY_BYTES // 2**20} MB. Send less at a time.")
         try:
-            value = orjson.loads(body)
-        except orjson.JSONDecodeError as error:
+            value = lenient_json.loads(bytes(body))
+        except ValueError as error:
             raise Invalid(f"The request is not JSON ({error}). Send it as JSON in UTF-8, uncompressed.") from None
         if not (isinstance(value, dict) and isinstance(value.get("model"), str) and 0 < len(value["model"]) <= 200):
             raise Invalid("The request names no model. Send a JSON object with `model`.")

@@ -1,8 +1,8 @@
 """A program's model call, metered as the loop's is: hold, forward, settle."""
 
 import contextlib
-from dataclasses import replace
-from typing import TYPE_CHECKING, NoReturn
+import time
+from typing import NoReturn
 
 import orjson
 
@@ -10,11 +10,12 @@ from remit.domain.errors import Invalid, LeaseLost, RemitError
 from remit.domain.ledger import Ask
 from remit.domain.states import StepType
 from remit.domain.text import one_line
+from remit.providers.answers import Answer
 from remit.providers.catalog import Model
-from remit.providers.clients import broke_off, drain, gave_up
 from remit.providers.dialects.base import MALFORMED, Json, Wire, cannot_price, tokens
 from remit.providers.dialects.streams import Stream
-from remit.providers.types import ProviderError, Reply, Usage
+from remit.providers.failures import QUICK_SECONDS
+from remit.providers.types import ProviderError, Reply
 from remit.runtime.core.context import Runtime
 from remit.runtime.core.meter import MARGIN_TOKENS, Call, worst_case
 from remit.runtime.gateway import request_bounds
@@ -24,9 +25,6 @@ from remit.services.core.steps import Step, new_step
 from remit.services.execution import program_runs
 from remit.services.money.holds import Hold
 from remit.store.async_database import through_outages
-
-if TYPE_CHECKING:
-    from aiohttp import ClientResponse
 
 
 class Exhausted(RemitError):
@@ -132,13 +130,13 @@ class MeteredCall:
             self.wire.cap(self.body, self.model, call.hold.output_tokens // self.terms.choices)
             async with self.runtime.clients.open(
                 self.model, self.wire.path, orjson.dumps(self.body), headers=exchange.forwarded, query=exchange.query
-            ) as response:
-                if response.content_type == "text/event-stream":
-                    await self._pass_stream(call, response)
+            ) as answer:
+                if await answer.is_stream():
+                    await self._pass_stream(call, answer)
                 else:
-                    content = await response.read()
-                    await exchange.answer(response.status, content, for_client(response.headers))
-                    await self._record(call, content)
+                    body = answer.json(content := await answer.read(), self.wire)
+                    await exchange.answer(answer.response.status, content, for_client(answer.headers))
+                    await self._record(call, body)
         except ProviderError as error:
             await self._fail(call, error)
             raise
@@ -150,32 +148,40 @@ class MeteredCall:
             await self._fail(call, ProviderError("outage", message, billed="hold"))
             raise
 
-    async def _pass_stream(self, call: Call, response: "ClientResponse") -> None:
+    async def _pass_stream(self, call: Call, answer: Answer) -> None:
         """It is read to its end even if the program hangs up, since its usage is less than its hold."""
-        exchange, stream = self.exchange, self.stream
-        await exchange.begin(response.status, for_client(response.headers))
-        while not stream.ended and (chunk := await response.content.readany()):
-            if events := stream.feed(chunk):
-                await exchange.write(events)
-        if not (last := stream.flush()) and not (stream.ended or stream.complete):
-            raise broke_off(self.model)
-        await exchange.write(last, last=True)
+        exchange, stream, waiting = self.exchange, self.stream, b""
+        while (events := await answer.events(stream)) is not None:
+            waiting += events
+            if stream.ended:
+                break
+            # Until there is data, an error can still get its own status. But a long wait needs its signs of life.
+            if waiting and (stream.opened or time.perf_counter() - call.began > QUICK_SECONDS):
+                await self._pass_events(answer, waiting)
+                waiting = b""
+        if stream.error is None and not stream.complete:
+            answer.check(stream, self.wire)  # the program gets an error, and not an end that looks clean
+        if stream.error is None or stream.started or exchange.begun:
+            await self._pass_events(answer, waiting, last=True)
         if stream.error is not None:
-            raise gave_up(self.model, stream)
-        await self._record(call, None)
-        await drain(response)
+            answer.check(stream, self.wire)
+        await self._record(call, stream.body())
+        await answer.drain()
 
-    async def _record(self, call: Call, content: bytes | None) -> None:
+    async def _pass_events(self, answer: Answer, events: bytes, *, last: bool = False) -> None:
+        if not self.exchange.begun:
+            headers = for_client(answer.headers) | {"content-type": "text/event-stream; charset=utf-8"}
+            await self.exchange.begin(answer.response.status, headers)
+        await self.exchange.write(events, last=last)
+
+    async def _record(self, call: Call, body: Json) -> None:
         """The program already has the reply. This is queued before its next call can be, with no wait between."""
-        session, body = self.session, None
+        session = self.session
         try:
-            body = self.stream.body() if content is None else orjson.loads(content)
             reply = self.wire.parse(body)
         except MALFORMED:
-            text = one_line(session.masker.text((content or b"").decode(errors="replace")), 1000)
-            reply = Reply(reasoning=f"Remit could not read this reply. {text}", usage=self._usage(body))
-        if content is None and not self.stream.complete:
-            reply = replace(reply, usage=None, stop="length")
+            text = one_line(session.masker.text(str(body)), 1000)
+            reply = Reply(reasoning=f"Remit could not read this reply. {text}", usage=self.wire.usage(body))
         if reply.usage and not self.terms.unbounded:
             unseen = reply.usage.output if reply.message.opaque else 0
             session.measured.append(request_bounds.Measured(self.body, self.size, reply.usage.input + unseen))
@@ -185,9 +191,6 @@ class MeteredCall:
         else:
             await self._settle(call, new_step(StepType.THOUGHT, content=session.masker.text(reply.reasoning), **bill))
 
-    def _usage(self, body: object) -> Usage | None:
-        return self.wire.usage(body) if isinstance(body, dict) else None
-
     async def _fail(self, call: Call, error: ProviderError) -> None:
         """Book a call that gave no whole reply, with as much of it as came."""
         if self.settled:
@@ -195,8 +198,9 @@ class MeteredCall:
         masker, body = self.session.masker, self.stream.body()
         step = call.failure(error, masker.text(error.message)[:2000])
         step["extra"] = {"status": error.status}
-        if usage := self._usage(body):
-            step |= call.bill(usage) if self.stream.has_final_usage else {"usage": usage.raw}
+        if usage := self.wire.usage(body):
+            is_final = self.stream.has_final_usage and error.billed != "nothing"
+            step |= call.bill(usage) if is_final else {"usage": usage.raw}
         with contextlib.suppress(*MALFORMED):
             if said := self.wire.parse(body).message.text:
                 step["content"] += f" It had said: {masker.text(said)}"

@@ -1,16 +1,14 @@
 """Sending one request of a run, and reading its reply, plain or streamed."""
 
 import base64
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from functools import partial
 
-import orjson
-
 from remit.domain.attachments import Attachment
-from remit.providers import vision
+from remit.providers import failures, vision
+from remit.providers.answers import Answer, with_usage
 from remit.providers.catalog import Model
-from remit.providers.clients import Response
-from remit.providers.dialects.base import MALFORMED, Dialect
+from remit.providers.dialects.base import MALFORMED, Dialect, Json
 from remit.providers.types import ProviderError, Reply
 from remit.runtime.core.context import RunContext
 from remit.runtime.harnesses.builtin.request import RequestBuilder
@@ -22,7 +20,6 @@ class Caller:
     def __init__(self, context: RunContext, model: Model, dialect: Dialect) -> None:
         self._context, self._model, self._dialect = context, model, dialect
         self._clients = context.runtime.clients
-        self._can_stream = True
         self._files: dict[str, bytes] = {}  # as base64, by digest
 
     async def load(self, files: Sequence[Attachment]) -> None:
@@ -39,33 +36,42 @@ class Caller:
 
     async def send(self, request: RequestBuilder, max_output: int, last_turn: bool) -> Reply:
         """Raises `ProviderError`."""
-        context = self._context
-        listener = context.runtime.listeners.get(context.lease.run_id)
-        if self._can_stream and listener:
-            hear = listener.for_call(len(context.transcript.steps), context.masker)
-            try:
-                body = request.body(max_output, last_turn=last_turn, stream=True)
-                return await self._streamed(self._filled(body), hear)
-            except ProviderError as error:
-                # Some servers and accounts refuse to stream. That costs nothing, so the same hold serves again.
-                if not (error.status in (400, 422) and b"stream" in error.body.replace(b"upstream", b"")):
-                    raise
-                self._can_stream = False
-        plain = self._filled(request.body(max_output, last_turn=last_turn))
-        return self._parsed(await self._clients.post(self._model, self._dialect.path, plain))
-
-    async def _streamed(self, body: bytes, hear: Callable[[str], object]) -> Reply:
-        stream = self._dialect.stream({})
+        model, plain_only = self._model, self._clients.plain_only
+        is_streamed = model.spec not in plain_only
         try:
-            plain = await self._clients.stream(self._model, self._dialect.path, body, stream, hear)
+            return await self._call(request.body(max_output, last_turn=last_turn, stream=is_streamed))
         except ProviderError as error:
-            error.usage = self._dialect.usage(stream.body()) if stream.has_final_usage else None
-            raise
-        return self._parsed(plain or Response(orjson.dumps(stream.body())))
+            if not (is_streamed and failures.refuses_to_stream(error)):
+                raise
+        reply = await self._call(request.body(max_output, last_turn=last_turn))  # the refusal cost nothing of the hold
+        plain_only.add(model.spec)
+        return reply
 
-    def _parsed(self, response: Response) -> Reply:
+    async def _call(self, body: bytes) -> Reply:
+        dialect = self._dialect
+        # It is closed by hand, since a context manager for each call slows a busy worker.
+        answer = await self._clients.send(self._model, dialect.path, self._filled(body))
         try:
-            return self._dialect.parse(orjson.loads(response.content))
+            is_stream = await answer.is_stream()
+            said = await self._gathered(answer) if is_stream else answer.json(await answer.read(), dialect)
+        finally:
+            answer.close()
+        try:
+            reply = dialect.parse(said)
         except MALFORMED:
-            message = f"{self._model.spec} sent something that is not a reply: {response.text}"
-            raise ProviderError("outage", message, billed="hold") from None
+            message = f"{self._model.spec} sent a reply that can't be read: {said}"
+            raise with_usage(ProviderError("outage", message, billed="hold"), dialect, said) from None
+        if is_stream and reply.usage is None and not answer.was_cut:
+            self._clients.plain_only.add(self._model.spec)  # a call without usage is booked at its hold
+        return reply
+
+    async def _gathered(self, answer: Answer) -> Json:
+        context, stream = self._context, self._dialect.stream({})
+        listener = context.runtime.listeners.get(context.lease.run_id)
+        hear = listener and listener.for_call(len(context.transcript.steps), context.masker)
+        while await answer.events(stream) is not None:
+            if hear:
+                hear(stream.new_text())
+        answer.check(stream, self._dialect)
+        await answer.drain()
+        return stream.body()
