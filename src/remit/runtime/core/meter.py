@@ -12,6 +12,7 @@ from remit.domain.ids import new_id
 from remit.domain.ledger import FLOOR_TOKENS, Ask
 from remit.domain.states import StepType
 from remit.providers.catalog import Model
+from remit.providers.dialects.base import Terms
 from remit.providers.types import ProviderError, Usage
 from remit.runtime.core.turn_writer import Writer
 from remit.services.core.steps import Step, new_step
@@ -47,6 +48,7 @@ class Call:
 
     model: Model
     hold: Hold
+    terms: Terms | None = None  # of a program's request. The loop's are in its model's options.
     began: float = field(default_factory=time.perf_counter)
 
     def bill(self, usage: Usage | None) -> dict[str, Any]:
@@ -64,13 +66,19 @@ class Call:
         }
 
     def failure(self, error: ProviderError, message: str) -> Step:
-        """A call that the provider refused costs nothing. One that was lost may have cost it all."""
-        free = (
-            {}
-            if error.billed != "nothing" or error.usage
-            else {"input_tokens": 0, "output_tokens": 0, "cost_micros": 0, "metering": "measured"}
-        )
-        return new_step(StepType.ERROR, content=message, is_error=True, **self.bill(error.usage) | free)
+        """Booked at its reported usage, or else at the most that it can have cost."""
+        columns = self.bill(error.usage)
+        if error.usage is None and error.billed == "nothing":
+            columns |= {"input_tokens": 0, "output_tokens": 0, "cost_micros": 0, "metering": "measured"}
+        elif error.usage is None and error.billed == "input":
+            columns |= {"output_tokens": 0, "cost_micros": self._input_micros()}
+        return new_step(StepType.ERROR, content=message, is_error=True, **columns)
+
+    def _input_micros(self) -> int | None:
+        terms = self.terms or Terms(None, service_tier=self.model.service_tier)
+        tier, long_cache = terms.service_tier, terms.long_cache
+        micros, _ = worst_case(self.model, self.hold.input_tokens, 0, service_tier=tier, long_cache=long_cache).worst(0)
+        return None if micros is None or self.hold.micros is None else min(micros, self.hold.micros)
 
 
 class Meter:

@@ -60,7 +60,7 @@ class MeteredCall:
         session.unanswered += self.is_turn
         try:
             if hold := await self._hold():
-                await self._forward(Call(self.model, hold))
+                await self._forward(Call(self.model, hold, self.terms))
         finally:
             session.unanswered -= self.is_turn and not self.settled
 
