@@ -79,6 +79,7 @@ class Settings(BaseSettings):
     max_proposed_tasks_per_goal: Count = 200
     model_timeout_seconds: Annotated[float, Field(gt=0)] = 600
     retry_base_seconds: Annotated[float, Field(ge=0)] = 1
+    outage_patience_seconds: Annotated[float, Field(ge=0)] = 600
     reputation_half_life_days: Annotated[float, Field(gt=0)] = 30
 
     sandbox: bool | Literal["bubblewrap", "srt"] = True

@@ -88,6 +88,7 @@ SecretName = Annotated[str, AfterValidator(_as_value_error(secret_name))]
 Labels = Annotated[list[Label], BeforeValidator(_comma_separated)]
 Names = Annotated[list[Name], BeforeValidator(_comma_separated)]
 SecretNames = Annotated[list[SecretName], BeforeValidator(_comma_separated)]
+Fallbacks = Annotated[list[Label], Field(max_length=10), BeforeValidator(_comma_separated)]
 Steps = Annotated[int, Field(ge=1, le=1_000_000)]
 ContextData = Annotated[dict[str, Any] | None, BeforeValidator(_as_value_error(run_context.checked))]
 Rule = Annotated[str, BeforeValidator(_clean), AfterValidator(_as_value_error(allow_rules.checked))]
@@ -140,6 +141,7 @@ class RunSpec(Budgeted):
     files: list[File] = []
     agent: Name | None = None
     model: Label | None = None
+    fallback_models: Fallbacks | None = None
     tools: list[Label] | None = None
     thread: Label | None = None
     output_schema: OutputSchema | None = None
@@ -157,6 +159,7 @@ class FollowUp(Budgeted):
     text: Words
     files: list[File] = []  # for a run
     model: Label | None = None
+    fallback_models: Fallbacks | None = None
     max_steps: Steps | None = None
     timeout: Duration | None = None
     auto_approve: bool = False
@@ -178,7 +181,9 @@ class AgentSpec(PlanPart):
     subagents: Names = []
     harness: Harness = "builtin"
     command: list[Prose] = []
-    output_schema: SkipJsonSchema[OutputSchema | None] = None  # not offered to a model that writes a plan
+    # These are not offered to a model that writes a plan.
+    output_schema: SkipJsonSchema[OutputSchema | None] = None
+    fallback_models: SkipJsonSchema[Fallbacks] = []
 
     @model_validator(mode="after")
     def _command_matches_harness(self) -> Self:
@@ -188,6 +193,8 @@ class AgentSpec(PlanPart):
             raise ValueError(f"harness: {self.harness} runs no command. Set harness: command, or remove the command.")
         if self.output_schema and self.harness != "builtin":
             raise ValueError(f"harness: {self.harness} can't give typed output. Remove one of the two.")
+        if self.fallback_models and self.harness != "builtin":
+            raise ValueError(f"harness: {self.harness} calls models itself, so it has no fallback_models. Remove them.")
         return self
 
 
@@ -273,6 +280,7 @@ class GoalSpec(PlanSpec, Budgeted):
     description: Prose = ""
     acceptance_criteria: Prose = ""
     model: Label | None = None
+    fallback_models: Fallbacks = []  # for its agents that list none
     max_spawn_depth: Annotated[int, Field(ge=0, le=20)] = 3
     verifier: VerifierSpec | None = None
     # What the goal may hand out, beside what its agents list.
@@ -316,6 +324,7 @@ class AgentChanges(Monthly):
     system_prompt: Prose | None = None
     tools: list[Label] | None = None
     model: Label | None = None
+    fallback_models: Fallbacks | None = None
     autonomy_tier: Tier | None = None
     max_steps: Steps | None = None
     secrets: list[SecretName] | None = None

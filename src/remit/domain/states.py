@@ -66,6 +66,17 @@ class Wait(StrEnum):
     HEARTBEAT = "heartbeat"  # the next tick, or a message
     THREAD = "thread"  # an earlier message of its thread has not ended
     TURN = "turn"  # in place, attempts and checks take turns with the folder
+    PROVIDER = "provider"  # each of its models is down, rate-limited, out of credit or refused
+
+
+class Health(StrEnum):
+    """How an endpoint, key and model last answered."""
+
+    UP = "up"
+    OUTAGE = "outage"
+    RATE_LIMIT = "rate_limit"
+    NO_CREDIT = "no_credit"
+    DENIED = "denied"
 
 
 class WorkspaceMode(StrEnum):

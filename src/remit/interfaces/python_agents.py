@@ -24,6 +24,7 @@ class Agent(Generic[OutputT]):
     """An agent's definition. `tools` takes functions, and the names of built-in tools.
 
     `output` is the type of its runs' `output`, such as a pydantic model, or else a JSON Schema.
+    `fallback_models` stand in, in order, while its model's provider is in trouble.
     """
 
     name: str
@@ -31,6 +32,7 @@ class Agent(Generic[OutputT]):
     _: KW_ONLY
     system_prompt: str = ""
     tools: Sequence[Callable[..., Any] | str] = ()
+    fallback_models: Sequence[str] = ()
     output: type[OutputT] | UnionType | Mapping[str, Any] | None = None
     autonomy_tier: Tier | None = None
     max_steps: int | None = None

@@ -210,8 +210,7 @@ def test_secrets_are_masked_in_what_an_agent_sends_and_never_shown_to_it(api, bo
     assert "hunter2" not in submitted.text + boss.get(f"{V1}/goals/{goal}/messages").text
 
 
-def test_mail_reaches_the_claimer_once_and_joins_its_trace(api, boss, db):
-    db.write(lambda tx: tx.insert(t.cooldowns, id="openai", until=tx.db_time() + 600))  # which is no mail
+def test_mail_reaches_the_claimer_once_and_joins_its_trace(api, boss):
     goal, task = outside_goal(boss)
     maker = api.agent("maker")
     claim = ok(post(maker, f"/tasks/{task}/claim"))

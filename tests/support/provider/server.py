@@ -32,6 +32,8 @@ class Provider:
     def __init__(self, host="127.0.0.1"):
         self.script = turns(say("Done."))
         self.requests = []
+        self.probes = []  # the tiny calls that test a provider in trouble, which `script` never sees
+        self.trouble = lambda seen: None  # a fault that it returns comes before `script`, and meets probes too
         self.counts = 0  # requests for a token count
         self.violations = []  # requests that a real provider would have refused as malformed
         self.bill = self.tokens = 0
@@ -78,10 +80,11 @@ class Provider:
             encoded = list(files_in(seen.body))
             seen.files = [(kind, base64.b64decode(data)) for kind, data in encoded]
             seen.input_tokens += sum(self.file_tokens - len(data) // BYTES_PER_TOKEN for _, data in encoded)
-        self.requests.append(seen)
+        is_probe = seen.said == ["Say OK."]
+        (self.probes if is_probe else self.requests).append(seen)
         if self.window and seen.input_tokens > self.window:
             return _error(Refuse(400, _TOO_LONG[dialect].format(self.window)))
-        reply = self.script(seen)
+        reply = self.trouble(seen) or (say("OK", tokens=1) if is_probe else self.script(seen))
         reply = await reply if inspect.isawaitable(reply) else reply
         if isinstance(reply, Refuse | NoCredit | Page | Reset) or (isinstance(reply, Hang) and not reply.billed):
             return await _fault(request, dialect, reply)

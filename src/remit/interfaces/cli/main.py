@@ -27,6 +27,7 @@ COMMANDS = {
     "evals": ("evals", "app", "Look and steer", "Score agents on a suite of cases."),
     "serve": ("serve", "serve", "Operate", "Start the dashboard, the API, MCP and a worker."),
     "worker": ("worker", "worker", "Operate", "Work on queued runs."),
+    "providers": ("providers", "app", "Operate", "Providers in trouble, and what waits for them."),
     "secrets": ("secrets", "app", "Operate", "Secrets for agents' processes."),
     "users": ("users", "app", "Operate", "People who can sign in."),
     "keys": ("keys", "app", "Operate", "API keys for people and agents."),

@@ -25,6 +25,7 @@ from remit.services.execution.leased_runs import RunSnapshot
 from remit.services.operations import goals, interruptions, python_needs, runs
 from remit.services.operations.foreground import scope_of
 from remit.services.queue import reservations
+from remit.services.queue.provider_health import Patience
 from remit.store.async_database import Storage, through_outages
 from remit.store.batching import Batches
 from remit.store.transaction import Tx
@@ -105,7 +106,8 @@ class Work:
         """A detached run is returned at once, unless its events are being read."""
         if not self._feed:
             return run
-        while await through_outages(lambda: self.opened.storage.read(reservations.is_moving, self._scope, ())):
+        read, patience = self.opened.storage.read, Patience()
+        while await through_outages(lambda: read(reservations.is_moving, self._scope, (), patience)):
             await asyncio.sleep(POLL_SECONDS)
         return await self.finish_run(run.id)
 

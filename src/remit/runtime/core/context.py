@@ -2,7 +2,7 @@
 
 import asyncio
 import contextlib
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Concatenate, NoReturn, ParamSpec, TypeVar
@@ -21,6 +21,7 @@ from remit.services.core.steps import Step
 from remit.services.execution import leased_runs
 from remit.services.execution.leased_runs import RunSnapshot
 from remit.services.execution.turns import Outcome, Write
+from remit.services.money.holds import Hold
 from remit.store.async_database import Storage, through_outages
 from remit.store.batching import Batches
 from remit.store.database import Database
@@ -95,7 +96,7 @@ class RunContext:
     def _take(self, snapshot: RunSnapshot) -> None:
         self.run, self.grant, self.masker = snapshot.run, snapshot.grant, snapshot.masker
         self.protected, self.owner_is_admin = snapshot.protected, snapshot.owner_is_admin
-        self.app_data = snapshot.app_data
+        self.app_data, self.troubled = snapshot.app_data, snapshot.troubled
         for step in snapshot.steps:
             self.transcript.add(step)
 
@@ -114,6 +115,10 @@ class RunContext:
     def next_write(self, **parts: Any) -> Write:
         steps, self._unsaved = self._unsaved, []
         return Write(self.lease, steps, **parts)
+
+    def write(self, steps: Sequence[Step], settle: Hold | None = None) -> Write:
+        self.add(*steps)
+        return self.next_write(settle=settle)
 
     async def handle_outcome(self, outcome: Outcome) -> bool:
         """Whether the write did all that it asked. If not, the run has checked in and must decide again."""

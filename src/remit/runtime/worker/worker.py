@@ -24,6 +24,7 @@ from remit.services.core.leases import Scope, lease_of
 from remit.services.execution import leased_runs
 from remit.services.execution.leased_runs import RunSnapshot
 from remit.services.queue import claiming, reservations
+from remit.services.queue.provider_health import Patience
 from remit.store.async_database import through_outages
 from remit.store.transaction import Tx
 
@@ -129,8 +130,10 @@ class Worker:
         Meanwhile workers that take everything leave them alone. `or_while` is a reason to stay with waiting work.
         """
 
+        patience = Patience()
+
         def is_busy(tx: Tx, lacking: set[str]) -> bool:
-            return reservations.is_moving(tx, scope, lacking) or bool(or_while and or_while(tx))
+            return reservations.is_moving(tx, scope, lacking, patience) or bool(or_while and or_while(tx))
 
         storage = self.runtime.storage
         self.scope.run_ids |= scope.run_ids
@@ -156,9 +159,8 @@ class Worker:
 
     async def until_idle(self) -> None:
         """Return when nothing is pending or running, here or on any other worker."""
-        await self._while(
-            self.scope, lambda: self.runtime.storage.read(claiming.has_work, self.scope, set(self._lacking))
-        )
+        read, patience = self.runtime.storage.read, Patience()
+        await self._while(self.scope, lambda: read(reservations.is_moving, self.scope, set(self._lacking), patience))
 
     async def _while(self, scope: Scope, busy: Callable[[], Awaitable[bool]]) -> None:
         while True:

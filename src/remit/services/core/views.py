@@ -353,6 +353,7 @@ class Evidence(View):
 class AgentDetail(Agent):
     parent: str | None
     system_prompt: str
+    fallback_models: list[str]
     skills: list[str]
     mcp_servers: list[str]
     subagents: list[str]

@@ -15,16 +15,15 @@ from remit.services.core import messages, vault
 from remit.services.core.actors import Lease
 from remit.services.core.leases import all_leased, leased
 from remit.services.core.steps import Step, append_steps, read_steps, result_of
-from remit.services.queue import folder_turns
+from remit.services.queue import folder_turns, provider_health
 from remit.services.queue.mail import deliver_mail
 from remit.services.queue.runs import PAUSED
 from remit.services.queue.transitions import INTERRUPTED, begin_tasks, move_run
 from remit.services.queue.waiting import park
-from remit.services.team import authority, roster
+from remit.services.team import authority
 from remit.services.workflow import applies, run_end
 from remit.store import tables as t
 from remit.store.transaction import Row, Tx
-from remit.store.types import db_now
 
 # The result of a tool that is an operation, or None if it left the run waiting or ended it.
 Operation = Callable[[Tx, Row, Step, Any], str | None]
@@ -42,6 +41,7 @@ class RunSnapshot:
     owner_is_admin: bool
     app_data: dict[str, Any] | None  # the context that its Python tools are given
     earlier_files: dict[str, str]  # what earlier attempts at its task wrote, which it may replace unread
+    troubled: frozenset[str]  # the routes to providers that are in trouble
 
 
 def snapshot(tx: Tx, run: Row, known_steps: int = 0) -> RunSnapshot:
@@ -65,6 +65,7 @@ def snapshot(tx: Tx, run: Row, known_steps: int = 0) -> RunSnapshot:
         tx.once(Tx.get, t.users, run.user_id).is_admin,
         (goal or run).context_json,
         _written_before(tx, run) if run.role == Role.WORK and run.attempt > 1 and not known_steps else {},
+        tx.once(provider_health.troubled),
     )
 
 
@@ -117,9 +118,8 @@ def _take_in(tx: Tx, run: Row, known_steps: int) -> RunSnapshot | None:
     if applies.hold_back(tx, run) or not folder_turns.take(tx, run):
         return None
     if run.attention:
-        cooling = tx.exists(t.cooldowns.c.id == run.credential, t.cooldowns.c.until > db_now())
-        if cooling or tx.get(t.users, run.user_id).disabled_at:
-            move_run(tx, run, RunStatus.PENDING, reason=_COOLING if cooling else "Its owner is disabled.")
+        if tx.get(t.users, run.user_id).disabled_at:
+            move_run(tx, run, RunStatus.PENDING, reason="Its owner is disabled.")
             return None
         deliver_mail(tx, run)
         run = tx.update(t.runs, run.id, attention=False)
@@ -165,19 +165,6 @@ def park_misconfigured(tx: Tx, lease: Lease, problem: str) -> None:
     host, pid, _ = run.worker.rsplit(":", 2)
     reason = f"The worker that took it, process {pid} on {host}, isn't set up for it: {problem} Then resume it."
     park(tx, run, Wait.RESUME, reason)
-
-
-_COOLING = "Its provider asked for a pause (rate limit)."
-
-
-def cool_down(tx: Tx, lease: Lease, seconds: float) -> None:
-    """Rest every run on this run's credential, on every worker."""
-    credential, until = tx.get(t.runs, lease.run_id).credential, tx.db_time() + seconds
-    tx.insert_new(t.cooldowns, id=credential, until=until)
-    tx.execute(
-        t.cooldowns.update().where(t.cooldowns.c.id == credential, t.cooldowns.c.until < until).values(until=until)
-    )
-    roster.call_attention(tx, t.runs.c.credential == credential, t.runs.c.status == "running", ~t.runs.c.attention)
 
 
 def operate(tx: Tx, lease: Lease, operation: Operation, call: Step, arguments: Any) -> Step | None:

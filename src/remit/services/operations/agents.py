@@ -143,6 +143,7 @@ def _detail(tx: Tx, agent: Row) -> views.AgentDetail:
             name: getattr(agent, f"{name}_json")
             for name in ("skills", "mcp_servers", "subagents", "secrets", "command", "output_schema")
         },
+        fallback_models=agent.fallback_models_json or [],
         parent=agent.parent_agent_id and tx.get(t.agents, agent.parent_agent_id).name,
         monthly=limits.view(tx, f"agent:{agent.id}"),
         scores=reputation.scores(tx, agent.owner_user_id, agent.config_hash),

@@ -93,7 +93,8 @@ def start_run(tx: Tx, actor: Actor, spec: RunSpec, python_tools: PythonTools = N
 def start_leased(tx: Tx, actor: Actor, worker: str, starts: Sequence[runs.Start]) -> list[RunSnapshot]:
     """Runs that `worker` holds from the start, which saves it claiming them."""
     started = runs.start_all(tx, actor, starts, **leased_to(tx, worker))
-    _require_keys(tx, {run.model for run in started if run.harness == "builtin"})
+    own = (run for run in started if run.harness == "builtin")
+    _require_keys(tx, {model for run in own for model in (run.model, *run.config.get("fallback_models", ()))})
     if in_line := {run.id for run in started if run.waiting_for}:
         reservations.reserve(tx, Scope(run_ids=in_line))
     return [leased_runs.snapshot(tx, run) for run in started]

@@ -12,6 +12,7 @@ from remit.services.execution import decisions
 from remit.services.money import limits
 from remit.services.operations import approvals, task_views
 from remit.services.planning import follow_up, new_goal, proposals
+from remit.services.queue import provider_health
 from remit.services.queue.mail import mail_task
 from remit.services.queue.transitions import mark
 from remit.services.queue.waiting import wake_all
@@ -116,6 +117,7 @@ def resume(tx: Tx, actor: Actor, ref: int | str, budget: Budgeted | None = None)
         tx.update(t.tasks, goal.root_task_id, failure_reason=None)  # the owner may have fixed it: verify again
     goal = dispatch.reopen(tx, goal)
     wake_all(tx, t.runs.c.goal_id == goal.id, t.runs.c.waiting_for.in_((Wait.BUDGET.value, Wait.RESUME.value)))
+    provider_health.try_now(tx, t.runs.c.goal_id == goal.id)
     if (
         was_stuck
         and goal.coordinator_agent_id

@@ -24,7 +24,7 @@ from remit.services.core import access, attachments, file_contents, messages, pa
 from remit.services.core.actors import Actor
 from remit.services.money import limits
 from remit.services.operations import agents, goals
-from remit.services.queue import threads
+from remit.services.queue import provider_health, threads
 from remit.services.queue.mail import mail_run
 from remit.services.queue.runs import add_runs, new_run
 from remit.services.queue.waiting import unpause, wake_all
@@ -50,7 +50,7 @@ _STEPS = (
     .where(among(t.steps.c.run_id, "runs"))
     .order_by(t.steps.c.run_id, t.steps.c.step_index)
 )
-_SETUP_OPTIONS = attrgetter("model", "max_steps", "output_schema", "tools", "allow")
+_SETUP_OPTIONS = attrgetter("model", "fallback_models", "max_steps", "output_schema", "tools", "allow")
 _OWN = sa.select(t.runs).where(among(_R.id, "ids"), _R.user_id == sa.bindparam("user"))
 
 
@@ -114,6 +114,9 @@ def _setup(tx: Tx, actor: Actor, spec: RunSpec, agent: Row | None, python_tools:
     if spec.tools is not None:  # the person's word, for this run alone
         config.tools = chosen_tools(spec.tools, (name for name in base.tools if name in grant.tools))
         grant = replace(grant, tools=authority.asked_by(config).tools)
+    if spec.fallback_models is not None:
+        config.fallback_models = authority.choose_fallbacks(tx, actor, config, spec.fallback_models)
+        grant = replace(grant, models=grant.models.union(config.fallback_models))
     unknown = authority.name_problems(tx, actor.user_id, chosen_tools(spec.tools or (), ()), (), python_tools)
     if problems := [*unknown, *allow_rules.grant_problems(spec.allow, grant)]:
         raise refuse(problems)
@@ -132,6 +135,7 @@ def _described(tx: Tx, actor: Actor, spec: RunSpec, setup: _Setup, values: Value
         )
     if model:
         model.require_price(caps)
+        authority.require_prices(tx, config.fallback_models, caps)
         vision.require_taken(model, files)
     run_id = new_id()
     folder = threads.folder_name(actor.user_id, spec.thread) if spec.thread else run_id
@@ -287,7 +291,8 @@ def resume(tx: Tx, actor: Actor, run_id: str, budget: Budgeted | None = None) ->
         goals.resume(tx, actor, run.goal_id, budget if on_goal else None)
     unpause(tx, _R.id == run.id)
     waits = _R.waiting_for.in_((Wait.BUDGET.value, Wait.RESUME.value))
-    wake_all(tx, waits, _R.goal_id == run.goal_id if run.goal_id else _R.id == run.id)
+    wake_all(tx, waits, theirs := _R.goal_id == run.goal_id if run.goal_id else _R.id == run.id)
+    provider_health.try_now(tx, theirs)
     return view(tx, tx.get(t.runs, run.id))
 
 

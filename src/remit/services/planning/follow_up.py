@@ -12,7 +12,6 @@ from remit.domain.parsing import parse, refuse
 from remit.domain.specs import FollowUp, GoalSpec, VerifierSpec
 from remit.domain.states import LIVE_GOAL
 from remit.domain.text import clip, one_line
-from remit.providers import catalog
 from remit.services.core import messages
 from remit.services.core.actors import Actor
 from remit.services.planning import new_goal, workspace_mode
@@ -43,6 +42,7 @@ def create(tx: Tx, actor: Actor, source: Row, wanted: FollowUp) -> Row:
     verifier = {key: check[key] for key in VerifierSpec.model_fields if key in check}
     terms = {
         **{name: getattr(source, name) for name in _KEPT},
+        "fallback_models": source.fallback_models_json,
         **wanted.model_dump(exclude={"text", "files"}, exclude_none=True),
         "title": one_line(wanted.text.strip().partition("\n\n")[0], 100),
         "description": f"{wanted.text.strip()}\n\n{_background(tx, source)}",
@@ -53,8 +53,9 @@ def create(tx: Tx, actor: Actor, source: Row, wanted: FollowUp) -> Row:
     spec = parse(GoalSpec, terms)
     model = authority.choose_model(tx, actor, spec.model) if spec.model or not source.model else source.model
     grant, caps = Grant.load(source.grant_json), Caps.or_default(spec.budget, spec.budget_tokens)
-    grant = replace(grant, models=grant.models | {model})
-    catalog.resolve(model, tx.settings).require_price(caps)
+    models = [model, *authority.choose_fallbacks(tx, actor, None, spec.fallback_models)]
+    grant = replace(grant, models=grant.models.union(models))
+    authority.require_prices(tx, models, caps)
     if problems := list(new_goal.rule_problems(spec, grant, map(authority.spec_of, team))):
         raise refuse(problems)
 

@@ -45,6 +45,7 @@ def create(
     grant = _grant(tx, actor, spec, model)
     if model and not spec.tasks:
         catalog.resolve(model, tx.settings).require_price(caps)
+    authority.require_prices(tx, spec.fallback_models, caps)
     problems += _problems(tx, actor, spec, grant, caps, python_tools)
     if problems:
         raise refuse(problems, "The plan", code="invalid_plan")
@@ -106,9 +107,10 @@ def _needs_reviewer(spec: GoalSpec) -> bool:
 
 
 def _grant(tx: Tx, actor: Actor, spec: GoalSpec, model: str) -> Grant:
+    others = (authority.choose_model(tx, actor, each) for each in (*spec.models, *spec.fallback_models))
     extra = Grant(
         tools=frozenset(GOAL_TOOLS if not spec.agents else READ_TOOLS if _needs_reviewer(spec) else ()),
-        models=frozenset(filter(None, [model, *(authority.choose_model(tx, actor, each) for each in spec.models)])),
+        models=frozenset(filter(None, [model, *others])),
         mcp_servers=frozenset(spec.mcp_servers),
         secrets=frozenset(spec.secrets),
         harnesses=frozenset(spec.harnesses),
@@ -163,6 +165,7 @@ def insert(tx: Tx, actor: Actor, spec: GoalSpec, grant: Grant, caps: Caps, workd
         "budget_micros": caps.micros,
         "budget_tokens": caps.tokens,
         "grant_json": grant.dump(),
+        "fallback_models_json": spec.fallback_models or None,
         "allow_json": spec.allow or None,
         "context_json": spec.context,
         "protected_json": [

@@ -206,6 +206,7 @@ def _repeats(tx: Tx, goal: Row, proposer: Row, spec: AgentSpec, agent: Row) -> b
     placed = proposer.is_coordinator or agent.parent_agent_id == proposer.id
     placed &= agent.spawn_depth <= goal.max_spawn_depth
     same &= spec.max_steps == agent.max_steps and set(spec.skills) == set(agent.skills_json)
+    same &= spec.fallback_models == (agent.fallback_models_json or [])
     return bool(named and same and placed and not _brings_secrets(tx, goal, agent))
 
 

@@ -8,7 +8,6 @@ from remit.domain.errors import Invalid
 from remit.domain.grants import Grant
 from remit.domain.money import Caps
 from remit.domain.specs import AgentSpec, PlanSpec, VerifierSpec
-from remit.providers import catalog
 from remit.services.core import protected_files
 from remit.services.team import authority, roster
 from remit.services.workflow import task_graph
@@ -31,7 +30,7 @@ def agent_problems(tx: Tx, agents: Sequence[AgentSpec], grant: Grant, caps: Caps
             yield f"Agent {agent.name} asks for more than {granter} has: {'; '.join(beyond)}."
         elif agent.model and agent.harness != "external":
             try:
-                catalog.resolve(agent.model, tx.settings).require_price(caps)
+                authority.require_prices(tx, [agent.model, *agent.fallback_models], caps)
             except Invalid as error:
                 yield f"Agent {agent.name}: {error.message}"
 

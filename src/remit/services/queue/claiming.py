@@ -8,7 +8,6 @@ import sqlalchemy as sa
 from remit.domain.states import RunStatus, Wait
 from remit.services.core.actors import Lease
 from remit.services.core.leases import Scope
-from remit.services.queue.runs import COOLING
 from remit.store import tables as t
 from remit.store.bulk import among, found_by, without_index
 from remit.store.transaction import Tx
@@ -54,7 +53,7 @@ def _next_in_line(everything: bool, to_claim: bool) -> sa.Executable:
         .where(
             within(everything, RunStatus.PENDING, or_ahead=True), among(_R.needs, "needs") if to_claim else _SKIPPING
         )
-        .where(_R.credential.not_in(COOLING), _R.user_id.not_in(_DISABLED))
+        .where(_R.user_id.not_in(_DISABLED))
         .order_by(_R.id)
         .limit(sa.bindparam("limit"))
     )

@@ -8,6 +8,7 @@ from remit.domain.ids import new_id
 from remit.domain.states import LIVE_RUN, Wait
 from remit.services.core.leases import Scope
 from remit.services.queue import claiming
+from remit.services.queue.provider_health import Patience
 from remit.store import tables as t
 from remit.store.bulk import among
 from remit.store.transaction import Tx
@@ -42,15 +43,21 @@ def is_followed(tx: Tx, scope: Scope) -> bool:
     return tx.exists(here, _F.worker.is_not(None), _F.until > db_now())
 
 
-def is_moving(tx: Tx, scope: Scope, skipping: Collection[str]) -> bool:
+def is_moving(tx: Tx, scope: Scope, skipping: Collection[str], patience: Patience) -> bool:
     """False once the work has ended, or waits for a person, money, an outside agent or another worker's tools."""
     tx.snapshot()
-    return claiming.has_work(tx, scope, skipping) or bool(tx.scalar(_ASLEEP, scope.params()))
+    if claiming.has_work(tx, scope, skipping):
+        return True
+    return bool(not scope.everything and tx.scalar(_ASLEEP, scope.params())) or patience.lasts(tx, scope)
 
 
 def models_of(tx: Tx, scope: Scope) -> set[str]:
     """The models that Remit itself will call for this work."""
-    own = sa.select(t.runs.c.model).where(claiming.within(scope.everything, *LIVE_RUN), t.runs.c.harness == "builtin")
+    own = sa.select(t.runs.c.model, t.runs.c.config["fallback_models"])
+    own = own.where(claiming.within(scope.everything, *LIVE_RUN), t.runs.c.harness == "builtin")
     member = t.goal_agents.c
-    team = sa.select(member.model).where(member.goal_id.in_(scope.goal_ids), member.harness == "builtin")
-    return set(filter(None, tx.column(sa.union(own, team), scope.params())))
+    team = sa.select(member.model, member.fallback_models_json)
+    team = team.where(member.goal_id.in_(scope.goal_ids), member.harness == "builtin")
+    goals = sa.select(sa.null(), t.goals.c.fallback_models_json).where(t.goals.c.id.in_(scope.goal_ids))
+    rows = [*tx.all(own, scope.params()), *(row for query in (team, goals) if scope.goal_ids for row in tx.all(query))]
+    return {name for model, fallbacks in rows for name in (model, *(fallbacks or ())) if name}

@@ -16,12 +16,9 @@ from remit.services.queue import threads, transitions
 from remit.services.team import authority, roster
 from remit.store import tables as t
 from remit.store.transaction import Row, Tx, Values
-from remit.store.types import db_now
 
 _R = t.runs.c
 PAUSED = "Its goal is paused."
-COOLING = sa.select(t.cooldowns.c.id).where(t.cooldowns.c.until > db_now())
-_NOW_AND_COOLING = sa.select(db_now(), COOLING.exists())
 
 
 def add_run(tx: Tx, owner_id: str, spec: AgentSpec, grant: Grant, prompt: str, **values: Any) -> Row:
@@ -66,6 +63,8 @@ def new_run(
     }
     if spec.output_schema and values.get("role", Role.SOLO) in (Role.SOLO, Role.WORK):  # a reviewer gives a verdict
         frozen["output_schema"] = spec.output_schema
+    if spec.fallback_models:
+        frozen["fallback_models"] = [name for name in dict.fromkeys(spec.fallback_models) if name != spec.model]
     masker = tx.once(vault.masker, owner_id)
     columns = {
         "id": new_id(),
@@ -113,10 +112,8 @@ def task_columns(goal: Row, task: Row, role: Role) -> dict[str, Any]:
 
 def leased_to(tx: Tx, worker: str, seconds: float | None = None) -> dict[str, Any]:
     """The columns of a run that starts out claimed."""
-    now, cooling = tx.execute(_NOW_AND_COOLING).one()
-    lease = {"worker": worker, "fence": 1, "lease_expires_at": now + (seconds or tx.settings.lease_seconds)}
-    # While any credential rests, the run checks in before its first call, as the queue would have for it.
-    return {"status": "running", "started_at": tx.now, **lease, **({"attention": True} if cooling else {})}
+    until = tx.db_time() + (seconds or tx.settings.lease_seconds)
+    return {"status": "running", "started_at": tx.now, "worker": worker, "fence": 1, "lease_expires_at": until}
 
 
 def live_runs(tx: Tx, *where: sa.ColumnElement[bool]) -> Sequence[Row]:

@@ -10,6 +10,7 @@ import sqlalchemy as sa
 from remit.domain import reputation as rules
 from remit.domain.errors import Invalid
 from remit.domain.grants import BUILTIN_TOOLS, TASK_TOOLS, Grant
+from remit.domain.money import Caps
 from remit.domain.parsing import suggest
 from remit.domain.python_tools import Definition, brought_by
 from remit.domain.specs import AgentSpec
@@ -20,7 +21,7 @@ from remit.store import tables as t
 from remit.store.transaction import Row, Tx
 
 # The keys of an agent that a person's edit can narrow in live work, with their names in a grant.
-_GRANT_KEYS = {"model": "models", "harness": "harnesses", "autonomy_tier": "tier"} | {
+_GRANT_KEYS = {"model": "models", "fallback_models": "models", "harness": "harnesses", "autonomy_tier": "tier"} | {
     name: name for name in ("tools", "mcp_servers", "secrets", "skills")
 }
 NARROWED_LIVE = {*_GRANT_KEYS, "subagents"}
@@ -55,12 +56,18 @@ def spec_of(agent: Row) -> Definition:
         harness=agent.harness,
         command=agent.command_json,
         output_schema=agent.output_schema_json,
+        fallback_models=agent.fallback_models_json or [],
         python_tools=agent.python_tools_json or {},
     )
 
 
 def spec_in(goal: Row, agent: Row) -> AgentSpec:
-    return spec_of(agent).model_copy(update={"max_steps": agent.max_steps or goal.max_steps})
+    defaults = {"max_steps": agent.max_steps or goal.max_steps, "fallback_models": _fallbacks(agent, goal)}
+    return spec_of(agent).model_copy(update=defaults)
+
+
+def _fallbacks(agent: Row, goal: Row) -> list[str]:
+    return (agent.fallback_models_json or goal.fallback_models_json or []) if agent.harness == "builtin" else []
 
 
 def asked_by(spec: AgentSpec) -> Grant:
@@ -68,7 +75,7 @@ def asked_by(spec: AgentSpec) -> Grant:
     return Grant(
         tools=frozenset(name for name in spec.tools if name not in TASK_TOOLS or name in brought_by(spec)),
         mcp_servers=frozenset(spec.mcp_servers),
-        models=frozenset([spec.model] if spec.model else []),
+        models=frozenset([spec.model, *spec.fallback_models] if spec.model else []),
         harnesses=frozenset([spec.harness]) - {"builtin"},
         secrets=frozenset(spec.secrets),
         skills=frozenset(spec.skills),
@@ -107,8 +114,11 @@ def _within(grant: Grant, agents: Iterable[Row], goal: Row | None) -> Grant:
     for each in agents:
         if not each.is_coordinator:
             own = _after_edits(asked_by(spec_of(each)), each, each.edit_count)
-            # A program with no model of its own can still hand on its goal's.
-            grant &= replace(own, models=frozenset([goal.model])) if goal and not each.model else own
+            if goal and not each.model:  # a program with no model of its own can still hand on its goal's
+                own = replace(own, models=frozenset([goal.model]))
+            if goal and goal.fallback_models_json:
+                own = replace(own, models=own.models.union(goal.fallback_models_json))
+            grant &= own
     return grant
 
 
@@ -145,6 +155,17 @@ def choose_model(tx: Tx, actor: Actor, spec: str | None) -> str:
     if model.startswith("local:") and model not in (tx.settings.model, catalog.EMBEDDED_MODEL, *tx.settings.models):
         actor.require_admin("name a local model that the server's config doesn't")
     return model
+
+
+def choose_fallbacks(tx: Tx, actor: Actor, agent: AgentSpec | None, specs: Collection[str]) -> list[str]:
+    if specs and agent and agent.harness != "builtin":
+        raise Invalid(f"Agent {agent.name} is a program, which calls models itself. Leave out the fallback models.")
+    return [choose_model(tx, actor, each) for each in dict.fromkeys(specs)]
+
+
+def require_prices(tx: Tx, specs: Iterable[str], caps: Caps) -> None:
+    for each in specs:
+        catalog.resolve(each, tx.settings).require_price(caps)
 
 
 def choose_workdir(tx: Tx, actor: Actor, workdir: str | None, name: str) -> str:

@@ -32,6 +32,7 @@ def complete_spec(tx: Tx, actor: Actor, spec: AgentSpec, model: str | None = Non
     modelless = outside or (spec.harness == "command" and not (named or tx.settings.model))
     filled = {
         "model": None if modelless else authority.choose_model(tx, actor, named),
+        "fallback_models": authority.choose_fallbacks(tx, actor, spec, spec.fallback_models),
         "autonomy_tier": spec.autonomy_tier or "assisted",
         "skills": [str(skill) for skill in skills],
         "system_prompt": tx.once(vault.masker, actor.user_id).text(spec.system_prompt),
@@ -88,6 +89,7 @@ def _columns(tx: Tx, spec: AgentSpec) -> dict[str, Any]:
         "harness": spec.harness,
         "command_json": spec.command,
         "max_steps": spec.max_steps,
+        "fallback_models_json": spec.fallback_models or None,
         "output_schema_json": spec.output_schema,
         "python_tools_json": {
             name: for_any_run(need) for name, need in needs_of(spec, spec.tools).items() if name in brought_by(spec)

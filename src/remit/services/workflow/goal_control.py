@@ -15,7 +15,8 @@ def pause_locked(tx: Tx, goal: Row, reason: str) -> None:
         return
     move_goal(tx, goal, GoalStatus.PAUSED, reason)
     for run in live_runs(tx, t.runs.c.goal_id == goal.id):
-        if run.status == RunStatus.PENDING and not applies.outlasts_a_pause(tx, run):
+        would_go_on = run.status == RunStatus.PENDING or (run.status, run.waiting_for) == ("waiting", Wait.PROVIDER)
+        if would_go_on and not applies.outlasts_a_pause(tx, run):
             park(tx, run, Wait.RESUME, PAUSED)
         elif run.status == RunStatus.RUNNING:
             tx.update(t.runs, run.id, attention=True)

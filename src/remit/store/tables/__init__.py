@@ -15,8 +15,9 @@ from remit.store.tables.goals import (
     tasks,
     verdicts,
 )
-from remit.store.tables.money import cooldowns, holds, limits, write_offs
+from remit.store.tables.money import holds, limits, write_offs
 from remit.store.tables.people import api_keys, goal_shares, idempotency_keys, users
+from remit.store.tables.providers import provider_routes
 from remit.store.tables.runs import followers, goal_facts, runs, steps
 from remit.store.tables.workspaces import workspaces
 
@@ -27,7 +28,6 @@ __all__ = [
     "approvals",
     "attachments",
     "channels",
-    "cooldowns",
     "eval_trials",
     "evals",
     "followers",
@@ -41,6 +41,7 @@ __all__ = [
     "messages",
     "metadata",
     "notifications",
+    "provider_routes",
     "reputation_evidence",
     "resource_requests",
     "run_attachments",

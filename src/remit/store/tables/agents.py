@@ -46,6 +46,7 @@ agents = serial_table(
     column("python_tools_json", Json, null=True),  # what is known of the functions that it brought
     count("edit_count"),  # a person's edits, which a program's definitions are not
     column("edits_json", Json, null=True),  # for each key of its grant: the last edit that set it, and to what
+    column("fallback_models_json", Json, null=True),
     one_of("autonomy_tier", TIERS),
     sa.UniqueConstraint("owner_user_id", "name"),
     index("config_hash"),

@@ -55,6 +55,7 @@ goals = serial_table(
     column("workspace", null=True),  # the mode of its row in `workspaces`; null if nothing in it can change files
     flag("awaits_baseline"),  # its checks are yet to be tried, which comes before any spending
     column("context_json", Json, null=True),  # the application's data, for the Python tools of all its runs
+    column("fallback_models_json", Json, null=True),  # for those of its agents that list none
     one_of("status", GoalStatus),
     sa.UniqueConstraint("owner_user_id", "slug"),
     index("owner_user_id", "id"),
@@ -79,6 +80,7 @@ goal_agents = sa.Table(
     column("max_steps", sa.Integer, null=True),
     flag("model_written"),
     count("edit_count"),
+    column("fallback_models_json", Json, null=True),
     sa.PrimaryKeyConstraint("goal_id", "agent_id"),
     index("agent_id"),
 )

@@ -56,5 +56,3 @@ write_offs = uuid_table(
     created_at(),
     index("run_id"),
 )
-
-cooldowns = sa.Table("cooldowns", metadata, sa.Column("id", Text, primary_key=True), column("until", sa.Double))

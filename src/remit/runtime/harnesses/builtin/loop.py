@@ -1,9 +1,5 @@
 """The agent loop. A turn takes two commits: results with the next hold, then the reply with its settlement."""
 
-import asyncio
-import random
-import time
-
 import orjson
 
 from remit.domain.attachments import listed_in
@@ -12,6 +8,8 @@ from remit.providers import catalog, vision
 from remit.providers.catalog import Model
 from remit.providers.dialects import dialect_for
 from remit.providers.types import ProviderError, Reply, ToolSchema
+from remit.runtime.core import availability
+from remit.runtime.core.availability import Availability
 from remit.runtime.core.context import RunContext, RunReleased
 from remit.runtime.core.meter import Call, worst_case
 from remit.runtime.core.reply_steps import steps_of
@@ -24,11 +22,9 @@ from remit.runtime.harnesses.builtin.shown_files import WITHOUT_FILES
 from remit.runtime.tools.executor import ToolExecutor
 from remit.runtime.tools.for_run import tools_for_run
 from remit.services.core.steps import new_note
-from remit.services.execution import leased_runs, out_of_budget
+from remit.services.execution import out_of_budget, provider_waits
 
-MAX_ATTEMPTS = 6
 WARN_AFTER_STALE_TURNS, STOP_AFTER_STALE_TURNS = 3, 6
-_MAX_BACKOFF_SECONDS = 60
 _LOOP_WARNING = (
     "Your last turns only repeated earlier calls with the same results, or could not be used. "
     "Do something else, or give your final answer. Otherwise this run will be stopped."
@@ -43,25 +39,31 @@ async def run(context: RunContext) -> None:
 
 class _Loop:
     def __init__(self, context: RunContext, model: Model, tools: dict[str, Tool], brief: Brief) -> None:
-        self.context, self.model, self.transcript = context, model, context.transcript
-        self.meter, self.dialect = context.runtime.meter, dialect_for(model)
-        self.caller = Caller(context, model, self.dialect)
+        self.context, self.transcript, self.meter = context, context.transcript, context.runtime.meter
+        self.first_model, self.brief = model, brief
         run = context.run
         is_new = run.tool_schemas is None
         offered = [tool.schema for tool in tools.values()] if is_new else run.tool_schemas
         # Sorted as JSONB would not keep them, so that a resumed run sends the same bytes.
         frozen = orjson.loads(orjson.dumps(offered, option=orjson.OPT_SORT_KEYS))
         self.to_freeze = frozen if is_new else None
-        schemas = [ToolSchema(**schema) for schema in frozen]
+        self.schemas = schemas = [ToolSchema(**schema) for schema in frozen]
         self.calls = ToolExecutor(
             context, {schema.name: tools[schema.name] for schema in schemas if schema.name in tools}
         )
+        self._use(model)
+
+    def _use(self, model: Model) -> None:
+        """Each model is sent the history in its own dialect, within its own window."""
+        run, brief = self.context.run, self.brief
+        self.model, self.dialect = model, dialect_for(model)
+        self.caller = Caller(self.context, model, self.dialect)
         self.request = RequestBuilder(
             self.dialect,
             model,
             brief.system(run.system_prompt),
             brief.prompt(run.prompt),
-            schemas,
+            self.schemas,
             listed_in(run.config),
         )
         # A resumed run makes its pending calls first, and they must know how much of a result the model was shown.
@@ -89,11 +91,23 @@ class _Loop:
             await context.fail(f"It was stopped in a loop: {transcript.stale_turns} turns brought nothing new.")
         if transcript.stale_turns >= WARN_AFTER_STALE_TURNS and not transcript.warned:
             context.add(new_note(_LOOP_WARNING, loop_warning=True))
+        if context.troubled or self.model is not self.first_model:
+            await self._choose_model()
         self.request.catch_up(transcript.steps)
         while self.request.is_near_window() and self._shorten():
             pass
         transcript.page_chars = self.request.page_chars
         await self.caller.load(self.request.files.files)
+
+    async def _choose_model(self) -> None:
+        context, model = self.context, self.first_model
+        if availability.is_in_doubt(context, model):
+            model = await availability.ready(context, [model, *availability.fallbacks(context)])
+            if model.provider.local:  # an embedded one may have to be started again
+                model = await context.runtime.clients.prepare(model)
+        if model != self.model:
+            self._use(model)
+            await thread.recall(context, self.request)
 
     def _shorten(self) -> bool:
         if note := self.request.shorten(self.transcript.steps):
@@ -144,31 +158,22 @@ class _Loop:
             await context.fail(f"{self.model.spec} refused to go on. {reply.message.text}".strip())
 
     async def _recover(self, call: Call, error: ProviderError) -> None:
-        context, transcript = self.context, self.transcript
-        message = context.masker.text(error.message)[:2000]
+        context = self.context
+        message, trouble = context.masker.text(error.message)[:2000], availability.trouble_in(error, context.masker)
         step = call.failure(error, message)
-        step["extra"] = {"retryable": error.kind == "outage", "status": error.status}
+        step["extra"] = {"status": error.status}
         if error.kind != "overflow" and self.request.files.spare and vision.may_be_about_files(error):
-            step["extra"][WITHOUT_FILES] = True
-        context.add(step)
-        await context.handle_outcome(await self.meter.settle(context.next_write(settle=call.hold)))
-        if error.kind == "rate_limit":
-            limited = sum(1 for each in transcript.steps[-8:] if (each["extra"] or {}).get("status") == 429)
-            await context.call(leased_runs.cool_down, self._delay(error, limited))
-            await context.check_in()
-        elif WITHOUT_FILES in step["extra"] or (error.kind == "overflow" and self._shorten()):
+            step["extra"][WITHOUT_FILES], trouble = True, None
+        if trouble:
+            step["extra"]["retryable"] = trouble.status.value
+        outcome = await self.meter.settle(context.write([step], call.hold))
+        failures = availability.failures_in(context.transcript.steps)
+        # Before the run looks at its news, which may well be of this very trouble.
+        goes_on = trouble and await Availability(context.runtime, context).report(self.model, trouble, failures)
+        await context.handle_outcome(outcome)
+        if goes_on or WITHOUT_FILES in step["extra"] or (error.kind == "overflow" and self._shorten()):
             return
-        elif step["extra"]["retryable"] and transcript.failures_in_a_row < MAX_ATTEMPTS:
-            await self._back_off(self._delay(error, transcript.failures_in_a_row))
-        else:
-            await context.fail(message)
-
-    def _delay(self, error: ProviderError, failures: int) -> float:
-        ceiling = min(self.context.settings.retry_base_seconds * 2 ** (failures - 1), _MAX_BACKOFF_SECONDS)
-        return max(error.retry_after or 0, random.uniform(ceiling / 2, ceiling))
-
-    async def _back_off(self, seconds: float) -> None:
-        """A worker that is shutting down doesn't sit this out."""
-        end = time.monotonic() + seconds
-        while (left := end - time.monotonic()) > 0 and not self.context.runtime.stopping:
-            await asyncio.sleep(min(left, 0.25))
+        if error.kind == "denied":
+            await context.call(provider_waits.refuse, message)
+            raise RunReleased
+        await context.fail(availability.given_up(message) if trouble else message)

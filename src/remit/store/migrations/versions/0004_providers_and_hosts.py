@@ -17,8 +17,32 @@ TIME = sa.DateTime(timezone=True)
 
 def upgrade() -> None:
     add_estimates()
+    add_provider_health()
     narrow_default_token_limit()
     index_queue()
+
+
+def add_provider_health() -> None:
+    op.drop_table("cooldowns")  # they name no key or model, and a provider that still wants a rest says so again
+    op.create_table(
+        "provider_routes",
+        *(sa.Column(name, sa.Text(), nullable=False) for name in ("id", "provider", "model", "endpoint", "status")),
+        *(sa.Column(name, TIME, nullable=False) for name in ("since", "retry_at")),
+        sa.Column("error", sa.Text(), nullable=False),
+        sa.Column("error_user_id", UUID, nullable=True),
+        sa.Column("failed_probes", sa.BigInteger(), server_default=sa.text("0"), nullable=False),
+        sa.Column("probe_failed_at", TIME, nullable=True),
+        sa.Column("prober_run_id", UUID, nullable=True),
+        sa.Column("prober_fence", sa.BigInteger(), nullable=True),
+        sa.Column("suspect_run_id", UUID, nullable=True),
+        sa.Column("suspect_failures", sa.BigInteger(), server_default=sa.text("0"), nullable=False),
+        sa.CheckConstraint(
+            "status IN ('up', 'outage', 'rate_limit', 'no_credit', 'denied')", name=op.f("ck_provider_routes_status")
+        ),
+        sa.PrimaryKeyConstraint("id", name="pk_provider_routes"),
+    )
+    for table in ("agents", "goal_agents", "goals"):
+        op.add_column(table, sa.Column("fallback_models_json", JSON, nullable=True))
 
 
 def add_estimates() -> None:

@@ -1,0 +1,192 @@
+"""Finding a model that answers. The loop and the gateway both use it, once a provider is in trouble."""
+
+import asyncio
+import contextlib
+import time
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
+from itertools import takewhile
+from typing import Concatenate, ParamSpec, Protocol, TypeVar
+
+import orjson
+
+from remit.domain import clock
+from remit.domain.errors import Invalid, LeaseLost
+from remit.domain.masking import Masker
+from remit.domain.states import Health, StepType
+from remit.providers import catalog
+from remit.providers.catalog import Model
+from remit.providers.dialects import dialect_for
+from remit.providers.dialects.base import MALFORMED, Request
+from remit.providers.routes import route_of
+from remit.providers.types import ProviderError, Usage, UserMessage
+from remit.runtime.core.context import RunContext, RunReleased, Runtime
+from remit.runtime.core.meter import MARGIN_TOKENS, Call, worst_case
+from remit.services.core.actors import Lease
+from remit.services.core.steps import Step, new_step
+from remit.services.execution import provider_waits
+from remit.services.execution.provider_waits import Trouble
+from remit.services.execution.turns import Write
+from remit.services.money.holds import Hold
+from remit.services.queue import provider_health
+from remit.store.async_database import through_outages
+from remit.store.transaction import Row, Tx
+
+P = ParamSpec("P")
+R = TypeVar("R")
+BLIP_SECONDS = 2  # sat out in memory, since a run that is parked must read its steps and open its files again
+_PROBE, _PROBE_TOKENS = "Say OK.", 16  # the lowest cap that every provider takes
+_SHORT_PROBE_SECONDS = 10  # a run with a fallback has better things to do
+
+
+class Payer(Protocol):
+    """The run that is about to call a model. Probes are calls of its own, held and booked like any other."""
+
+    run: Row
+    lease: Lease
+    masker: Masker
+    troubled: frozenset[str]
+
+    def write(self, steps: Sequence[Step], settle: Hold | None = None) -> Write: ...
+
+
+def trouble_in(error: ProviderError, masker: Masker) -> Trouble | None:
+    """None if the fault is in the request."""
+    if error.kind in ("refused", "overflow"):
+        return None
+    return Trouble(Health(error.kind), masker.text(error.message)[:2000], error.retry_after)
+
+
+def is_in_doubt(payer: Payer, model: Model) -> bool:
+    return bool(payer.troubled) and route_of(model).id in payer.troubled
+
+
+def failures_in(steps: Sequence[Step]) -> list[Step]:
+    """The calls that met trouble since the last reply."""
+    since = takewhile(lambda step: not step["turn"], reversed(steps))
+    return [step for step in since if "retryable" in (step["extra"] or ())][::-1]
+
+
+def given_up(message: str) -> str:
+    return f"{message} This one request keeps failing while the provider answers others, so it was given up."
+
+
+class Availability:
+    def __init__(self, runtime: Runtime, payer: Payer, give_up: Callable[[], bool] = lambda: False) -> None:
+        self._runtime, self._payer = runtime, payer
+        self._give_up: Callable[[], bool] = lambda: runtime.stopping or give_up()
+
+    async def call(self, operation: Callable[Concatenate[Tx, Lease, P], R], /, *args: P.args, **kwargs: P.kwargs) -> R:
+        return await through_outages(lambda: self._runtime.storage.write(operation, self._payer.lease, *args, **kwargs))
+
+    async def report(self, model: Model, trouble: Trouble, failures: Sequence[Step]) -> bool:
+        """Whether the request is worth sending again."""
+        route = route_of(model)
+        verdict = await self.call(provider_waits.report, route, trouble, failures)
+        self._payer.troubled |= {route.id}
+        if verdict == "news":
+            await through_outages(lambda: self._runtime.storage.write(provider_waits.warn_others, route))
+        return verdict != "hopeless"
+
+    async def back_off(self, model: Model, failures: Sequence[Step]) -> None:
+        """A request that fails while its route works waits by itself, and holds up no other."""
+        own = [step for step in failures if step["model"] == model.spec and step["extra"]["retryable"] == Health.OUTAGE]
+        if len(own) > 1:
+            seconds = provider_waits.backoff(self._runtime.settings.retry_base_seconds, len(own))
+            await self._sleep(seconds - (clock.now() - own[-1]["created_at"]).total_seconds())
+
+    async def first_ready(self, models: Sequence[Model], linger: float = BLIP_SECONDS) -> Model | None:
+        """None if the trouble will last longer than `linger` seconds in all, or if the run has news."""
+        models = list(models)
+        while not self._give_up():
+            choice = await self.call(provider_waits.choose, [route_of(model) for model in models])
+            self._payer.troubled = choice.troubled
+            if choice.place is None:
+                if choice.seconds_down + choice.seconds_left > linger:
+                    break
+                await self._sleep(min(choice.seconds_left or 0.1, 1))
+                continue
+            model = models[choice.place]
+            if not choice.must_probe:
+                return model
+            hold, has_news = await self._hold_probe(model)
+            if hold:
+                await self._probe(Call(model, hold), hurried=model is not models[-1])
+                continue
+            await self.call(provider_waits.skip_probe, route_of(model))
+            if has_news:
+                break
+            if len(models) == 1:  # its real call is refused for want of money too, and says so
+                return model
+            models.remove(model)
+        return None
+
+    async def _hold_probe(self, model: Model) -> tuple[Hold | None, bool]:
+        """The hold, and if there is none, whether that is for another reason than money."""
+        ask = worst_case(_plain(model), MARGIN_TOKENS, _PROBE_TOKENS)
+        outcome = await self._runtime.meter.hold(self._payer.write(()), self._payer.run.limit_keys, ask, self._give_up)
+        if outcome.lost:
+            raise LeaseLost(self._payer.lease.run_id)
+        return outcome.hold, outcome.refusal is None
+
+    async def _probe(self, call: Call, *, hurried: bool) -> None:
+        model, payer, trouble = call.model, self._payer, None
+        try:
+            usage = await self._ping(model, call.hold.output_tokens, hurried=hurried)
+            step = new_step(StepType.THOUGHT, content=f"{model.spec} answers again.", **call.bill(usage))
+        except ProviderError as error:
+            trouble = trouble_in(error, payer.masker)  # one that only dislikes the probe is up
+            step = call.failure(error, f"A probe failed. {payer.masker.text(error.message)[:2000]}")
+        step["extra"] = {"probe": True}
+        await self._runtime.meter.settle(payer.write([step], call.hold))
+        await self.call(provider_waits.end_probe, route_of(model), trouble)
+        if trouble is None:
+            await through_outages(lambda: self._runtime.storage.write(provider_health.wake, [route_of(model).id]))
+
+    async def _ping(self, model: Model, max_output: int, *, hurried: bool) -> Usage | None:
+        clients, message = self._runtime.clients, UserMessage(_PROBE)
+        dialect = dialect_for(model := await clients.prepare(_plain(model)))
+        items = [orjson.Fragment(orjson.dumps(item)) for item in dialect.encode(message)]
+        body = orjson.dumps(dialect.body(Request(model, "", (), items, [message], max_output, False)))
+        seconds = _SHORT_PROBE_SECONDS if hurried else provider_waits.PROBE_SECONDS
+        try:
+            async with asyncio.timeout(None if model.provider.local else seconds):  # a local one may have a queue
+                response = await clients.post(model, dialect.path, body)
+        except TimeoutError:
+            raise ProviderError("outage", f"{model.spec} was silent for {seconds} s.", billed="hold") from None
+        with contextlib.suppress(*MALFORMED):
+            return dialect.parse(orjson.loads(response.content)).usage
+        raise ProviderError("outage", f"{model.spec} sent something that is not a reply.")
+
+    async def _sleep(self, seconds: float) -> None:
+        end = time.monotonic() + seconds
+        while (left := end - time.monotonic()) > 0 and not self._give_up():
+            await asyncio.sleep(min(left, 0.25))
+
+
+def _plain(model: Model) -> Model:
+    """Options such as a budget for thinking would make a probe dear, or invalid."""
+    return replace(model, options={}, native_tools=None)
+
+
+def fallbacks(context: RunContext) -> Iterator[Model]:
+    """Those that the run is still granted, and that this process is set up for."""
+    for spec in context.run.config.get("fallback_models", ()):
+        with contextlib.suppress(Invalid):
+            (model := catalog.resolve(spec, context.settings)).require_key()
+            if spec in context.grant.models:
+                yield model
+
+
+async def ready(context: RunContext, models: Sequence[Model]) -> Model:
+    """The first of the models that answers. If none does, the run waits, and this raises `RunReleased`."""
+    await context.flush()
+    availability = Availability(context.runtime, context)
+    while not (model := await availability.first_ready(models)):
+        await context.yield_if_stopping()
+        if await context.call(provider_waits.wait, [route_of(model) for model in models]):
+            raise RunReleased
+        await context.check_in()
+    await availability.back_off(model, failures_in(context.transcript.steps))
+    await context.yield_if_stopping()
+    return model

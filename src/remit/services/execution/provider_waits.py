@@ -1,0 +1,243 @@
+"""What a run does about a provider in trouble: report it, probe it, and wait for it.
+
+On PostgreSQL a route is locked last. So telling other runs, which locks them, takes a transaction of its own.
+"""
+
+import random
+from collections.abc import Sequence
+from datetime import datetime, timedelta
+from typing import Literal, NamedTuple
+
+import sqlalchemy as sa
+
+from remit.domain.states import GoalStatus, Health, Role, RunStatus, Wait
+from remit.providers.routes import Route
+from remit.services.core import messages
+from remit.services.core.actors import Lease
+from remit.services.core.leases import leased
+from remit.services.core.steps import Step
+from remit.services.execution.out_of_budget import tell
+from remit.services.queue import provider_health
+from remit.services.queue.transitions import move_goal
+from remit.services.queue.waiting import park
+from remit.services.team import roster
+from remit.services.workflow import run_end
+from remit.store import tables as t
+from remit.store.transaction import Row, Tx
+
+PROBE_SECONDS = 60
+# Failures of one request while every probe passed. Others' failures between them leave room for bad luck.
+MAX_FAILURES_ALONE, MAX_FAILURES = 6, 12
+_MAX_RESTARTS = 12  # of a task's program, at no cost to its attempts
+_USUAL_CEILING, _HIGHEST_CEILING = 60, 900
+_STAND_IN_SECONDS = 20  # other waiting runs look this much later, in case the prober has gone
+_R, _S = t.runs.c, t.steps.c
+
+
+class Trouble(NamedTuple):
+    status: Health
+    message: str
+    retry_after: float | None = None
+
+
+class Choice(NamedTuple):
+    troubled: frozenset[str]
+    place: int | None  # in the list, of the route to take. None if each must be waited for.
+    must_probe: bool = False
+    seconds_left: float = 0  # until the next probe
+    seconds_down: float = 0
+
+
+def backoff(base: float, failures: int, seconds_down: float = 0) -> float:
+    """The ceiling rises in a long outage, since a probe that is lost is booked."""
+    ceiling = min(max(_USUAL_CEILING, seconds_down / 10), _HIGHEST_CEILING)
+    longest = min(base * 2 ** min(failures - 1, 30), ceiling)
+    return random.uniform(longest / 2, longest)
+
+
+def _retry_at(tx: Tx, trouble: Trouble, failures: int, since: datetime) -> datetime:
+    seconds = backoff(tx.settings.retry_base_seconds, failures, (tx.now - since).total_seconds())
+    return tx.now + timedelta(seconds=max(trouble.retry_after or 0, seconds))
+
+
+def report(
+    tx: Tx, lease: Lease, route: Route, trouble: Trouble, failures: Sequence[Step]
+) -> Literal["news", "known", "hopeless"]:
+    """Record a failed call. `failures` are those of this one request, the latest included."""
+    run = leased(tx, lease)
+    if trouble.status == Health.DENIED and _is_first_call(tx, run, route):
+        return "hopeless"
+    said = {"status": trouble.status.value, "error": trouble.message, "error_user_id": run.user_id}
+    first = {**route._asdict(), **said, "status": Health.UP.value, "since": tx.now, "retry_at": tx.now}
+    row = tx.find(t.provider_routes, route.id, lock=True) or tx.insert_new(t.provider_routes, **first)
+    row = row or tx.get(t.provider_routes, route.id, lock=True)
+    if row.status != Health.UP:  # calls in flight fail together
+        asked = tx.now + timedelta(seconds=trouble.retry_after or 0)
+        tx.update(t.provider_routes, row.id, **said, retry_at=max(row.retry_at, asked))
+        return "known"
+    streak = 0
+    if trouble.status == Health.OUTAGE:
+        own = sum(_counts_against_it(step, row) for step in failures)
+        streak = min(own, 1 + row.suspect_failures * (row.suspect_run_id == run.id))
+        if streak >= MAX_FAILURES_ALONE or own >= MAX_FAILURES:
+            return "hopeless"
+    # A probe can pass a limit that real calls don't, so those set the pace. In an outage they don't.
+    retry_at = _retry_at(tx, trouble, 1 if trouble.status == Health.OUTAGE else len(failures), tx.now)
+    suspect = {"suspect_run_id": run.id, "suspect_failures": streak}
+    prober = {"prober_run_id": run.id, "prober_fence": None, "failed_probes": 0}
+    tx.update(t.provider_routes, row.id, **said, **suspect, **prober, since=tx.now, retry_at=retry_at)
+    return "news"
+
+
+def _counts_against_it(failure: Step, route: Row) -> bool:
+    """A failure that a probe went on to share was the provider's."""
+    shared = route.probe_failed_at and failure["created_at"] < route.probe_failed_at
+    return failure["extra"].get("retryable") == Health.OUTAGE and failure["model"] == route.model and not shared
+
+
+def warn_others(tx: Tx, route: Route) -> None:
+    roster.call_attention(tx, _R.credential == route.provider, _R.status == RunStatus.RUNNING.value, ~_R.attention)
+
+
+def _has_answered(tx: Tx, run: Row, *where: sa.ColumnElement[bool]) -> bool:
+    theirs = _S.run_id.in_(sa.select(_R.id).where(_R.goal_id == run.goal_id)) if run.goal_id else _S.run_id == run.id
+    return tx.exists(theirs, _S.metering.is_not(None), ~_S.is_error, *where)
+
+
+def _is_first_call(tx: Tx, run: Row, route: Route) -> bool:
+    """Then a refused key or model is a mistake in the set-up, which no wait will cure."""
+    is_fallback = route.model in run.config.get("fallback_models", ())
+    return not (is_fallback or _has_answered(tx, run, _S.model == route.model))
+
+
+def refuse(tx: Tx, lease: Lease, error: str) -> None:
+    """Stop work whose first call was denied. A goal that has done nothing keeps its tasks, for a `resume`."""
+    run = leased(tx, lease)
+    if run.role != Role.WORK or _has_answered(tx, run):
+        run_end.fail(tx, run, error, for_good=True)
+        return
+    park(tx, run, Wait.RESUME, error)
+    if (goal := tx.get(t.goals, run.goal_id)).status == GoalStatus.ACTIVE:
+        move_goal(tx, goal, GoalStatus.STUCK, error)
+
+
+def _is_due(tx: Tx, route: Row) -> bool:
+    if route.retry_at <= tx.now or route.prober_fence is None:
+        return bool(route.retry_at <= tx.now)
+    alive = (_R.id == route.prober_run_id, _R.fence == route.prober_fence, _R.status == RunStatus.RUNNING.value)
+    return not tx.exists(*alive)
+
+
+def _look(tx: Tx, run: Row, routes: Sequence[Route]) -> tuple[list[Row], int | None, bool]:
+    """The routes in trouble, locked, the index of the first that can be tried, and whether that takes a probe."""
+    rows = {row.id: row for row in tx.lock_all(t.provider_routes, {route.id for route in routes})}
+    down = [rows[route.id] for route in routes if route.id in rows and rows[route.id].status != Health.UP]
+    for index, route in enumerate(routes):
+        row = rows.get(route.id)
+        if row not in down or (row.status == Health.DENIED and _is_first_call(tx, run, route)):
+            return down, index, False
+        if _is_due(tx, row):
+            return down, index, True
+    return down, None, False
+
+
+def choose(tx: Tx, lease: Lease, routes: Sequence[Route]) -> Choice:
+    """The first route that works, or an earlier one whose probe is due. That probe is now this run's to make."""
+    down, index, must_probe = _look(tx, leased(tx, lease), routes)
+    troubled = provider_health.troubled(tx)
+    if index is None:
+        left = min(0 if row.prober_fence else (row.retry_at - tx.now).total_seconds() for row in down)
+        return Choice(troubled, None, False, left, (tx.now - max(row.since for row in down)).total_seconds())
+    if must_probe:
+        claim = {"prober_run_id": lease.run_id, "prober_fence": lease.fence}
+        tx.update(t.provider_routes, routes[index].id, **claim, retry_at=tx.now + timedelta(seconds=2 * PROBE_SECONDS))
+    return Choice(troubled, index, must_probe)
+
+
+def _claimed(tx: Tx, lease: Lease, route: Route) -> Row | None:
+    row = tx.find(t.provider_routes, route.id, lock=True)
+    return row if row and (row.prober_run_id, row.prober_fence) == (lease.run_id, lease.fence) else None
+
+
+def skip_probe(tx: Tx, lease: Lease, route: Route) -> None:
+    if _claimed(tx, lease, route):
+        tx.update(t.provider_routes, route.id, prober_fence=None, retry_at=tx.now)
+
+
+def end_probe(tx: Tx, lease: Lease, route: Route, trouble: Trouble | None) -> None:
+    run = leased(tx, lease)
+    if not (row := _claimed(tx, lease, route)):
+        return
+    if trouble is None:
+        tx.update(t.provider_routes, row.id, status=Health.UP.value, since=tx.now, prober_fence=None)
+        return
+    tx.update(
+        t.provider_routes,
+        row.id,
+        status=trouble.status.value,
+        error=trouble.message,
+        error_user_id=run.user_id,
+        retry_at=_retry_at(tx, trouble, row.failed_probes + 2, row.since),
+        failed_probes=row.failed_probes + 1,
+        probe_failed_at=tx.now,
+        prober_fence=None,
+    )
+
+
+def wait(tx: Tx, lease: Lease, routes: Sequence[Route]) -> bool:
+    """Park the run until one of the routes works. False if one can be tried after all, or the run has news."""
+    run = leased(tx, lease)
+    down, index, _ = _look(tx, run, routes)
+    if index is not None or run.attention:
+        return False
+    wake_at, awaited = min(_next_look(tx, run, row) for row in down), " ".join(row.id for row in down)
+    reason = _reason(run, down, wake_at)
+    _announce(tx, run, down, reason)
+    park(tx, run, Wait.PROVIDER, reason, on=awaited, wake_at=wake_at.timestamp())
+    return True
+
+
+def note_wait(tx: Tx, lease: Lease, route: Route, *, waiting: bool) -> None:
+    """For a program whose call is kept open, so that its run goes on running."""
+    run, reason = leased(tx, lease), None
+    down = _look(tx, run, [route])[0] if waiting else []
+    if down:
+        reason = _reason(run, down, down[0].retry_at)
+        _announce(tx, run, down, reason)
+    awaited = {"waiting_for": Wait.PROVIDER.value, "waiting_on": route.id}
+    tx.update(t.runs, run.id, reason=reason, **(awaited if down else dict.fromkeys(awaited)))
+
+
+def _next_look(tx: Tx, run: Row, route: Row) -> datetime:
+    next_probe: datetime = tx.now if route.prober_fence else route.retry_at
+    return next_probe + timedelta(seconds=0 if route.prober_run_id == run.id else _STAND_IN_SECONDS)
+
+
+def _reason(run: Row, down: Sequence[Row], until: datetime) -> str:
+    causes = ", or for ".join(provider_health.describe(row, run.user_id) for row in down)
+    return f"It waits for {causes}. The next try is by {provider_health.when(until)}."
+
+
+def _announce(tx: Tx, run: Row, down: Sequence[Row], reason: str) -> None:
+    """Once for each spell of trouble: in a goal's channel, and to the webhook if it needs a person."""
+    needs_person = all(row.status in (Health.NO_CREDIT, Health.DENIED) for row in down)
+    theirs = _R.goal_id == run.goal_id if run.goal_id else _R.user_id == run.user_id
+    others = (theirs, _R.status == RunStatus.WAITING.value, provider_health.waiting_for([down[0].id]))
+    if not (needs_person or run.goal_id) or (not needs_person and tx.exists(*others)):
+        return
+    said, channel = t.messages.c, messages.channel_of(tx, run.goal_id)
+    here = said.channel_id == channel if channel else said.owner_user_id == run.user_id
+    kind = "provider.blocked" if needs_person else "provider.waiting"
+    if tx.exists(here, said.kind == kind, said.created_at >= down[0].since):
+        return
+    if needs_person:
+        tell(tx, run, kind, reason)
+    else:
+        messages.post(tx, run.user_id, channel, kind, reason, run_id=run.id, task_id=run.task_id)
+
+
+def fail_blamelessly(tx: Tx, lease: Lease, error: str) -> None:
+    """End the run of a program that can't be resumed. Its task starts again once the provider is back."""
+    run = leased(tx, lease)
+    task = tx.find(t.tasks, run.task_id)
+    run_end.fail(tx, run, error, counts=not task or task.attempts - task.failures > _MAX_RESTARTS)

@@ -1,0 +1,76 @@
+"""Which routes to providers are in trouble, and the runs that wait for them."""
+
+import time
+from collections.abc import Collection
+from datetime import datetime
+
+import sqlalchemy as sa
+
+from remit.domain.states import Health, RunStatus, Wait
+from remit.domain.text import one_line
+from remit.services.core.leases import Scope
+from remit.services.queue import claiming
+from remit.services.queue.waiting import wake_all
+from remit.store import tables as t
+from remit.store.transaction import Row, Tx
+
+_R, _P = t.runs.c, t.provider_routes.c
+IN_TROUBLE = _P.status != Health.UP.value
+WAITS = _R.waiting_for == Wait.PROVIDER.value
+_TROUBLED = sa.select(_P.id).where(IN_TROUBLE)
+CAUSES = {
+    Health.OUTAGE: "is not answering",
+    Health.RATE_LIMIT: "is rate-limited",
+    Health.NO_CREDIT: "is out of credit",
+    Health.DENIED: "refuses its key or its model",
+}
+
+
+def troubled(tx: Tx) -> frozenset[str]:
+    return frozenset(tx.column(_TROUBLED))
+
+
+def describe(route: Row, user_id: str) -> str:
+    said = f" ({one_line(route.error, 300).rstrip('.')})" if route.error_user_id == user_id else ""
+    return f"{route.model}, which {CAUSES[route.status]}{said}"
+
+
+def when(moment: datetime) -> str:
+    return f"{moment:%Y-%m-%d %H:%M:%S} UTC"
+
+
+def waiting_for(route_ids: Collection[str]) -> sa.ColumnElement[bool]:
+    """A run with fallback models waits for several routes at once."""
+    return WAITS & sa.or_(sa.false(), *(_R.waiting_on.contains(each) for each in route_ids))
+
+
+def wake(tx: Tx, route_ids: Collection[str]) -> None:
+    wake_all(tx, waiting_for(route_ids))
+
+
+def try_now(tx: Tx, *where: sa.ColumnElement[bool]) -> None:
+    """For an owner who resumes these runs, perhaps after paying the bill. A rate limit still has its time."""
+    awaited = tx.column(sa.select(_R.waiting_on).where(_R.status == RunStatus.WAITING.value, WAITS, *where).distinct())
+    if not awaited:
+        return
+    wake_all(tx, WAITS, *where)
+    ids = {each for listed in awaited for each in listed.split()}
+    idle = (_P.id.in_(ids), _P.status != Health.RATE_LIMIT.value, _P.prober_fence.is_(None))
+    tx.execute(t.provider_routes.update().where(*idle).values(retry_at=tx.now))
+
+
+class Patience:
+    """How long one caller stays with work that waits for a provider. Any reply starts the time afresh."""
+
+    def __init__(self) -> None:
+        self._replies: int | None = None
+        self._since = 0.0
+
+    def lasts(self, tx: Tx, scope: Scope) -> bool:
+        waiting = claiming.within(scope.everything, RunStatus.WAITING, or_ahead=True)
+        if not tx.scalar(sa.select(sa.exists().where(waiting, WAITS)), scope.params()):
+            return False
+        replies = sa.select(sa.func.sum(_R.model_calls)).where(waiting, WAITS)
+        if (now := tx.scalar(replies, scope.params())) != self._replies:
+            self._replies, self._since = now, time.monotonic()
+        return time.monotonic() - self._since < tx.settings.outage_patience_seconds
