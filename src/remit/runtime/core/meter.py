@@ -21,7 +21,6 @@ from remit.services.execution.turns import HoldRequest, Outcome, Write
 from remit.services.money.holds import Hold
 from remit.store.async_database import Storage, through_outages
 
-MARGIN_TOKENS = 512
 _POLL_SECONDS = 0.05  # for holds that another process settles
 
 

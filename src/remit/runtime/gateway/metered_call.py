@@ -12,12 +12,13 @@ from remit.domain.states import StepType
 from remit.domain.text import one_line
 from remit.providers.answers import Answer
 from remit.providers.catalog import Model
-from remit.providers.dialects.base import MALFORMED, Json, Wire, cannot_price, tokens
+from remit.providers.dialects.base import MALFORMED, Json, Wire, cannot_price
 from remit.providers.dialects.streams import Stream
 from remit.providers.failures import QUICK_SECONDS
 from remit.providers.types import ProviderError, Reply
+from remit.runtime.core import input_bound
 from remit.runtime.core.context import Runtime
-from remit.runtime.core.meter import MARGIN_TOKENS, Call, worst_case
+from remit.runtime.core.meter import Call, worst_case
 from remit.runtime.gateway import request_bounds
 from remit.runtime.gateway.exchange import Exchange, for_client
 from remit.runtime.gateway.session import Session
@@ -72,7 +73,7 @@ class MeteredCall:
         terms = self.terms
         return worst_case(
             self.model,
-            input_tokens + MARGIN_TOKENS,
+            input_tokens,
             self.model.max_output if terms.max_output is None else terms.max_output,
             service_tier=terms.service_tier,
             long_cache=terms.long_cache,
@@ -84,9 +85,11 @@ class MeteredCall:
         """None if the client gave up waiting."""
         session, storage, counted = self.session, self.runtime.storage, False
         if not self.terms.unbounded:
-            size = request_bounds.bound(self.body, self.size, self.wire.history, session.measured)
+            size = input_bound.from_size(
+                self.size, request_bounds.extended(self.body, self.wire.history, session.answered)
+            )
         elif self.model.context_window:
-            size = max(self.size, self.model.context_window)
+            size = input_bound.from_size(max(self.size, self.model.context_window))
         else:
             await self.runtime.writer.submit(session.write(self.steps))
             self.steps, counted = (), True
@@ -114,13 +117,9 @@ class MeteredCall:
                 self._stop(reason, "unpriced_model" if outcome.refusal.why == "unpriced" else None)
 
     async def _count(self) -> int:
-        """The provider's own count of the input, which is free, or 0."""
-        with contextlib.suppress(ProviderError, *MALFORMED):
-            if counting := self.wire.counting(self.body):
-                body, headers = orjson.dumps(counting[1]), self.exchange.forwarded
-                async with self.runtime.clients.open(self.model, counting[0], body, headers=headers) as response:
-                    return tokens(orjson.loads(await response.read()), "input_tokens")
-        return 0
+        """The bound by the provider's own count, or 0."""
+        clients, headers = self.runtime.clients, self.exchange.forwarded
+        return await input_bound.from_provider(clients, self.model, self.wire, self.body, headers) or 0
 
     async def _forward(self, call: Call) -> None:
         exchange = self.exchange
@@ -184,7 +183,8 @@ class MeteredCall:
             reply = Reply(reasoning=f"Remit could not read this reply. {text}", usage=self.wire.usage(body))
         if reply.usage and not self.terms.unbounded:
             unseen = reply.usage.output if reply.message.opaque else 0
-            session.measured.append(request_bounds.Measured(self.body, self.size, reply.usage.input + unseen))
+            measured = input_bound.Measured(self.size, reply.usage.input + unseen)
+            session.answered.append(request_bounds.Answered(self.body, measured))
         bill = call.bill(reply.usage)
         if self.is_turn:
             await self._settle(call, *session.traffic.of_reply(reply, bill, session.masker))

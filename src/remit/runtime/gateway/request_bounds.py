@@ -1,4 +1,4 @@
-"""A request before it leaves: secrets taken out, and a bound on its input tokens."""
+"""A request before it leaves: secrets taken out, and the earlier request that bounds its input."""
 
 from collections import deque
 from dataclasses import dataclass
@@ -6,6 +6,7 @@ from typing import Any
 
 from remit.domain.masking import Masker
 from remit.providers.dialects.base import Json
+from remit.runtime.core.input_bound import Measured
 
 # The protocol's own words, and signed or binary data, where a short secret could only match by chance.
 _NOT_PROSE = frozenset(("type", "role", "model", "id", "call_id", "tool_call_id", "tool_use_id"))
@@ -38,22 +39,19 @@ def _is_binary(holder: Any, key: object, value: str) -> bool:
 
 
 @dataclass(frozen=True, slots=True, eq=False)
-class Measured:
-    """An answered request. `tokens` is what the provider counted, with any reasoning that may be sent back."""
-
+class Answered:
     body: Json
-    size: int
-    tokens: int
+    measured: Measured
 
 
-def bound(body: Json, size: int, history: str, measured: deque[Measured]) -> int:
-    """No tokenizer makes more than one token of a byte. Where a request extends another, only its new bytes count."""
+def extended(body: Json, history: str, answered: deque[Answered]) -> Measured | None:
+    """The answered request that this one only adds messages to, if there is one."""
     now = body.get(history)
-    for earlier in reversed(measured):
+    for earlier in reversed(answered):
         before = earlier.body.get(history)
         extends = type(now) is list and type(before) is list and now[: len(before)] == before
         if extends and all(body.get(k) == earlier.body.get(k) for k in {*body, *earlier.body} - _FREE - {history}):
             if len(now) > len(before):  # type: ignore[arg-type]
-                measured.remove(earlier)  # this one will stand for its conversation
-            return min(size, earlier.tokens + max(0, size - earlier.size))
-    return size
+                answered.remove(earlier)  # this one will stand for its conversation
+            return earlier.measured
+    return None

@@ -8,7 +8,7 @@ from collections.abc import AsyncIterator, Iterator, Sequence
 from remit.domain.ledger import Ask
 from remit.runtime.core.context import RunContext, RunReleased, Runtime
 from remit.runtime.gateway.recorder import Traffic
-from remit.runtime.gateway.request_bounds import Measured
+from remit.runtime.gateway.request_bounds import Answered
 from remit.services.core.leases import lease_of
 from remit.services.core.steps import Step
 from remit.services.execution import out_of_budget, program_runs
@@ -26,7 +26,7 @@ class Session:
     def __init__(self, token: str, snapshot: RunSnapshot, *, tells: bool = True) -> None:
         self.token, self.lease = token, lease_of(snapshot.run)
         self.traffic = Traffic(snapshot.run.prompt)
-        self.measured: deque[Measured] = deque(maxlen=_REMEMBERED_REQUESTS)
+        self.answered: deque[Answered] = deque(maxlen=_REMEMBERED_REQUESTS)
         self.heard = False  # whether the program ever asked for a model call
         self.unanswered = 0  # model calls on their way, which count towards max_steps
         self.stopped = asyncio.Event()  # a call got a 402

@@ -4,12 +4,16 @@ import base64
 from collections.abc import Sequence
 from functools import partial
 
+import orjson
+
 from remit.domain.attachments import Attachment
 from remit.providers import failures, vision
 from remit.providers.answers import Answer, with_usage
 from remit.providers.catalog import Model
+from remit.providers.dialects import DIALECTS
 from remit.providers.dialects.base import MALFORMED, Dialect, Json
 from remit.providers.types import ProviderError, Reply
+from remit.runtime.core import input_bound
 from remit.runtime.core.context import RunContext
 from remit.runtime.harnesses.builtin.request import RequestBuilder
 from remit.services.core import attachments
@@ -33,6 +37,12 @@ class Caller:
 
     def _filled(self, body: bytes) -> bytes:
         return vision.filled(body, self._files) if self._files else body
+
+    async def count(self, request: RequestBuilder) -> int | None:
+        """A bound on the request's input by the provider's own count, if it gives one."""
+        model = self._model
+        body = orjson.loads(self._filled(request.body(model.max_output, last_turn=False)))
+        return await input_bound.from_provider(self._clients, model, DIALECTS[model.provider.dialect], body)
 
     async def send(self, request: RequestBuilder, max_output: int, last_turn: bool) -> Reply:
         """Raises `ProviderError`."""
