@@ -3,6 +3,8 @@
 from importlib import import_module
 from typing import TYPE_CHECKING
 
+from remit import _requirements
+
 if TYPE_CHECKING:
     from remit.domain.attachments import File
     from remit.domain.errors import RemitError
@@ -15,6 +17,8 @@ if TYPE_CHECKING:
 
 __all__ = ["Agent", "Context", "File", "Goal", "Remit", "RemitError", "Run", "idempotency_key", "tool"]
 __version__ = "0.1.0"
+
+_requirements.check()
 
 # Loaded on first use, so that `remit --help` doesn't pay for the runtime.
 _HOMES = {

@@ -8,6 +8,7 @@ from typing import Any
 import orjson
 import sqlalchemy as sa
 
+from remit._requirements import NEEDS_SQLITE, OLDEST_SQLITE
 from remit.domain.errors import Invalid
 from remit.store.types import dump_json
 
@@ -34,6 +35,12 @@ def make_engine(database_url: str, lease_seconds: float) -> sa.Engine:
 
 
 def _sqlite(path: Path) -> sa.Engine:
+    if sqlite3.sqlite_version_info < OLDEST_SQLITE:
+        found = ".".join(map(str, sqlite3.sqlite_version_info))
+        raise Invalid(
+            f"{NEEDS_SQLITE}, and this one has {found}. "
+            "Install another, such as one from uv or conda, or set REMIT_DATABASE_URL to PostgreSQL."
+        )
     try:
         path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
         # Only a new file is opened here: closing a descriptor would drop this process's locks on the file.
@@ -50,7 +57,8 @@ def _sqlite(path: Path) -> sa.Engine:
 
     @sa.event.listens_for(engine, "connect")
     def configure(connection: sqlite3.Connection, _: object) -> None:
-        connection.executescript("PRAGMA synchronous=FULL; PRAGMA foreign_keys=ON")
+        # On macOS a plain fsync leaves a commit in the drive's cache.
+        connection.executescript("PRAGMA synchronous=FULL; PRAGMA fullfsync=ON; PRAGMA foreign_keys=ON")
 
     return engine
 

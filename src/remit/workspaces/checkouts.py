@@ -7,7 +7,7 @@ from collections.abc import Iterable, Mapping
 from itertools import islice
 from pathlib import Path
 
-from remit.workspaces import disk, snapshots, stamps
+from remit.workspaces import disk, layer_marks, snapshots, stamps
 from remit.workspaces.manifests import Manifest
 from remit.workspaces.scans import Scan
 from remit.workspaces.slots import State
@@ -80,7 +80,7 @@ def hide(copy: disk.Folder, paths: Iterable[str]) -> None:
     for path in paths:
         with contextlib.suppress(PermissionError, FileExistsError):  # kernels without whiteouts have no overlays either
             parent, name = copy.place(path, make=True)
-            os.mknod(name, stat.S_IFCHR, dir_fd=parent)
+            layer_marks.mark_deleted(name, parent)
 
 
 def has_room(store: Store, tree: str, path: str) -> bool:

@@ -4,6 +4,7 @@ import contextlib
 import errno
 import os
 import stat
+import sys
 import uuid
 from collections.abc import Iterator
 from pathlib import Path
@@ -201,7 +202,7 @@ def _empty(folder: int, top: int, depth: int) -> bool:
 
 def copy_extended_attributes(source: int | Path, draft: int) -> None:
     """Such as an ACL. The draft loses any others, as those that it got from its folder."""
-    if hasattr(os, "listxattr"):  # only Linux has the calls
+    if sys.platform == "linux":  # only Linux has the calls
         kept = set(os.listxattr(source)) - {"security.capability"}  # that was granted to other bytes
         for key in set(os.listxattr(draft)) - kept:
             os.removexattr(draft, key)

@@ -9,11 +9,9 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from remit.domain.private_files import is_private
-from remit.workspaces import checkouts, disk, ignore, slots
+from remit.workspaces import checkouts, disk, ignore, layer_marks, slots
 from remit.workspaces.slots import State
 from remit.workspaces.store import Store, parents_of, tree_of
-
-_OPAQUE = "user.overlay.opaque"  # marks a folder that hides those below it
 
 
 @dataclass
@@ -149,16 +147,10 @@ def link(source: disk.Folder, path: str, target: disk.Folder) -> None:
             (parent, name), (new_parent, _) = source.place(path), target.place(path, make=True)
             os.link(name, name, src_dir_fd=parent, dst_dir_fd=new_parent, follow_symlinks=False)
     elif path.count("/") < disk.MAX_DEPTH:
-        if _is_opaque(source.at(path)) or (target.status(path) and not target.is_folder(path)):
+        if layer_marks.is_opaque(source.at(path)) or (target.status(path) and not target.is_folder(path)):
             target.remove(path)
-            with contextlib.suppress(OSError, AttributeError):
-                os.setxattr(target.at(path, make=True), _OPAQUE, b"y")
+            with contextlib.suppress(OSError):
+                layer_marks.mark_opaque(target.at(path, make=True))
         target.at(path, make=True)
         for name in os.listdir(source.at(path)):  # noqa: PTH208
             link(source, f"{path}/{name}", target)
-
-
-def _is_opaque(folder: int) -> bool:
-    with contextlib.suppress(OSError, AttributeError):  # only Linux has the call
-        return os.getxattr(folder, _OPAQUE) == b"y"
-    return False

@@ -5,6 +5,8 @@ import functools
 import hashlib
 import json
 import os
+import subprocess
+import sys
 import time
 import uuid
 from dataclasses import dataclass, field
@@ -26,7 +28,9 @@ class CopyLost(Conflict):
 @functools.cache
 def _boot_id() -> str:
     """A copy isn't synced, so it can't be trusted after a reboot."""
-    with contextlib.suppress(OSError):
+    with contextlib.suppress(OSError, subprocess.CalledProcessError):
+        if sys.platform == "darwin":
+            return subprocess.check_output(["/usr/sbin/sysctl", "-n", "kern.bootsessionuuid"], text=True).strip()
         return Path("/proc/sys/kernel/random/boot_id").read_text().strip()
     return uuid.uuid4().hex
 

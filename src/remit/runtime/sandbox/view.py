@@ -14,11 +14,12 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from remit.workspaces import layer_marks
+
 if TYPE_CHECKING:
     from remit.workspaces.copies import Copy, Layer
 
 _MAX_LINKS = 40
-_OPAQUE = "user.overlay.opaque"  # on a folder that hides its namesakes below it
 
 
 class View:
@@ -107,7 +108,7 @@ class View:
         return {
             name: entry
             for name, entry in found.items()
-            if name in plain or not _is_deletion(entry.stat(follow_symlinks=False))
+            if name in plain or not layer_marks.is_deletion(entry.stat(follow_symlinks=False))
         }
 
     def take_over(self, path: Path) -> Path:
@@ -127,11 +128,12 @@ class View:
             self.own(path).mkdir(parents=True, exist_ok=True)
             return
         self.make_folder(path.parent)
-        if was_deleted := (own := self.own(path)).is_char_device():
+        own = self.own(path)
+        if was_deleted := os.path.lexists(own) and layer_marks.is_deletion(own.lstat()):
             own.unlink()
         own.mkdir(exist_ok=True)
         if was_deleted:
-            os.setxattr(own, _OPAQUE, b"y")
+            layer_marks.mark_opaque(own)
 
     def remove(self, path: Path) -> None:
         """A file, a link, or a folder in which nothing shows."""
@@ -146,7 +148,7 @@ class View:
         """After its own file is gone, keep the one below it from showing."""
         if self.layer_of(path) and self.places(path):
             self.make_folder(path.parent)
-            os.mknod(self.own(path), stat.S_IFCHR, 0)
+            layer_marks.mark_deleted(self.own(path))
 
 
 def _showing(stack: Iterable[Path]) -> list[Path]:
@@ -158,13 +160,8 @@ def _showing(stack: Iterable[Path]) -> list[Path]:
         except OSError:
             continue
         if not stat.S_ISDIR(status.st_mode):
-            return found or ([] if _is_deletion(status) else [path])
+            return found or ([] if layer_marks.is_deletion(status) else [path])
         found.append(path)
-        with contextlib.suppress(OSError, AttributeError):  # macOS has no overlays, and no getxattr
-            if os.getxattr(path, _OPAQUE) == b"y":
-                break
+        if layer_marks.is_opaque(path):
+            break
     return found
-
-
-def _is_deletion(status: os.stat_result) -> bool:
-    return stat.S_ISCHR(status.st_mode) and status.st_rdev == 0

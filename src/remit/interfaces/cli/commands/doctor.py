@@ -14,13 +14,14 @@ from remit.insight.audit import Check
 from remit.interfaces.cli.common import DONE, FAILED, Json, show
 from remit.interfaces.cli.render.terminal import out, text
 from remit.providers import catalog
-from remit.runtime import sandbox
 from remit.services.core import vault, views
 from remit.services.operations import snapshot_upkeep
 from remit.settings import Settings
 from remit.store import schema
 from remit.store.database import Database
 from remit.store.transaction import Tx
+from remit.workspaces import host
+from remit.workspaces.jails import remedies
 
 _LOW_DISK_BYTES = 100 * 2**20
 
@@ -70,10 +71,17 @@ def _model(settings: Settings) -> Check:
 
 
 def _sandbox(settings: Settings) -> Check:
-    if why := sandbox.problem(settings):
-        warning = f"Commands run unsandboxed, so each that a model writes asks a person first: {why}."
-        return Check(name="sandbox", warnings=[warning])
-    return Check(name="sandbox", summary="Commands run in bubblewrap.")
+    if kind := host.jail(settings):
+        summary = f"Commands run in {kind.name}, which let no test command read, write or connect outside."
+        in_place = " Goals with commands work in place, since it can't mount a private copy."
+        return Check(name="sandbox", summary=summary + (in_place if host.copy_problem(settings) else ""))
+    if kinds := host.candidates(settings):
+        why = str(host.failure(kinds[0]))
+        remedy = remedies.remedy(kinds[0], why)
+    else:
+        why, remedy = str(host.sandbox_problem(settings)), "Remove `sandbox` from config.toml, and unset REMIT_SANDBOX."
+    warning = f"Commands run unsandboxed, so each that a model writes asks a person first: {why}."
+    return Check(name="sandbox", warnings=[f"{warning}\n{remedy}"])
 
 
 def _database(tx: Tx, kind: str) -> Check:
