@@ -26,7 +26,7 @@ from remit.services.core.actors import Actor
 from remit.services.core.steps import Step, read_steps
 from remit.services.execution import program_runs
 from remit.services.money import limits
-from remit.services.operations import runs
+from remit.services.operations import runs, write_offs
 from remit.services.queue.runs import live_runs
 from remit.services.queue.waiting import unpause, wake_all
 from remit.services.workflow import run_end
@@ -147,6 +147,13 @@ def resume(tx: Tx, actor: Actor, ref: int | str, budget: Budgeted | None = None)
         wake_all(tx, _of_eval(row.id), _R.waiting_for.in_((Wait.BUDGET.value, Wait.RESUME.value)))
         limits.set_caps(tx, [results.limit_key(row.id)], budget or Budgeted())
     return results.get(tx, actor, row.id)
+
+
+def write_off(tx: Tx, actor: Actor, ref: int | str) -> write_offs.Released:
+    row = results.find(tx, actor, ref)
+    # By its limit, which also covers the trials that a cancel dropped.
+    under = sa.cast(_R.limit_keys, sa.Text).contains(f'"{results.limit_key(row.id)}"')
+    return write_offs.of_runs(tx, actor, row.owner_user_id, (_R.user_id == row.owner_user_id) & under)
 
 
 def cancel(tx: Tx, actor: Actor, ref: int | str) -> Eval:

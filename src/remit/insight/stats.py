@@ -22,7 +22,7 @@ from remit.store import tables as t
 from remit.store.transaction import Tx
 
 _S, _R = t.steps.c, t.runs.c
-_SUMS = ("calls", "errors", "input_tokens", "output_tokens", "cost_micros", "unpriced_calls")
+_SUMS = ("calls", "errors", "input_tokens", "output_tokens", "cost_micros", "estimated_micros", "unpriced_calls")
 _SPREADS = ("latency_ms", "tokens")
 _Calls = dict[str, Any]  # of one group: its sums, and a tally for each spread
 _Filters = Sequence[sa.ColumnElement[bool]]
@@ -92,6 +92,7 @@ def _model_calls(tx: Tx, by: By, runs: _Filters, start: datetime | None) -> dict
         sa.func.count().label("calls"),
         sa.func.count().filter(_S.is_error).label("errors"),
         sa.func.count().filter(_S.cost_micros.is_(None)).label("unpriced_calls"),
+        sa.func.sum(_S.cost_micros).filter(_S.metering == "estimated").label("estimated_micros"),
         *(sa.func.sum(_S[name]).label(name) for name in ("input_tokens", "output_tokens", "cost_micros")),
         _listed(tx, _S.latency_ms).label("latency_ms"),
         _listed(tx, _S.input_tokens + _S.output_tokens).label("tokens"),

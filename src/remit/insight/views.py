@@ -3,7 +3,7 @@
 from datetime import datetime
 from typing import Any, Literal
 
-from remit.services.core.views import Approval, RunSummary, Step, Verdict, View
+from remit.services.core.views import Approval, RunSummary, Step, Verdict, View, WriteOff
 
 By = Literal["model", "agent", "tool", "billing_code", "day"]
 
@@ -40,6 +40,7 @@ class Usage(View):
     input_tokens: int
     output_tokens: int
     cost_micros: int
+    estimated_micros: int  # the part of the cost that no provider has reported
     unpriced_calls: int
     latency_ms: Percentiles | None
     tokens: Percentiles | None
@@ -134,6 +135,7 @@ class Why(View):
     lineage: list[Ancestor]
     approval: Approval | None  # the one that decided this step's call
     approvals: list[Approval]
+    write_offs: list[WriteOff]
 
 
 class StepPair(View):

@@ -11,6 +11,7 @@ from remit.insight.views import Ancestor, EarlierMessage, RunConfig, Why, WhyGoa
 from remit.services.core import access, views
 from remit.services.core.actors import Actor
 from remit.services.execution import thread_history
+from remit.services.money import write_offs
 from remit.services.operations import approvals, task_views
 from remit.services.team import authority
 from remit.store import tables as t
@@ -46,6 +47,7 @@ def why(tx: Tx, actor: Actor, ref: str, step: int | None = None) -> Why:
         lineage=[Ancestor.of(a, reason=spawns[a.id].reason or None if a.id in spawns else None) for a in agents],
         approval=_approval_of(tx, asked) if asked else None,
         approvals=_approvals(tx, run, [each.approval_id for each in (*tasks, *spawns.values())]),
+        write_offs=write_offs.of_run(tx, run.id),
     )
 
 

@@ -2,7 +2,6 @@
 
 from fastapi import APIRouter, Response
 
-from remit.domain.specs import Budgeted
 from remit.evals import grading, junit, results, trials
 from remit.evals.cases import Case, EvalSpec
 from remit.evals.recordings import ImportSpec
@@ -11,6 +10,7 @@ from remit.interfaces.http import eval_scoring
 from remit.interfaces.http.caller import Cursor, Limit, Who
 from remit.services.core.paging import DEFAULT_LIMIT
 from remit.services.core.views import Page
+from remit.services.operations.write_offs import Resumption, preceding
 
 router = APIRouter(lifespan=eval_scoring.scoring_lifespan)
 
@@ -68,9 +68,11 @@ async def compare_evals(who: Who, eval_id: str, after_id: str) -> EvalComparison
 
 
 @router.post("/evals/{eval_id}/resume", tags=["evals"])
-async def resume_eval(who: Who, eval_id: str, budget: Budgeted | None = None) -> Eval:
+async def resume_eval(who: Who, eval_id: str, spec: Resumption | None = None) -> Eval:
     """A budget is the new total."""
-    return eval_scoring.see_through(who, await who.write(trials.resume, eval_id, budget))
+    spec = spec or Resumption()
+    resume = preceding(trials.resume, trials.write_off, spec.write_off)
+    return eval_scoring.see_through(who, await who.write(resume, eval_id, spec))
 
 
 @router.post("/evals/{eval_id}/cancel", tags=["evals"])

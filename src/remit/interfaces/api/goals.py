@@ -4,7 +4,7 @@ from typing import Annotated
 
 from fastapi import APIRouter, Query
 
-from remit.domain.specs import Budgeted, FollowUp, GoalSpec, Label, PlanSpec, Said, Spec
+from remit.domain.specs import FollowUp, GoalSpec, Label, PlanSpec, Said, Spec
 from remit.domain.states import GoalStatus
 from remit.insight import activity
 from remit.interfaces.dashboard import report
@@ -12,7 +12,7 @@ from remit.interfaces.http.caller import Cursor, Limit, Who
 from remit.services.core import views
 from remit.services.core.paging import DEFAULT_LIMIT, MAX_LIMIT
 from remit.services.core.views import Page
-from remit.services.operations import contexts, goals, sharing
+from remit.services.operations import contexts, goals, sharing, write_offs
 
 router = APIRouter(prefix="/goals", tags=["goals"])
 
@@ -74,9 +74,11 @@ async def pause_goal(who: Who, goal_id: str) -> views.Goal:
 
 
 @router.post("/{goal_id}/resume")
-async def resume_goal(who: Who, goal_id: str, budget: Budgeted | None = None) -> views.Goal:
-    """A budget is the new total."""
-    return await who.write(goals.resume, goal_id, budget)
+async def resume_goal(
+    who: Who, goal_id: str, spec: write_offs.Resumption | None = None
+) -> views.Goal | write_offs.Released:
+    """A budget is the new total. An admin who writes off another user's goal is told only what was released."""
+    return await who.write(write_offs.resume_goal, goal_id, spec)
 
 
 @router.post("/{goal_id}/cancel")

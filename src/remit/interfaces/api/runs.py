@@ -5,13 +5,13 @@ from typing import Annotated
 from fastapi import APIRouter, Query, Response
 
 from remit.domain.attachments import PDF
-from remit.domain.specs import Budgeted, FollowUp, RunSpec, Said
+from remit.domain.specs import FollowUp, RunSpec, Said
 from remit.domain.states import RunStatus
 from remit.interfaces.http.caller import Cursor, Limit, Who
 from remit.services.core import attachments, views
 from remit.services.core.paging import DEFAULT_LIMIT, MAX_LIMIT
 from remit.services.core.views import Page
-from remit.services.operations import contexts, forks, runs
+from remit.services.operations import contexts, forks, runs, write_offs
 
 router = APIRouter(prefix="/runs", tags=["runs"])
 _FILE_TYPES: dict[str, object] = {"image/*": {}, PDF: {}}
@@ -75,9 +75,11 @@ async def cancel_run(who: Who, run_id: str) -> views.Run:
 
 
 @router.post("/{run_id}/resume")
-async def resume_run(who: Who, run_id: str, budget: Budgeted | None = None) -> views.Run:
-    """A budget is the new total of the limit that stopped it."""
-    return await who.write(runs.resume, run_id, budget)
+async def resume_run(
+    who: Who, run_id: str, spec: write_offs.Resumption | None = None
+) -> views.Run | write_offs.Released:
+    """A budget is the new total of the limit that stopped it. `write_off` is as for a goal, but for this run alone."""
+    return await who.write(write_offs.resume_run, run_id, spec)
 
 
 @router.post("/{run_id}/continue", status_code=201)

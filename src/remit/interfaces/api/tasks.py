@@ -9,7 +9,7 @@ from remit.interfaces.http.caller import Cursor, Limit, Who
 from remit.services.core import views
 from remit.services.core.paging import DEFAULT_LIMIT
 from remit.services.core.views import Page
-from remit.services.operations import claim_tools, claims, tasks
+from remit.services.operations import claim_tools, claims, retries, tasks
 
 router = APIRouter(prefix="/tasks", tags=["tasks"])
 
@@ -75,6 +75,12 @@ async def list_ready_tasks(
 @router.get("/{task_id}")
 async def get_task(who: Who, task_id: str) -> views.TaskDetail:
     return await who.read(tasks.get, task_id)
+
+
+@router.post("/retry", status_code=201)
+async def retry_tasks(who: Who, spec: retries.Retry) -> retries.Retried:
+    """Retry many tasks, or all the failed ones of a goal, in one transaction."""
+    return await who.write(retries.retry, spec)
 
 
 @router.post("/{task_id}/retry", status_code=201)

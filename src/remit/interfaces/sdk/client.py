@@ -20,7 +20,7 @@ from remit.interfaces.sdk.streaming import Events, events_of, streaming
 from remit.services.core import views
 from remit.services.core.file_contents import Given, read_all
 from remit.services.core.views import OutputT
-from remit.services.operations import approvals, contexts, foreground, forks, goals, runs, tasks
+from remit.services.operations import approvals, contexts, foreground, forks, goals, runs, tasks, write_offs
 from remit.services.operations.agents import defining
 from remit.services.operations.foreground import goal_from, resume_goal, resume_run, start_goal
 
@@ -119,20 +119,23 @@ class Remit(Changes, Insight, Operations):
         agents: Sequence[Agent] = (),
         budget: Amount | None = None,
         budget_tokens: int | str | None = None,
+        write_off: bool = False,
         replace_tools: bool = False,
     ) -> Any:
         """Go on with a run (by its id, a string) or a goal (an integer), from the same step.
 
-        A budget is the new total. In a new process, pass the `agents` whose Python tools it needs.
+        A budget is the new total, and `write_off` first releases its estimates.
+        In a new process, pass the `agents` whose Python tools it needs.
         `replace_tools` uses their functions even if the work has its own, or those were made with other values.
         """
         ref = work if isinstance(work, str | int) else work.id
         change = parse(Budgeted, {"budget": budget, "budget_tokens": budget_tokens})
         async with self._working(agents) as resumed:
             if isinstance(ref, str):
-                run = await resumed.begin(resume_run, ref, change)
+                run = await resumed.begin(write_offs.preceding(resume_run, write_offs.of_run, write_off), ref, change)
                 return await resumed.finish_run(run.id, replace_tools=replace_tools)
-            return await resumed.finish_goal(await resumed.begin(resume_goal, ref, change), replace_tools=replace_tools)
+            goal_id = await resumed.begin(write_offs.preceding(resume_goal, write_offs.of_goal, write_off), ref, change)
+            return await resumed.finish_goal(goal_id, replace_tools=replace_tools)
 
     stream = streaming(run)
 

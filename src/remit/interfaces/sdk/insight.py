@@ -20,7 +20,7 @@ from remit.interfaces.python_agents import Agent
 from remit.interfaces.sdk.local import Connection, blocking
 from remit.runtime.worker import trace_export
 from remit.services.core import views
-from remit.services.operations import forks
+from remit.services.operations import forks, write_offs
 from remit.services.operations.agents import defining
 from remit.services.operations.foreground import start_fork
 
@@ -116,11 +116,13 @@ class Insight(Connection):
         agents: Sequence[Agent] = (),
         budget: Amount | None = None,
         budget_tokens: int | str | None = None,
+        write_off: bool = False,
     ) -> Eval:
-        """Go on with the trials that have no score. A budget is the new total."""
+        """Go on with the trials that have no score. A budget is the new total, and `write_off` is as for `resume`."""
+        resume = write_offs.preceding(resume_eval, trials.write_off, write_off)
         change = parse(Budgeted, {"budget": budget, "budget_tokens": budget_tokens})
         async with self._working(agents) as work:
-            return await work.finish_eval((await work.begin(resume_eval, _id(evaluation), change)).id)
+            return await work.finish_eval((await work.begin(resume, _id(evaluation), change)).id)
 
     async def import_recordings(self, recordings: File | Sequence[Mapping[str, Any]]) -> Eval:
         """Store and score conversations that were recorded elsewhere, from a file or a list."""

@@ -1,5 +1,6 @@
 """The Python API's lists, messages, pauses, retries and secrets."""
 
+from collections.abc import Iterable
 from enum import StrEnum
 from typing import TypeVar
 
@@ -10,7 +11,7 @@ from remit.domain.states import GoalStatus, RunStatus, TaskStatus
 from remit.interfaces.sdk.local import Connection, blocking
 from remit.services.core import views
 from remit.services.core.paging import DEFAULT_LIMIT
-from remit.services.operations import agents, goals, runs, secrets, tasks
+from remit.services.operations import agents, goals, retries, runs, secrets, tasks, write_offs
 
 S = TypeVar("S", bound=StrEnum)
 GoalRef = views.GoalSummary | int | str
@@ -90,6 +91,21 @@ class Operations(Connection):
         """Queue a failed task again, as a new task. Then `resume` its goal, unless a worker is running."""
         return await self.write(tasks.retry, task.id if isinstance(task, views.Task) else task)
 
+    async def retry_all(
+        self, failed: Iterable[views.Task | int] = (), *, goal: GoalRef | None = None
+    ) -> retries.Retried:
+        """Retry all of some tasks or none of them, or else every failed task of a `goal` that can be retried."""
+        ids = [task.id if isinstance(task, views.Task) else task for task in failed]
+        spec = parse(retries.Retry, {"ids": ids, "goal": None if goal is None else _goal(goal)})
+        return await self.write(retries.retry, spec)
+
+    async def write_off(self, work: views.RunSummary | GoalRef) -> write_offs.Released:
+        """Release the estimates of a run (by its id, a string) or a goal (an integer), without resuming it."""
+        ref = work if isinstance(work, str | int) else work.id
+        return await (
+            self.write(write_offs.of_run, ref) if isinstance(ref, str) else self.write(write_offs.of_goal, ref)
+        )
+
     async def set_secret(self, name: str, value: str, *, scope: str | None = None) -> views.Secret:
         """Store a secret, which also answers the requests that wait for it. `scope` is as for `remit secrets set`."""
         secret = parse(NewSecret, {"name": name, "value": value, "scope": scope})
@@ -111,6 +127,8 @@ class Operations(Connection):
     say_sync = blocking(say)
     pause_sync = blocking(pause)
     retry_sync = blocking(retry)
+    retry_all_sync = blocking(retry_all)
+    write_off_sync = blocking(write_off)
     set_secret_sync = blocking(set_secret)
     list_secrets_sync = blocking(list_secrets)
     revoke_secret_sync = blocking(revoke_secret)

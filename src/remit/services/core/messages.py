@@ -49,10 +49,10 @@ def event(tx: Tx, goal: Row, kind: str, body: str, **about: Any) -> int:
     return int(post(tx, goal.owner_user_id, goal.channel_id, kind, clip(body, _EVENT_CHARS), **about).id)
 
 
-def events(tx: Tx, goal: Row, kind: str, bodies: Sequence[tuple[int, str]]) -> list[int]:
+def events(tx: Tx, goal: Row, kind: str, bodies: Sequence[tuple[int, str]], **values: Any) -> list[int]:
     """One event for each (task id, body). Returns their ids."""
     tx.announce()
-    shared = {"owner_user_id": goal.owner_user_id, "channel_id": goal.channel_id, "kind": kind}
+    shared = {"owner_user_id": goal.owner_user_id, "channel_id": goal.channel_id, "kind": kind, **values}
     rows = [{**shared, "task_id": task_id, "body": clip(body, _EVENT_CHARS)} for task_id, body in bodies]
     return [row.id for row in tx.insert_all(t.messages, rows)]
 

@@ -2,7 +2,7 @@
 
 import hashlib
 import os
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from functools import partial
 from itertools import islice
 from pathlib import Path, PurePath
@@ -15,6 +15,7 @@ from remit.domain.specs import VerifierSpec
 from remit.store.transaction import Tx
 
 MAX_FILES = 20_000
+_Patterns = tuple[str, ...]
 _MAX_DESCENTS = 3  # each multiplies the walk
 
 
@@ -95,21 +96,38 @@ def among(patterns: Collection[str], changes: Iterable[Mapping[str, Any]]) -> li
 
 def tampering(workdir: str, verifier: Mapping[str, Any] | None) -> str | None:
     """In place: the reason to reject, if a protected file was changed, added or removed."""
-    return _tampering(verifier, partial(fingerprint, workdir))
+    return _tampering(verifier, partial(_fingerprint_if_few, workdir))
 
 
-def tampering_outside(tx: Tx, workdir: str, verifier: Mapping[str, Any] | None) -> str | None:
-    """The same for an operation, which reads no file inside its transaction."""
-    return _tampering(verifier, partial(tx.outside, fingerprint, workdir))
+def tampering_outside(tx: Tx, workdir: str, verifiers: Sequence[Mapping[str, Any] | None]) -> list[str | None]:
+    """The same for an operation, which reads no file inside its transaction, and starts again once for them all."""
+    wanted = frozenset(tuple(each["protect"]) for each in verifiers if each and _is_frozen(each))
+    found = tx.outside(_fingerprints, workdir, wanted) if wanted else {}
+    return [_tampering(verifier, found.__getitem__) for verifier in verifiers]
 
 
-def _tampering(verifier: Mapping[str, Any] | None, digests: Callable[[tuple[str, ...]], dict[str, str]]) -> str | None:
-    if not (verifier and verifier["protect"]) or verifier["frozen"] is None:
-        return None
+def _is_frozen(verifier: Mapping[str, Any]) -> bool:
+    return bool(verifier["protect"]) and verifier["frozen"] is not None
+
+
+def _fingerprint_if_few(workdir: str, patterns: _Patterns) -> dict[str, str] | None:
     try:
-        changed = sorted({name for name, _ in verifier["frozen"].items() ^ digests(tuple(verifier["protect"])).items()})
+        return fingerprint(workdir, patterns)
     except TooLarge:
-        changed = ["many were added"]
+        return None
+
+
+def _fingerprints(workdir: str, wanted: Collection[_Patterns]) -> dict[_Patterns, dict[str, str] | None]:
+    return {patterns: _fingerprint_if_few(workdir, patterns) for patterns in wanted}
+
+
+def _tampering(verifier: Mapping[str, Any] | None, digests: Callable[[_Patterns], dict[str, str] | None]) -> str | None:
+    if not (verifier and _is_frozen(verifier)):
+        return None
+    now = digests(tuple(verifier["protect"]))
+    changed = (
+        ["many were added"] if now is None else sorted({name for name, _ in verifier["frozen"].items() ^ now.items()})
+    )
     return f"Protected files differ from when the task was approved: {', '.join(changed[:10])}." if changed else None
 
 

@@ -3,23 +3,16 @@
 import sqlalchemy as sa
 
 from remit.domain.errors import Conflict
-from remit.domain.money import Caps
 from remit.domain.states import LIVE_GOAL, LIVE_TASK, ApprovalKind, GoalStatus, TaskStatus
-from remit.services.core import access, messages, paging, protected_files, views
+from remit.services.core import access, messages, paging, views
 from remit.services.core.actors import Actor
-from remit.services.money import limits
-from remit.services.operations import runs, task_views
+from remit.services.operations import retries, runs, task_views
 from remit.services.queue.transitions import mark, withdraw_approvals
 from remit.services.workflow import dispatch, task_counts, task_end, task_graph, verification
 from remit.store import tables as t
 from remit.store.transaction import Row, Tx
 
 _T, _A = t.tasks.c, t.approvals.c
-_COPIED = (
-    *("goal_id", "parent_task_id", "key", "ancestry_json", "depth", "title", "description", "acceptance_criteria"),
-    *("required_agent_id", "is_group", "max_attempts", "billing_code", "budget_tokens", "budget_micros"),
-    *("limit_keys", "heartbeat_config_json", "verifier_config_json", "failure_reason"),
-)
 
 
 def get(tx: Tx, actor: Actor, ref: int | str) -> views.TaskDetail:
@@ -96,35 +89,5 @@ def _instead(goal: Row, task: Row) -> str:
 
 
 def retry(tx: Tx, actor: Actor, ref: int | str) -> views.TaskDetail:
-    """A final state is final, so this makes a linked successor, and whatever waited for the task waits for that."""
-    goal, task = access.task(tx, actor, ref, "own", lock=True)
-    if task.status != TaskStatus.FAILED and (task.status != TaskStatus.CANCELLED or task.is_group):
-        raise Conflict(f"Task {task.id} is {task.status}. Only a failed task can be retried.", code="wrong_state")
-    if task.superseded or tx.get(t.tasks, task.parent_task_id).status not in LIVE_TASK:
-        raise Conflict(f"Task {task.id} was already retried or given up. See its goal.", code="wrong_state")
-    if changed := protected_files.tampering_outside(tx, goal.workdir, task.verifier_config_json):
-        raise Conflict(f"{changed} No attempt could pass. Restore them, or start a new goal.", code="wrong_state")
-    body = f"Task {task.key} is approved again, as a retry of task {task.id}."
-    successor = tx.insert(
-        t.tasks,
-        **{name: getattr(task, name) for name in _COPIED},
-        status=TaskStatus.APPROVED.value,
-        approved_at=tx.now,
-        created_by_user_id=actor.user_id,
-        retry_of_task_id=task.id,
-        origin_message_id=messages.event(tx, goal, "task.approved", body, task_id=task.id, sender=actor),
-    )
-    if task.limit_keys[0] == f"task:{task.id}":
-        keys = [f"task:{successor.id}", *task.limit_keys[1:]]
-        limits.earmark(tx, goal.owner_user_id, [(keys, Caps(task.budget_micros, task.budget_tokens))])
-        tx.update(t.tasks, successor.id, limit_keys=keys)
-    before = task_graph.waited_for(tx, [task.id])[task.id]
-    done = {each.id for each in before if each.status == TaskStatus.DONE}
-    task_graph.connect(tx, [(successor.id, each.id) for each in before], done)
-    if task.is_group:
-        tx.execute(t.tasks.update().where(_T.parent_task_id == task.id).values(parent_task_id=successor.id))
-    task_graph.repoint(tx, task, successor.id)
-    task_end.repeat_steering(tx, task.id, successor.id)
-    if goal.status == GoalStatus.STUCK:
-        dispatch.reopen(tx, goal)
-    return view(tx, successor.id)
+    """Returns the successor."""
+    return view(tx, retries.of_tasks(tx, actor, [ref])[0])

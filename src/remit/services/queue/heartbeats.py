@@ -51,6 +51,13 @@ def sleep(tx: Tx, run: Row, call_id: str | None = None) -> None:
         tx.update(t.limits, limit.id, cap_micros=limit.spent_micros + cap, alerted=True)
 
 
+def keep_to_one_wake(tx: Tx, run: Row) -> None:
+    """After a write-off: what earlier wakes got back is not this wake's to spend."""
+    cap, limit = _wake_cap(_for_role(tx.get(t.tasks, run.task_id), run.role)), tx.get(t.limits, f"run:{run.id}")
+    if cap is not None and limit.cap_micros is not None and "interval_sec" in run.config:
+        tx.update(t.limits, limit.id, cap_micros=min(limit.cap_micros, limit.spent_micros + cap), alerted=True)
+
+
 def wake_is_spent(tx: Tx, run: Row, key: str) -> bool:
     """Whether `key` is this wake's allowance, and a new one would be larger than what is left."""
     if key != f"run:{run.id}" or "interval_sec" not in run.config:

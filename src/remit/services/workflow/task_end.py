@@ -14,6 +14,7 @@ from remit.services.queue.waiting import answer_call, wake_all
 from remit.services.team import reputation
 from remit.services.workflow import coordinator, prompts, task_graph
 from remit.store import tables as t
+from remit.store.bulk import among
 from remit.store.transaction import Row, Tx
 
 _REASON_CHARS = 8000
@@ -53,6 +54,13 @@ def attempt_failed(tx: Tx, goal: Row, task: Row, reason: str, *, counts: bool = 
     if is_root and goal.coordinator_agent_id and failures < task.max_attempts:
         advice = "Propose tasks that fix it. To have a finished task done again, propose it with the same key."
         coordinator.wake(tx, goal, f"The goal's verifier rejected the work: {reason}\n{advice}")
+
+
+def steered(tx: Tx, task_ids: Sequence[int]) -> list[int]:
+    """Those of the tasks that a person has written to."""
+    to = t.messages.c.recipient
+    said = sa.select(to).distinct().where(among(to, "to"), t.messages.c.sender_user_id.is_not(None))
+    return [int(each.removeprefix("task:")) for each in tx.column(said, {"to": [f"task:{n}" for n in task_ids]})]
 
 
 def repeat_steering(tx: Tx, task_id: int, next_task_id: int) -> None:

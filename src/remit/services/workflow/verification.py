@@ -100,8 +100,8 @@ def _start_check(tx: Tx, goal: Row, tasks: Sequence[Row], stage: Stage) -> None:
 def decide(tx: Tx, goal: Row, task: Row, kind: str, passed: bool, reason: str, **by: object) -> None:
     """Record a verdict on the task, and those judged with it. `by` may give `run_id`, `agent_id` and `user_id`."""
     tasks = siblings.judged_with(tx, task)
-    found = (protected_files.tampering_outside(tx, goal.workdir, each.verifier_config_json) for each in tasks)
-    if passed and (tampered := next(filter(None, found), None)):
+    verifiers = [each.verifier_config_json for each in tasks if passed]
+    if tampered := next(filter(None, protected_files.tampering_outside(tx, goal.workdir, verifiers)), None):
         passed, reason = False, tampered
     _conclude(tx, goal, tasks, kind, passed, reason, **by)
 

@@ -35,6 +35,7 @@ from remit.interfaces.cli.common import (
 )
 from remit.interfaces.cli.render import evals as render_evals
 from remit.interfaces.cli.render.terminal import err, listing, out, say, text
+from remit.interfaces.cli.write_offs import WriteOff, resumed
 from remit.services.core.actors import Actor
 from remit.services.core.leases import Scope
 from remit.store.database import Database
@@ -104,6 +105,7 @@ def resume(
     eval_id: EvalId,
     budget: Budget = None,
     budget_tokens: BudgetTokens = None,
+    write_off: WriteOff = False,
     min_pass_rate: MinPassRate = None,
     junit_file: Junit = None,
     app: App = None,
@@ -114,8 +116,9 @@ def resume(
 
     with opened() as (db, actor):
         python_tools = foreground.register_app(db, actor, app)
-        resumed = db.write(resume_eval, actor, eval_id, budgeted(budget, budget_tokens))
-        _finish(db, actor, resumed, python_tools, as_json, junit_file, min_pass_rate)
+        release = trials.write_off if write_off else None
+        found = resumed(db, actor, release, resume_eval, eval_id, budgeted(budget, budget_tokens), as_json)
+        _finish(db, actor, found, python_tools, as_json, junit_file, min_pass_rate)
 
 
 def _finish(

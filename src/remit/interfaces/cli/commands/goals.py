@@ -38,8 +38,9 @@ from remit.interfaces.cli.common import (
 from remit.interfaces.cli.render import work as render
 from remit.interfaces.cli.render.terminal import brief, listing, out, status, when
 from remit.interfaces.cli.render.terminal import say as tell
+from remit.interfaces.cli.write_offs import WriteOff, resumed
 from remit.services.core import views
-from remit.services.operations import contexts, diffs, goals, sharing
+from remit.services.operations import contexts, diffs, goals, sharing, write_offs
 from remit.services.operations.foreground import resume_goal
 
 app = typer.Typer()
@@ -124,6 +125,7 @@ def resume(
     goal_id: GoalId,
     budget: Budget = None,
     budget_tokens: BudgetTokens = None,
+    write_off: WriteOff = False,
     detach: Detach = False,
     app: App = None,
     as_json: Json = False,
@@ -131,13 +133,15 @@ def resume(
     """Go on from where it stopped. A budget is the new total."""
     from remit.interfaces.cli import foreground
 
-    change = budgeted(budget, budget_tokens)
-    if detach:
-        show(write(goals.resume, goal_id, change), as_json, _state)
-        return
+    change, release = budgeted(budget, budget_tokens), write_offs.of_goal if write_off else None
     with opened() as (db, actor):
+        if detach:
+            queue = write_offs.resume_goal_if_live if write_off else goals.resume
+            show(resumed(db, actor, release, queue, goal_id, change, as_json), as_json, _state)
+            return
         tools = foreground.register_app(db, actor, app)
-        foreground.finish_goal(db, actor, db.write(resume_goal, actor, goal_id, change), as_json, tools)
+        taken = resumed(db, actor, release, resume_goal, goal_id, change, as_json)
+        foreground.finish_goal(db, actor, taken, as_json, tools)
 
 
 @app.command("continue")

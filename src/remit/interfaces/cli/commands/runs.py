@@ -39,8 +39,9 @@ from remit.interfaces.cli.common import (
 from remit.interfaces.cli.render import work as render
 from remit.interfaces.cli.render.terminal import brief, listing, out, run_ref, status
 from remit.interfaces.cli.render.terminal import say as tell
+from remit.interfaces.cli.write_offs import WriteOff, resumed
 from remit.services.core import views
-from remit.services.operations import contexts, diffs, runs
+from remit.services.operations import contexts, diffs, runs, write_offs
 from remit.services.operations.foreground import resume_run
 
 if TYPE_CHECKING:
@@ -119,6 +120,7 @@ def resume(
     run_id: RunId,
     budget: Budget = None,
     budget_tokens: BudgetTokens = None,
+    write_off: WriteOff = False,
     detach: Detach = False,
     app: App = None,
     as_json: Json = False,
@@ -126,13 +128,16 @@ def resume(
     """Go on from the last step. A budget is the new total of the limit that stopped it."""
     from remit.interfaces.cli import foreground
 
-    change = budgeted(budget, budget_tokens)
-    if detach:
-        show(write(runs.resume, run_id, change), as_json, lambda run: out.print(f"Run {run.id} is {run.status}."))
-        return
+    change, release = budgeted(budget, budget_tokens), write_offs.of_run if write_off else None
     with opened() as (db, actor):
+        if detach:
+            queue = write_offs.resume_run_if_live if write_off else runs.resume
+            queued = resumed(db, actor, release, queue, run_id, change, as_json)
+            show(queued, as_json, lambda run: out.print(f"Run {run.id} is {run.status}."))
+            return
         tools = foreground.register_app(db, actor, app)
-        foreground.finish_run(db, actor, db.write(resume_run, actor, run_id, change).id, as_json, tools)
+        taken = resumed(db, actor, release, resume_run, run_id, change, as_json)
+        foreground.finish_run(db, actor, taken.id, as_json, tools)
 
 
 @app.command("continue")

@@ -4,17 +4,19 @@ from typing import Annotated
 
 import typer
 
+from remit.domain.errors import Invalid
 from remit.domain.money import Caps, dollars
 from remit.domain.states import TaskStatus
 from remit.interfaces.cli import changes
 from remit.interfaces.cli.common import Cursor, Json, Limit, read, show, write
 from remit.interfaces.cli.render.changes import listed
-from remit.interfaces.cli.render.terminal import brief, fields, listing, out, spend, status, table
+from remit.interfaces.cli.render.terminal import brief, fields, listing, out, spend, status, table, text
 from remit.services.core import views
-from remit.services.operations import diffs, tasks
+from remit.services.operations import diffs, retries, tasks
 
 app = typer.Typer()
 TaskId = Annotated[str, typer.Argument(metavar="ID", help="An id from `remit tasks list`.")]
+_LISTED = 10
 _VERDICTS = {True: "verified", False: "rejected", None: "unverified"}
 
 
@@ -84,15 +86,33 @@ def diff(
 
 
 @app.command()
-def retry(task_id: TaskId, as_json: Json = False) -> None:
-    """Try a failed task again, as a linked successor."""
+def retry(
+    task_ids: Annotated[
+        list[str] | None, typer.Argument(metavar="[ID]...", help="Either all of these are retried, or none is.")
+    ] = None,
+    goal: Annotated[str | None, typer.Option(metavar="ID", help="Retry every failed task of this goal.")] = None,
+    as_json: Json = False,
+) -> None:
+    """Try failed tasks again, each as a linked successor."""
+    if bool(task_ids) == (goal is not None):
+        raise Invalid("Name the tasks to retry, or their goal with --goal, but not both.")
+    if as_json and task_ids and len(task_ids) == 1:
+        show(write(tasks.retry, task_ids[0]), as_json, _render)
+    else:
+        show(write(retries.retry, retries.Retry(ids=[*(task_ids or ())], goal=goal)), as_json, _render_retried)
 
-    def render(task: views.TaskDetail) -> None:
-        out.print(
-            f"Task {task.id} retries task {task.retry_of_task_id}. Go on with:  remit goals resume {task.goal_id}"
-        )
 
-    show(write(tasks.retry, task_id), as_json, render)
+def _render_retried(found: retries.Retried) -> None:
+    lines = _first([f"Task {task.id} retries task {task.retry_of_task_id}." for task in found.items], "retried")
+    lines += _first([f"Not retried: {why}" for why in found.skipped.values()], "not retried")
+    for goal_id in sorted({task.goal_id for task in found.items}):
+        lines += [f"Goal {goal_id} is still stuck. {found.stuck[goal_id]}"] if goal_id in found.stuck else []
+        lines.append(f"Go on with:  remit goals resume {goal_id}")
+    out.print(text("\n".join(lines) or "The goal has no failed task to retry."), soft_wrap=True)
+
+
+def _first(lines: list[str], state: str) -> list[str]:
+    return lines if len(lines) <= _LISTED else [*lines[:_LISTED], f"And {len(lines) - _LISTED:,} more were {state}."]
 
 
 @app.command()
