@@ -6,12 +6,11 @@ A final state is final, so each gets a linked successor, and whatever waited for
 from collections.abc import Sequence
 from itertools import groupby
 from operator import attrgetter
-from typing import Self
 
 import sqlalchemy as sa
-from pydantic import Field, model_validator
+from pydantic import Field
 
-from remit.domain.errors import Conflict, NotFound
+from remit.domain.errors import Conflict, Invalid, NotFound
 from remit.domain.ids import as_serial
 from remit.domain.money import Caps
 from remit.domain.specs import Spec
@@ -43,12 +42,6 @@ class Retry(Spec):
     ids: list[int | str] = Field([], description="Either all of these are retried, or none is.")
     goal: int | str | None = Field(None, description="Retry every failed task of this goal that can be retried.")
 
-    @model_validator(mode="after")
-    def _one_of_them(self) -> Self:
-        if bool(self.ids) == (self.goal is not None):
-            raise ValueError("name either the tasks to retry or their goal, and not both")
-        return self
-
 
 class Retried(views.View):
     """`items` are the successors. `skipped` says why a goal's task was left, and `stuck` why a goal still is."""
@@ -59,6 +52,9 @@ class Retried(views.View):
 
 
 def retry(tx: Tx, actor: Actor, spec: Retry) -> Retried:
+    actor.require_person("retry tasks")
+    if bool(spec.ids) == (spec.goal is not None):
+        raise Invalid("Name either the tasks to retry or their goal, and not both.")
     successors, skipped = (of_tasks(tx, actor, spec.ids), {}) if spec.goal is None else _of_goal(tx, actor, spec.goal)
     tx.settle()
     new = among(_T.id, "new").params(new=successors)

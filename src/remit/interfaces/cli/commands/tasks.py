@@ -4,7 +4,6 @@ from typing import Annotated
 
 import typer
 
-from remit.domain.errors import Invalid
 from remit.domain.money import Caps, dollars
 from remit.domain.states import TaskStatus
 from remit.interfaces.cli import changes
@@ -94,9 +93,7 @@ def retry(
     as_json: Json = False,
 ) -> None:
     """Try failed tasks again, each as a linked successor."""
-    if bool(task_ids) == (goal is not None):
-        raise Invalid("Name the tasks to retry, or their goal with --goal, but not both.")
-    if as_json and task_ids and len(task_ids) == 1:
+    if as_json and goal is None and task_ids and len(task_ids) == 1:
         show(write(tasks.retry, task_ids[0]), as_json, _render)
     else:
         show(write(retries.retry, retries.Retry(ids=[*(task_ids or ())], goal=goal)), as_json, _render_retried)
