@@ -5,11 +5,11 @@ from dataclasses import replace
 
 import genai_prices
 import pytest
-from hypothesis import given, settings
+from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 
 from remit.domain.errors import Invalid
-from remit.providers import catalog
+from remit.providers import catalog, prices
 from remit.providers.dialects import DIALECTS
 from remit.providers.types import Usage
 from remit.runtime.core.meter import worst_case
@@ -90,6 +90,8 @@ def test_listed_prices_agree_with_the_library_and_stay_within_the_hold(listed, t
         price_context={"service_tier": tier} if tier else None,
     )
     model = catalog.resolve(f"{provider}:{name}", Settings.model_construct())
+
+    assume(tier != "priority" or prices.listed_tier(provider, name, tier))  # otherwise it is refused
 
     cost = model.price(tier).cost(usage)
 

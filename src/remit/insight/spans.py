@@ -167,9 +167,21 @@ def _usage(step: Step) -> dict[str, Any]:
         **_model(step["model"]),
         "gen_ai.usage.input_tokens": step["input_tokens"],
         "gen_ai.usage.output_tokens": step["output_tokens"],
+        **_cached(step["usage"] or {}),
         "remit.cost_micros": step["cost_micros"],
         "remit.metering": step["metering"],
     }
+
+
+def _cached(usage: dict[str, Any]) -> dict[str, Any]:
+    """The parts of the input that have prices of their own, from a provider's figures in any dialect."""
+    details = usage.get("input_tokens_details") or usage.get("prompt_tokens_details")
+    figures = usage | details if isinstance(details, dict) else usage
+    counts = {
+        "cache_read": figures.get("cache_read_input_tokens") or figures.get("cached_tokens"),
+        "cache_creation": figures.get("cache_creation_input_tokens") or figures.get("cache_write_tokens"),
+    }
+    return {f"gen_ai.usage.{name}.input_tokens": n for name, n in counts.items() if type(n) is int and 0 < n < 2**31}
 
 
 def _json(value: Any) -> str:

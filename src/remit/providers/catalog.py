@@ -5,19 +5,21 @@ import os
 import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any, TypeVar
 
 from remit.domain.errors import Invalid
 from remit.domain.money import Caps
 from remit.domain.parsing import suggest
 from remit.providers import prices, scripted
+from remit.providers.types import Usage
 from remit.settings import DialectName, ModelConfig, Settings
 
 EMBEDDED_MODEL = "local:HuggingFaceTB/SmolLM3-3B"
 DEFAULT_MAX_OUTPUT = 8192
 _SHORT_OUTPUT = re.compile(r"gpt-3\.5|gpt-4-(turbo|\d+-preview)|gpt-4o-2024-05-13|claude-3-(haiku|opus)")
 _SHORT_MAX_OUTPUT = 4096  # those models refuse a higher cap
-_DEAR_TIERS = ("fast", "priority")
+_REGIONAL_HOST = re.compile(r"\s*https://[a-z]{2}\.api\.openai\.com\b")
 _NO_CONFIG = ModelConfig.model_construct()
 T = TypeVar("T")
 
@@ -70,36 +72,94 @@ class Model:
     images: bool | None = None  # None: as `vision` judges
     pdfs: bool | None = None
     image_tokens: int | None = None
+    service_tier: str | None = None  # that calls ask for: the options' own, or a gateway request's
+    free_options: tuple[str, ...] = ()
+    truncates: bool = False  # its server drops what doesn't fit the window, without an error
 
-    @property
-    def service_tier(self) -> str | None:
-        """The tier that its options ask for. Anthropic's dearer one is called a speed."""
-        return self.options.get("speed") or self.options.get("service_tier")
+    @cached_property
+    def is_billed(self) -> bool:
+        return self.price() not in (None, prices.FREE)
 
     def price(self, service_tier: str | None = None) -> prices.Price | None:
-        return self.fixed_price or prices.listed(self.provider.id, self.name, service_tier)
+        """A tier with no known price is taken for the dearest that any provider has."""
+        if known := self._known_price(service_tier):
+            return known
+        usual = self._known_price(None)
+        return usual and usual.times(prices.UNKNOWN_TIER_FACTOR)
+
+    def _known_price(self, tier: str | None) -> prices.Price | None:
+        """A configured price is for the usual tiers, and for the one in the options."""
+        fixed = self.fixed_price
+        if tier is None or tier in prices.USUAL_TIERS or tier in prices.PREPAID_TIERS:
+            return fixed or prices.listed(self.provider.id, self.name, tier)
+        if fixed and (fixed is prices.FREE or tier_in(self.options) in prices.names_of(tier)):
+            return fixed
+        listed = prices.listed_tier(self.provider.id, self.name, tier)
+        return max(listed, fixed, key=_output_rate) if listed and fixed else listed
+
+    def worst_price(self, service_tier: str | None) -> prices.Price | None:
+        """An Anthropic workspace can keep inference in the US, which shows only once a call has been billed."""
+        price, regional = self.price(service_tier), self.provider.dialect == "anthropic" or self._in_region
+        return price.times(prices.REGION_FACTOR) if price and regional else price
+
+    def cost(self, usage: Usage) -> tuple[int | None, bool]:
+        """What a call cost, and whether that is an estimate."""
+        tier = usage.service_tier or self.service_tier
+        known = self._known_price(tier)
+        price = known or self.price(None if usage.charged_micros else tier)
+        if price is None:
+            return None, False
+        if usage.regional or self._in_region:
+            price = price.times(prices.REGION_FACTOR)
+        return price.cost(usage), not (known or usage.charged_micros)
+
+    @cached_property
+    def _in_region(self) -> bool:
+        return bool(_REGIONAL_HOST.match(self.base_url)) and self.gpt_version >= (5, 4)
+
+    @cached_property
+    def gpt_version(self) -> tuple[int, int]:
+        """(0, 0) for any other model."""
+        found = re.match(r"gpt-(\d)(?:\.(\d+))?(?!\d)", self.name)
+        return (int(found[1]), int(found[2] or 0)) if found else (0, 0)
+
+    @cached_property
+    def leaves_tier_open(self) -> bool:
+        """Whether a call that names no tier could be served in a dearer one, without the options saying that it may."""
+        if self.provider.id != "openai" or self.options.get("service_tier") == "auto":
+            return False
+        return bool(prices.listed_tier("openai", self.name, "priority"))
+
+    def is_dearer(self, tier: str | None, than: str | None) -> bool:
+        return tier != than and _output_rate(self.price(tier)) > _output_rate(self.price(than))
 
     def require_price(self, caps: Caps) -> None:
         if caps.needs_price and self.price() is None:
             raise Invalid(unpriced_message(self.spec), code="unpriced_model")
 
-    def require_tier(self, service_tier: str | None) -> None:
-        """A dearer tier that the price list doesn't know would be held and booked at the usual price."""
-        if (
-            service_tier in _DEAR_TIERS
-            and not self.fixed_price
-            and (usual := self.price())
-            and usual == self.price(service_tier)
-        ):
+    def require_tier(self, tier: str | None) -> None:
+        if tier in prices.USUAL_TIERS or not self.is_billed or (self.fixed_price and tier == tier_in(self.options)):
+            return
+        if tier in prices.PREPAID_TIERS or not self._known_price(tier):
             raise Invalid(
-                f"{self.spec} has no known price in the {service_tier} tier. "
-                f'Use the usual tier, or put that price under [prices."{self.spec}"] in config.toml.',
+                f"{self.spec} has no known price in the {str(tier)[:100]} tier. Use the usual tier or, in config.toml, "
+                f'put that price under [prices."{self.spec}"] and that tier in the options of [models."{self.spec}"].',
                 code="unpriced_model",
             )
 
     def require_key(self) -> None:
         if self.provider.key_envs and not self.api_key:
             raise Invalid(f"{self.spec} needs a key. Set {self.provider.key_envs[0]}.", code="missing_key")
+
+
+def tier_in(options: Mapping[str, Any]) -> str | None:
+    """Anthropic's dearer tier is called a speed. Its `service_tier` only chooses capacity that is paid for."""
+    named = (str(options[key]) for key in ("speed", "service_tier") if options.get(key) not in (None, "standard_only"))
+    return min(named, key=prices.USUAL_TIERS.__contains__, default=None)
+
+
+def _output_rate(price: prices.Price | None) -> float:
+    return price.worst_rates(0)[1] if price else 0
 
 
 def unpriced_message(spec: str) -> str:
@@ -131,10 +191,11 @@ def provider_of(spec: str, settings: Settings) -> Provider:
     return known[prefix]
 
 
-def resolve(spec: str, settings: Settings) -> Model:
+def resolve(spec: str, settings: Settings, window: int | None = None) -> Model:
+    """`window` is the one that its server runs it with, if that is known."""
     provider, name = provider_of(spec, settings), spec.partition(":")[2]
     config, price = _entry(settings.models, spec) or _NO_CONFIG, _entry(settings.prices, spec)
-    window = config.context_window or (None if provider.local else prices.context_window(provider.id, name))
+    window = window or config.context_window or (None if provider.local else prices.context_window(provider.id, name))
     fixed = prices.FREE if provider.local else None
     if provider is SCRIPTED:
         fixed, window = scripted.find(name).price, scripted.find(name).context_window
@@ -152,6 +213,7 @@ def resolve(spec: str, settings: Settings) -> Model:
         images=config.images,
         pdfs=config.pdfs,
         image_tokens=config.image_tokens,
+        service_tier=tier_in(config.options),
     )
 
 

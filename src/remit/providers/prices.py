@@ -25,6 +25,12 @@ _RATE_KEYS = {
 # A model that also writes these does so at far higher rates, and usage doesn't set them apart.
 _OTHER_OUTPUT = ("output_image_mtok", "output_audio_mtok", "output_video_mtok", "output_reasoning_mtok")
 
+# Service tiers that cost no more than the usual price. A reply may also name capacity that was paid for in advance.
+USUAL_TIERS = frozenset((None, "", "auto", "default", "standard", "on_demand", "unspecified", "flex"))
+PREPAID_TIERS = frozenset(("scale", "provisioned"))
+UNKNOWN_TIER_FACTOR = Decimal(6)  # the dearest there is: OpenAI's ultrafast
+REGION_FACTOR = Decimal("1.1")  # for inference that stays in one region, at Anthropic and at OpenAI
+
 
 @dataclass(frozen=True)
 class Price:
@@ -43,6 +49,16 @@ class Price:
         size = usage.input
         total = sum(count * self._rate(bucket, size) for bucket in _RATE_KEYS if (count := getattr(usage, bucket)))
         return max(math.ceil(total) + self.fee_micros, usage.charged_micros)
+
+    def times(self, factor: Decimal) -> "Price":
+        if factor not in self._multiples:
+            rates = {name: tuple((start, rate * factor) for start, rate in each) for name, each in self.rates.items()}
+            self._multiples[factor] = Price(rates, math.ceil(self.fee_micros * factor))
+        return self._multiples[factor]
+
+    @cached_property
+    def _multiples(self) -> "dict[Decimal, Price]":
+        return {Decimal(1): self}
 
     def worst_rates(self, input_tokens: int, *, long_cache: bool = False) -> tuple[float, float]:
         """The dearest input and output rates that a call of at most this size can meet."""
@@ -86,6 +102,18 @@ def _listed(provider_id: str, name: str, service_tier: str | None, moment: int) 
     prices = vars(info.get_prices(datetime.fromtimestamp(moment, UTC), context))
     by_token = prices.get("input_mtok") is not None or not any(prices.values())
     return _from_list(prices) if by_token and not any(map(prices.get, _OTHER_OUTPUT)) else None
+
+
+def listed_tier(provider_id: str, name: str, service_tier: str) -> Price | None:
+    """The price of a tier, if the list gives it one of its own."""
+    usual = listed(provider_id, name)
+    found = (listed(provider_id, name, tier) for tier in names_of(service_tier))
+    return next((price for price in found if price != usual), None)
+
+
+def names_of(service_tier: str) -> tuple[str, ...]:
+    """OpenAI may answer a request for either of two tiers with the other's name."""
+    return {"fast": ("fast", "priority"), "priority": ("priority", "fast")}.get(service_tier, (service_tier,))
 
 
 def context_window(provider_id: str, name: str) -> int | None:

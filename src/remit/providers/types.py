@@ -8,7 +8,7 @@ import orjson
 from remit.domain.attachments import Attachment
 from remit.providers import lenient_json
 
-Stop = Literal["end", "length", "refusal", "pause"]
+Stop = Literal["end", "length", "refusal", "pause", "interrupted"]  # an interrupted reply is worth another try
 
 
 @dataclass(frozen=True, slots=True)
@@ -23,6 +23,7 @@ class Usage:
     service_tier: str | None = None
     raw: dict[str, Any] | None = None
     charged_micros: int = 0  # if the provider says what it charged
+    regional: bool = False  # inference stayed in one region, which costs more
 
     @property
     def input(self) -> int:
@@ -101,6 +102,7 @@ class Reply:
     reasoning: str = ""  # readable reasoning, for the trace only
     stop: Stop = "end"
     usage: Usage | None = None
+    reason: str = ""  # why the provider refused or interrupted it, in its own words
 
 
 Failure = Literal[

@@ -3,9 +3,10 @@
 from remit.domain.errors import Invalid
 from remit.providers.catalog import Model
 from remit.providers.dialects.base import MALFORMED, Dialect
-from remit.providers.dialects.chat import ChatCompletions, Gemini
+from remit.providers.dialects.chat import ChatCompletions, DeepSeek, Gemini
 from remit.providers.dialects.constrained import Constrained
 from remit.providers.dialects.messages import Messages
+from remit.providers.dialects.options import require_known
 from remit.providers.dialects.responses import Responses
 
 DIALECTS: dict[str, ChatCompletions | Responses | Messages] = {
@@ -25,6 +26,8 @@ def dialect_for(model: Model) -> Dialect:
         _check_options(model)
     if model.native_tools is False and model.provider.dialect == "openai-chat":
         return Constrained()
+    if model.provider.dialect == "openai-chat" and "deepseek" in f"{model.provider.id} {model.base_url}".lower():
+        return DeepSeek()
     return Gemini() if model.provider.id == "google" else DIALECTS[model.provider.dialect]
 
 
@@ -35,6 +38,7 @@ def _check_options(model: Model) -> None:
         raise Invalid(f"The {where} can't set {taken[0]}: Remit does. Remove it.{hint}")
     try:
         terms = wire.terms({**model.options, "model": model.name, wire.history: []})
+        require_known(model.options, model)
     except (Invalid, *MALFORMED) as error:
         raise Invalid(f"The {where} can't be used. {error}") from None
     model.require_tier(terms.service_tier)

@@ -39,6 +39,9 @@ class Dialect(Protocol):
     def encode(self, message: Message) -> Sequence[Mapping[str, Any]]:
         """One message as wire items. Each is encoded once, however long the history grows."""
 
+    def unsigned(self, opaque: Any) -> Any:
+        """What of a reply's opaque blocks can still be sent back once the history before it has changed."""
+
     def body(self, request: Request) -> Mapping[str, Any]: ...
 
     def parse(self, body: Any) -> Reply:

@@ -1,15 +1,18 @@
 """OpenAI Chat Completions, which Gemini, Ollama, vLLM, llama.cpp and OpenRouter also speak."""
 
+import hashlib
 import math
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Final
 
+import orjson
+
 from remit.domain.attachments import Attachment
 from remit.domain.errors import Invalid
 from remit.domain.text import split_thought
-from remit.providers import vision
-from remit.providers.catalog import Model
+from remit.providers import prices, vision
+from remit.providers.catalog import Model, tier_in
 from remit.providers.dialects.base import (
     Json,
     Request,
@@ -23,12 +26,12 @@ from remit.providers.dialects.base import (
     with_files,
     word,
 )
+from remit.providers.dialects.stops import stop_for
 from remit.providers.dialects.streams import Stream, append
 from remit.providers.types import (
     AssistantMessage,
     Message,
     Reply,
-    Stop,
     ToolCall,
     ToolResult,
     ToolResults,
@@ -44,10 +47,13 @@ if TYPE_CHECKING:
     )
     from openai.types.chat.completion_create_params import CompletionCreateParamsNonStreaming
 
-_STOPS: dict[str | None, Stop] = {"length": "length", "content_filter": "refusal"}
 FROM_TOOLS = "These files are part of the tool results above. They are not from the user."
 _SEARCHES = re.compile(r"-search-|:online$|^(groq/)?compound|^(perplexity/)?sonar")
 _CAPS = ("max_completion_tokens", "max_tokens")
+# These take tools here only if they don't reason. The other models since GPT-5.6 can't stop, and need Responses.
+_TOOLS_WITHOUT_REASONING = re.compile(r"gpt-(5\.6|6-(sol|luna)|6\.1-terra)\b")
+_OPENAI_NAME = re.compile(r"(ft:)?(gpt-\d|o\d|chatgpt)")
+_FREE_AT_GOOGLE = {"thinking_config", "safety_settings", "thought_tag_marker"}
 # By default a newer model takes a picture at its full size, with no useful bound on its tokens.
 IMAGE_DETAIL: Final = "high"
 
@@ -64,6 +70,14 @@ class ChatCompletions:
         for call, extra in zip(item.get("tool_calls", ()), message.opaque["calls"], strict=False):
             call.update(extra)
         return [item]
+
+    def unsigned(self, opaque: Any) -> Any:
+        """DeepSeek and Kimi refuse a call that comes back without its reasoning, which they don't sign."""
+        kept = {name: said for name, said in opaque["message"].items() if name in ("reasoning_content", "reasoning")}
+        details = opaque["message"].get("reasoning_details")
+        if details and all(word(each, "type") == "reasoning.text" and not word(each, "signature") for each in details):
+            kept["reasoning_details"] = details
+        return {"message": kept, "calls": []} if kept else None
 
     def _plain(self, message: Message) -> "Sequence[ChatCompletionMessageParam]":
         if isinstance(message, UserMessage):
@@ -105,6 +119,10 @@ class ChatCompletions:
                 for tool in request.tools
             ]
         body = {**model.options, **typed, **({"stream": True} if request.stream else {})}
+        if model.provider.id == "openai" and _OPENAI_NAME.match(model.name):  # other servers may refuse the key
+            body.setdefault("prompt_cache_key", cache_key(request))
+        if request.tools and _TOOLS_WITHOUT_REASONING.match(model.name):
+            body.setdefault("reasoning_effort", "none")
         if model.provider.id == "openrouter" and model.name.startswith("anthropic/"):  # the others cache unasked
             body["cache_control"] = {"type": "ephemeral"}
         if model.provider.id == "openrouter" and request.has_pdf:
@@ -121,6 +139,7 @@ class ChatCompletions:
         for each in _CAPS:
             body.pop(each, None)
         body[name] = max_output
+        pin_tier(body, model)
         if body.get("stream"):
             body["stream_options"] = {**(body.get("stream_options") or {}), "include_usage": True}
 
@@ -131,12 +150,17 @@ class ChatCompletions:
             raise ValueError("The provider gave up halfway.")
         thought, said = split_thought(_said(message))
         reasoning = word(message, "reasoning_content") or word(message, "reasoning")
+        stop, reason = stop_for("refusal" if message.get("refusal") else finish, _native_reason(choice))
         return Reply(
-            AssistantMessage(said or word(message, "refusal") or "", _calls(message), _opaque(message)),
+            AssistantMessage(said or word(message, "refusal") or "", _calls(message), self._opaque(message)),
             reasoning="\n\n".join(filter(None, [reasoning, thought])),
-            stop="refusal" if message.get("refusal") else _STOPS.get(finish, "end"),
+            stop=stop,
             usage=self.usage(body),
+            reason=reason,
         )
+
+    def _opaque(self, message: Json) -> Json | None:
+        return _opaque(message, with_reasoning=bool(message.get("tool_calls")))
 
     def usage(self, body: Any) -> Usage | None:
         return openai_usage(body, "prompt_tokens", "completion_tokens")
@@ -145,8 +169,9 @@ class ChatCompletions:
         # The last three are OpenRouter's: paid extras, and other models to fall back on.
         refuse_keys(body, "web_search_options", "audio", "prediction", "best_of", "plugins", "models", "preset")
         refuse_keys(body, "n_predict")  # llama.cpp's own cap, which wins over the one that is held
-        if word((body.get("extra_body") or {}).get("google"), "cached_content"):
-            raise cannot_price("Gemini's cached_content")
+        extra = dict(body.get("extra_body") or {})
+        refuse_keys(google := extra.pop("google", None) or {}, *sorted(google.keys() - _FREE_AT_GOOGLE))
+        refuse_keys(extra, *extra)
         if _SEARCHES.search(body["model"]):
             raise cannot_price("a model that searches the web")
         for kind in [
@@ -193,11 +218,42 @@ class Gemini(ChatCompletions):
             items[0]["tool_calls"][0].update(self._UNSIGNED)
         return items
 
+    def unsigned(self, opaque: Any) -> None:
+        return None
+
     def _part(self, part: str | Attachment) -> "ChatCompletionContentPartParam":
         """It takes a PDF as if it were an image."""
         if isinstance(part, str):
             return super()._part(part)
         return {"type": "image_url", "image_url": {"url": vision.data_url(part)}}
+
+
+class DeepSeek(ChatCompletions):
+    """It wants the reasoning of every reply back, and refuses a reply without any, as another model's is."""
+
+    def encode(self, message: Message) -> Sequence[Mapping[str, Any]]:
+        items = super().encode(message)
+        return [{"reasoning_content": " ", **items[0]}] if isinstance(message, AssistantMessage) else items
+
+    def _opaque(self, message: Json) -> Json | None:
+        return _opaque(message, with_reasoning=True)
+
+
+def cache_key(request: Request) -> str:
+    """The same for requests that begin alike. One key for all of an agent's runs would overflow its cache."""
+    return hashlib.blake2b(orjson.dumps([request.system, request.items[:1]]), digest_size=16).hexdigest()
+
+
+def pin_tier(body: Json, model: Model) -> None:
+    """Unless told, OpenAI serves a call in its project's default tier, which may be dearer than what is held."""
+    if model.leaves_tier_open and body.get("service_tier") in (None, "auto"):
+        body["service_tier"] = "default"
+
+
+def _native_reason(choice: Json) -> str | None:
+    """OpenRouter gives the host's own word beside its own."""
+    native = word(choice, "native_finish_reason")
+    return None if native == choice.get("finish_reason") else native
 
 
 def pdf_name(file: Attachment) -> str:
@@ -234,11 +290,11 @@ def _add_detail(details: list[Json], piece: Json) -> None:
     last.update({name: value for name, value in piece.items() if value and name != key})
 
 
-def _opaque(message: Json) -> Json | None:
+def _opaque(message: Json, *, with_reasoning: bool) -> Json | None:
     """What must go back as it came: Gemini's signatures, OpenRouter's details, and the reasoning behind a call."""
     calls = message.get("tool_calls") or ()
     names = ["extra_content", "reasoning_details"]
-    if calls and not message.get("reasoning_details"):
+    if with_reasoning and not message.get("reasoning_details"):
         names += ["reasoning_content", "reasoning"]
     kept = {name: message[name] for name in names if message.get(name)}
     signed = [_signature(call) for call in calls]
@@ -255,7 +311,9 @@ def openai_usage(body: Any, read_key: str, written_key: str) -> Usage | None:
     stored = min(read - cached, tokens(details, "cache_write_tokens"))
     # Gemini leaves thinking out of the output, but not out of the total.
     written = max(tokens(raw, written_key), tokens(raw, "total_tokens") - read)
-    return Usage(read - cached - stored, cached, stored, 0, written, word(body, "service_tier"), raw, _charged(raw))
+    if (tier := word(body, "service_tier")) not in prices.USUAL_TIERS:
+        raw = raw | {"service_tier": tier}  # so that the step shows why it cost more
+    return Usage(read - cached - stored, cached, stored, 0, written, tier, raw, _charged(raw))
 
 
 def _charged(usage: Json) -> int:
@@ -272,7 +330,7 @@ def openai_terms(body: Json, max_output: int | None) -> Terms:
     if word(body.get("reasoning"), "mode") == "pro":  # several passes over the input, each billed
         raise cannot_price("reasoning in pro mode")
     long_cache = word(body.get("cache_control"), "ttl") == "1h"  # through OpenRouter
-    return Terms(max_output, service_tier=word(body, "service_tier"), long_cache=long_cache)
+    return Terms(max_output, service_tier=tier_in(body), long_cache=long_cache)
 
 
 def note_part(terms: Terms, part: Json) -> None:

@@ -38,7 +38,7 @@ _CHARACTERS = re.compile(r'(?:[^"\\]+|\\["\\/bfnrt]|\\u(?i:(?!d[89a-f])[0-9a-f]{
 class Constrained:
     path = _CHAT.path
     reads_history = True
-    usage = _CHAT.usage
+    usage, unsigned = _CHAT.usage, _CHAT.unsigned
 
     def encode(self, message: Message) -> Sequence[Mapping[str, Any]]:
         if isinstance(message, UserMessage):
@@ -72,7 +72,7 @@ class Constrained:
     def parse(self, body: Any) -> Reply:
         """A server may ignore the schema without a word, so nothing is taken on trust."""
         reply = _CHAT.parse(body)
-        if reply.stop == "refusal":
+        if reply.reason:
             return reply
         text = reply.message.text
         written = ToolCall.decode("", "", text).arguments or {}

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any, cast
 from remit.domain.attachments import Attachment
 from remit.domain.ledger import FLOOR_TOKENS
 from remit.providers import vision
-from remit.providers.catalog import Model
+from remit.providers.catalog import Model, tier_in
 from remit.providers.dialects.base import (
     Json,
     Request,
@@ -20,6 +20,7 @@ from remit.providers.dialects.base import (
     with_files,
     word,
 )
+from remit.providers.dialects.stops import stop_for
 from remit.providers.dialects.streams import Stream, append
 from remit.providers.types import (
     AssistantMessage,
@@ -38,13 +39,6 @@ if TYPE_CHECKING:
     from anthropic.types.message_create_params import MessageCreateParamsNonStreaming
 
 MIN_THINKING = 1024
-_STOPS: dict[str | None, Stop] = {
-    "max_tokens": "length",
-    "model_context_window_exceeded": "length",
-    "refusal": "refusal",
-    "pause_turn": "pause",
-    "compaction": "pause",
-}
 # The client runs these. The provider runs the rest, at a cost that no cap bounds.
 _TRAINED_TOOLS = ("bash_", "text_editor_", "computer_", "memory_", "browser_toolset_")
 _TRAINED_TOOL_TOKENS = 8192  # the provider writes their descriptions
@@ -70,6 +64,9 @@ class Messages:
         elif message.text.strip():
             blocks.insert(0, {"type": "text", "text": message.text})
         return [{"role": "assistant", "content": blocks}] if blocks else []
+
+    def unsigned(self, opaque: Any) -> None:
+        return None
 
     def body(self, request: Request) -> Mapping[str, Any]:
         typed: MessageCreateParamsNonStreaming = {
@@ -100,9 +97,10 @@ class Messages:
         def all_of(kind: str) -> list[str]:
             return [str(block[kind]) for block in blocks if block["type"] == kind and block.get(kind)]
 
-        stop = _STOPS.get(word(body, "stop_reason"), "end")
+        details = (word(body.get("stop_details"), key) for key in ("category", "explanation"))
+        stop, reason = stop_for(word(body, "stop_reason"), *details)
         message = AssistantMessage("".join(all_of("text")), _calls(blocks), _opaque(blocks, stop))
-        return Reply(message, "\n\n".join(all_of("thinking")), stop, self.usage(body))
+        return Reply(message, "\n\n".join(all_of("thinking")), stop, self.usage(body), reason)
 
     def usage(self, body: Any) -> Usage | None:
         raw = body.get("usage")
@@ -113,16 +111,17 @@ class Messages:
         names = ("input_tokens", "cache_read_input_tokens", "cache_creation_input_tokens", "output_tokens")
         fresh, cached, stored, written = (sum(tokens(each, name) for each in passes) for name in names)
         long = min(stored, sum(tokens(each.get("cache_creation"), "ephemeral_1h_input_tokens") for each in passes))
-        usage = Usage(fresh, cached, stored - long, long, written, word(raw, "speed"), raw)
+        regional = word(raw, "inference_geo") not in (None, "", "global", "not_available")
+        usage = Usage(fresh, cached, stored - long, long, written, word(raw, "speed"), raw, regional=regional)
         return usage if usage.input else None
 
     def terms(self, body: Json) -> Terms:
         refuse_keys(body, "mcp_servers", "container", "fallbacks", "compaction", "resumption")
-        if body.get("inference_geo") not in (None, "global"):
-            raise cannot_price("inference_geo")
+        if body.get("inference_geo") not in (None, "global", "us"):
+            raise cannot_price(f"inference_geo {body['inference_geo']}")
         if any(edit["type"].startswith("compact") for edit in (body.get("context_management") or {}).get("edits", ())):
             raise cannot_price("compaction by the provider")
-        terms = Terms(whole(body, "max_tokens"), service_tier=word(body, "speed"))
+        terms = Terms(whole(body, "max_tokens"), service_tier=tier_in(body))
         terms.unbounded = word(body.get("thread"), "type") == "continue"
         if tokens(body.get("thinking"), "budget_tokens"):
             terms.min_output += MIN_THINKING

@@ -21,13 +21,21 @@ from remit.providers.dialects.base import (
     with_files,
     word,
 )
-from remit.providers.dialects.chat import IMAGE_DETAIL, note_part, openai_terms, openai_usage, pdf_name
+from remit.providers.dialects.chat import (
+    IMAGE_DETAIL,
+    cache_key,
+    note_part,
+    openai_terms,
+    openai_usage,
+    pdf_name,
+    pin_tier,
+)
+from remit.providers.dialects.stops import stop_for
 from remit.providers.dialects.streams import Stream, append
 from remit.providers.types import (
     AssistantMessage,
     Message,
     Reply,
-    Stop,
     ToolCall,
     ToolResult,
     ToolResults,
@@ -40,7 +48,6 @@ if TYPE_CHECKING:
     from openai.types.responses.response_create_params import ResponseCreateParamsNonStreaming
 
 _NO_REASONING = re.compile(r"(ft:)?(gpt-[34]|chatgpt)|.*-chat\b")  # these refuse to be asked for it
-_STOPS: dict[str | None, Stop] = {"max_output_tokens": "length", "content_filter": "refusal"}
 # The client runs these. The provider runs the rest, at a cost that no cap bounds.
 _PLAIN_TOOLS = ("function", "custom")
 _TRAINED_TOOLS = ("local_shell", "apply_patch", "computer", "computer_use_preview")
@@ -62,6 +69,9 @@ class Responses:
         # The reply's items, in their order. A call's place holds only its item id: the rest is on its own step.
         calls = iter(self._plain(AssistantMessage(calls=message.calls)))
         return [{**next(calls), **item} if item["type"] == "function_call" else item for item in message.opaque]
+
+    def unsigned(self, opaque: Any) -> None:
+        return None
 
     def _plain(self, message: Message) -> "Sequence[ResponseInputItemParam]":
         if isinstance(message, UserMessage):
@@ -102,10 +112,15 @@ class Responses:
                 }
                 for t in request.tools
             ]
-        return {**model.options, **body, **({"stream": True} if request.stream else {})}
+        sent: Json = {**model.options, **body, **({"stream": True} if request.stream else {})}
+        if model.provider.id == "openai":
+            sent.setdefault("prompt_cache_key", cache_key(request))
+        pin_tier(sent, model)
+        return sent
 
     def cap(self, body: Json, model: Model, max_output: int) -> None:
         body["max_output_tokens"] = max_output
+        pin_tier(body, model)
 
     def parse(self, body: Any) -> Reply:
         if body.get("error"):
@@ -118,13 +133,13 @@ class Responses:
             text_of(item.get("summary") or item.get("content")) for item in output if item["type"] == "reasoning"
         ]
         calls = tuple(_call(item) for item in output if _is_call(item))
-        stop = _STOPS.get(word(body.get("incomplete_details"), "reason"), "end")
+        stop, reason = stop_for(word(body.get("incomplete_details"), "reason") or word(body, "status"))
         if any(part.get("type") == "refusal" for each in contents for part in each):
-            stop = "refusal"
+            stop, reason = stop_for("refusal")
         elif stop == "end" and not calls and messages and messages[-1].get("phase") == "commentary":
             stop = "pause"  # it has said what it will do next, which is not its answer
         message = AssistantMessage("\n\n".join(filter(None, said)), calls, _opaque(output))
-        return Reply(message, "\n\n".join(filter(None, thoughts)), stop, self.usage(body))
+        return Reply(message, "\n\n".join(filter(None, thoughts)), stop, self.usage(body), reason)
 
     def usage(self, body: Any) -> Usage | None:
         return openai_usage(body, "input_tokens", "output_tokens")

@@ -8,7 +8,7 @@ from remit.domain.ids import new_id
 from remit.domain.masking import Masker
 from remit.domain.states import StepType
 from remit.domain.text import split_thought
-from remit.providers.types import Reply, ToolCall
+from remit.providers.types import AssistantMessage, Reply, ToolCall
 from remit.services.core.steps import Step, new_step
 
 CUT_OFF = "The reply hit its length limit before this call was complete."
@@ -18,7 +18,8 @@ _MAX_DEPTH = 120  # room for the deepest plan, and within what orjson writes
 
 def steps_of(reply: Reply, turn: int, bill: dict[str, Any], masker: Masker, used_ids: Collection[str]) -> list[Step]:
     """At least one step. The first carries the bill, and any blocks that must be replayed to the model."""
-    message, steps = reply.message, []
+    # The calls in a reply that was stopped may be incomplete, and are never made.
+    message, steps = AssistantMessage(reply.message.text) if reply.reason else reply.message, []
     thought, said = split_thought(message.text)
     if reasoning := "\n\n".join(filter(None, [reply.reasoning, thought])):
         steps.append(new_step(StepType.THOUGHT, content=masker.text(reasoning), extra={"reasoning": True}))
@@ -46,6 +47,8 @@ def steps_of(reply: Reply, turn: int, bill: dict[str, Any], masker: Masker, used
     for step in steps:
         step["turn"] = turn
     steps[0].update(bill, first_tool=next((step["tool_name"] for step in steps if step["tool_name"]), None))
+    if reply.reason:
+        steps[0]["extra"] = {**(steps[0]["extra"] or {}), "stopped": masker.text(reply.reason)}
     # Masking would break a signature, so a block that holds a secret is dropped whole.
     if message.opaque is not None and masker.value(message.opaque) == message.opaque:
         steps[0]["extra"] = {**(steps[0]["extra"] or {}), "opaque": message.opaque, "issuer": bill["model"]}

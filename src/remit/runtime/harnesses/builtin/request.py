@@ -149,8 +149,9 @@ class RequestBuilder:
             calls = {step["id"]: _call(step) for step in turn if step["step_type"] == StepType.TOOL_CALL}
             text = "".join(step["content"] or "" for step in turn if _is_spoken(step))
             extra = first["extra"] or {}
-            # Signed blocks are void once anything before them has changed.
-            replay = extra.get("issuer") == self._model.spec and first["step_index"] >= self._unchanged_from
+            opaque = extra["opaque"] if extra.get("issuer") == self._model.spec else None
+            if opaque and first["step_index"] < self._unchanged_from:
+                opaque = self._dialect.unsigned(opaque)  # signed blocks are void once anything before them has changed
             answers = {step["call_step_id"]: step for step in turn if step["step_type"] == StepType.TOOL_RESULT}
             chars = self._chars_shown(turn)
             results = tuple(self._result(call, answers[key], chars) for key, call in calls.items())
@@ -161,8 +162,8 @@ class RequestBuilder:
                     for c, r in zip(calls.values(), results, strict=True)
                 )
                 text, calls = "\n".join([text, *told]).strip(), {}
-            if text or calls or replay:
-                self._push(AssistantMessage(text, tuple(calls.values()), extra["opaque"] if replay else None))
+            if text or calls or opaque:
+                self._push(AssistantMessage(text, tuple(calls.values()), opaque))
             if calls:
                 self._push(ToolResults(results))
             elif files := tuple(file for result in results for file in result.files):
