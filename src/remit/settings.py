@@ -7,25 +7,36 @@ from pathlib import Path
 from typing import Annotated, Any, Literal
 
 import platformdirs
-from pydantic import BeforeValidator, Field, SecretStr, ValidationError
+from pydantic import AfterValidator, BeforeValidator, Field, SecretStr, ValidationError
 from pydantic_settings import BaseSettings, PydanticBaseSettingsSource, SettingsConfigDict
 
 from remit import inputs
 from remit.domain.errors import Invalid
-from remit.domain.parsing import describe, refuse, slip_in
+from remit.domain.parsing import describe, refuse, slip_in, suggest
 from remit.domain.specs import Spec
 
 DialectName = Literal["openai-chat", "openai-responses", "anthropic"]
 Rate = Annotated[Decimal, Field(ge=0), BeforeValidator(lambda rate: str(rate).strip().removeprefix("$"))]
 Count = Annotated[int, Field(ge=1)]
+EXTENDABLE_PROVIDERS = ("openai", "openai-chat", "anthropic", "google", "openrouter", "ollama")
 _MAX_CONFIG_BYTES = 1_000_000
 
 
 class ProviderConfig(Spec):
-    base_url: str
+    base_url: str | None = None  # without one, the table adds to the built-in provider of that name
     dialect: DialectName = "openai-chat"
     api_key_env: str | None = None
     local: bool = False  # its models cost nothing
+    headers: dict[str, str] = Field(default={}, repr=False)
+
+
+def _with_addresses(providers: dict[str, ProviderConfig]) -> dict[str, ProviderConfig]:
+    for name, config in providers.items():
+        if config.base_url is None and name not in EXTENDABLE_PROVIDERS:
+            raise ValueError(f"[providers.{name}] needs a base_url.{suggest(name, EXTENDABLE_PROVIDERS)}")
+        if config.base_url is None and (others := config.model_fields_set - {"headers"}):
+            raise ValueError(f"[providers.{name}] needs a base_url to set {min(others)}. Only headers need none.")
+    return providers
 
 
 class PriceConfig(Spec):
@@ -42,6 +53,7 @@ class ModelConfig(Spec):
     context_window: Count | None = None
     max_output_tokens: Count | None = None
     native_tools: bool | None = None
+    stream: bool = True
     images: bool | None = None
     pdfs: bool | None = None
     image_tokens: Count | None = None  # the most that one image or page can be
@@ -100,7 +112,7 @@ class Settings(BaseSettings):
     otlp_endpoint: str | None = None
     otlp_content: bool = False
 
-    providers: dict[str, ProviderConfig] = {}
+    providers: Annotated[dict[str, ProviderConfig], AfterValidator(_with_addresses)] = {}
     prices: dict[str, PriceConfig] = {}
     models: dict[str, ModelConfig] = {}
     mcp_servers: dict[str, McpServerConfig] = {}
