@@ -97,6 +97,10 @@ class Settings(BaseSettings):
     sandbox: bool | Literal["bubblewrap", "srt"] = True
     host_is_sandbox: bool = False
     sandbox_paths: list[Path] = []
+    sandbox_memory_mb: Count = 4096
+    sandbox_processes: Count = 1024
+    sandbox_tmp_mb: Count = 1024
+    sandbox_concurrency: Count = 8
     shell_timeout_seconds: Annotated[float, Field(gt=0)] = 120
     harness_idle_seconds: Annotated[float, Field(gt=0)] = 600
     harness_total_seconds: Annotated[float, Field(gt=0)] = 7200
