@@ -48,6 +48,27 @@ def test_a_suite_reads_the_same_however_it_was_saved(folder, name):
 
 
 @pytest.mark.parametrize(
+    ("name", "text"),
+    [
+        ("s.csv", 'id,name,prompt,Category,notes,title,tags\n7,n,a,billing,Mine.,,"[""x""]"\n'),
+        ("s.yaml", "- {id: 7, name: n, prompt: a, category: billing, notes: Mine., title: null, tags: [x]}\n"),
+        ("s.jsonl", '{"id": 7, "name": "n", "prompt": "a", "category": "billing", "notes": "Mine.", "tags": ["x"]}\n'),
+    ],
+)
+def test_extra_keys_are_kept_as_notes(folder, name, text):
+    notes = 'Mine.\nid: 7\ncategory: billing\ntags: ["x"]'
+
+    assert read_suite(saved(folder, name, text)) == [Case(name="n", prompt="a", notes=notes)]
+
+
+@pytest.mark.parametrize("column", ["type", "version", "verified", "filename", "prompt_id", "answer", "note", "source"])
+def test_an_ordinary_column_is_not_taken_for_a_slip(folder, column):
+    (case,) = read_suite(saved(folder, "s.csv", f"prompt,expect_answer,{column}\na,,b\n"))
+
+    assert case.notes == f"{column}: b"
+
+
+@pytest.mark.parametrize(
     ("name", "text", "problem"),
     [
         (
@@ -71,6 +92,12 @@ def test_a_suite_reads_the_same_however_it_was_saved(folder, name):
         ("s.csv", "prompt,expect_answer\nAdd 1, 2,3\n", "line 2: Column 3 has no heading"),
         ("s.csv", 'prompt\n"a\nb\n', "line 2: This is not CSV"),
         ("s.csv", "prompt,expected answer\na,b\n", "line 1: expected_answer: .*Did you mean expect_answer"),
+        ("s.csv", "prompt,category,verfy\na,b,c\n", "line 1: verfy: .*Did you mean verify"),
+        ("s.csv", "prompt,Answer\na,b\n", "line 1: answer: .*Did you mean expect_answer"),
+        ("s.csv", "prompt,expected\na,b\n", "line 1: expected: .*Did you mean expect_"),
+        ("s.csv", "prompt,nmae\na,b\n", "line 1: nmae: .*Did you mean name"),
+        ("s.jsonl", '{"prompt": "a", "expectTools": []}\n', "line 1: expectTools: .*Did you mean expect_tools"),
+        ("s.yaml", "- prompt: a\n  max_steps: 3\n", "line 2: max_steps: .*--max-steps"),
         ("s.csv", "question\na\n", "line 1: prompt"),
         ("s.csv", "prompt\ncafé\n".encode("cp1252"), "UTF-8"),
         ("s.txt", "- prompt: a\n", "not a suite"),

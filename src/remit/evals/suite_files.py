@@ -12,8 +12,9 @@ import yaml
 from pydantic import BaseModel, ValidationError
 
 from remit.domain.errors import Invalid
-from remit.domain.parsing import describe, refuse, suggest
+from remit.domain.parsing import describe, refuse
 from remit.domain.specs import MAX_TEXT
+from remit.evals import extra_keys
 from remit.evals.cases import MAX_RUNS, Case
 from remit.evals.recordings import Recording
 from remit.insight.stats_csv import as_text
@@ -23,7 +24,6 @@ M = TypeVar("M", bound=BaseModel)
 _Entry = tuple[str, Any, dict[str, str]]
 _MAX_PROBLEMS = 100
 _HEADER_WITHIN = 20
-_OTHER_NAMES = ("case", "id")  # of the column `name`
 YAML, _LINES, _TABLE = (".yaml", ".yml"), (".jsonl", ".ndjson", ".json"), (".csv", ".tsv")
 _Loader: Any = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
 
@@ -33,7 +33,8 @@ class _Unreadable(str):
 
 
 def read_cases(text: str, file: str) -> list[Case]:
-    entries = list(_reader(file)(text))
+    reader = _reader(file)
+    entries = list(reader(text) if reader is _csv_entries else map(_with_notes, reader(text)))
     cases = _validated(Case, entries, file, "cases")
     first: dict[str, str] = {}
     repeats = [
@@ -44,6 +45,16 @@ def read_cases(text: str, file: str) -> list[Case]:
     if repeats:
         raise refuse(repeats, file)
     return cases
+
+
+def _with_notes(entry: _Entry) -> _Entry:
+    place, data, places = entry
+    if not isinstance(data, dict):
+        return entry
+    for key in data:
+        if problem := extra_keys.problem_with(key, data):
+            return places.get(key, place), _Unreadable(f"{key[:60]}: {problem}"), {}
+    return place, extra_keys.as_notes(data), places
 
 
 def read_recordings(text: str, file: str) -> list[Recording]:
@@ -166,10 +177,10 @@ def _csv_entries(text: str) -> Iterator[_Entry]:
         if twice := [name for name in columns if name and columns.count(name) > 1]:
             yield header, _Unreadable(f"{twice[0]}: Two columns have this name. Remove one."), {}
             return
-        if unknown := [name for name in columns if name and name not in (*Case.model_fields, *_OTHER_NAMES)]:
-            hint = suggest(unknown[0], Case.model_fields) or " Remove it, or name it notes."
-            yield header, _Unreadable(f"{unknown[0][:60]}: Unknown column.{hint}"), {}
-            return
+        for name in filter(None, columns):
+            if problem := extra_keys.problem_with(name, columns):
+                yield header, _Unreadable(f"{name[:60]}: {problem}"), {}
+                return
         while True:
             place = f"line {reader.line_num + 1}"
             if (row := next(reader, None)) is None:
@@ -184,7 +195,7 @@ def _csv_case(columns: list[str], row: list[str]) -> Any:
     cells = {at: cell.replace("\r\n", "\n").strip() for at, cell in enumerate(row) if cell.strip()}
     if stray := [at for at in cells if at >= len(columns) or not columns[at]]:
         return _Unreadable(f"Column {stray[0] + 1} has no heading. Add one, or quote text that holds the separator.")
-    return {columns[at]: cell for at, cell in cells.items()}
+    return extra_keys.as_notes({columns[at]: cell for at, cell in cells.items()})
 
 
 def addition(case: Case, text: str, file: str) -> str:
@@ -213,7 +224,8 @@ def addition(case: Case, text: str, file: str) -> str:
 def _csv_row(given: dict[str, Any], text: str, file: str) -> str:
     table = _table(text)
     columns = table[1] if table else ["name", "prompt", "expect_tools", "expect_answer", "optimal_steps", "verify"]
-    columns = ["name" if column in _OTHER_NAMES else column for column in columns]
+    name = next((key for key in extra_keys.NAME_KEYS if key in columns), None)
+    columns = ["name" if column == name else column for column in columns]
     if missing := given.keys() - columns:
         raise Invalid(f"{file} has no column for {min(missing)}. Add one, or save the case in a YAML suite.")
     given["expect_tools"] = orjson.dumps(given["expect_tools"]).decode()

@@ -25,6 +25,7 @@ _PROMPT_FILES = (
 )
 _PROMPT_KEYS = ("claude_md", "gemini_md", "agents_md", "system_prompt", "developer_instructions", "prompt")
 _STEP_KEYS = ("maxTurns", "max_turns", "maxSteps", "steps")
+_NO_SLIPS = ("mode", "agent", "agents", "model_provider", "model_verbosity")  # other tools' keys that resemble ours
 _KIND = re.compile(r"\.(agent|chatmode|instructions|prompt)$")
 
 
@@ -117,17 +118,26 @@ def _translated(given: dict[str, Any], path: Path, settings: Settings, left_out:
             left_out.append(
                 f"model: {one_line(str(value), 60)}, which is not provider:name for a provider that Remit has"
             )
+        elif key == "name" and not _is_valid(key, value):
+            left_out.append(f"name: {one_line(str(value), 60)}, which is not a valid name. Choose one with --name.")
         elif key == "harness" or (key == "command" and "harness" in given):
             own[key] = value  # they are valid only together
         elif ours not in AgentSpec.model_fields:
-            left_out.append(f"{key[:60]}.{suggest(key, AgentSpec.model_fields)}".removesuffix("."))
+            hint = "" if key in _NO_SLIPS else suggest(key, AgentSpec.model_fields)
+            left_out.append(f"{key[:60]}.{hint}".removesuffix("."))
+        elif _is_valid(ours, value):
+            own[ours] = value
         else:
-            try:
-                parse(AgentSpec, {"name": "any", ours: value})
-                own[ours] = value
-            except Invalid as error:
-                left_out.append(f"{key}: {one_line(str(value), 60)}. {error.message.removeprefix(f'{ours}: ')}")
+            left_out.append(f"{key}: {one_line(str(value), 60)}, which is not a valid {ours}")
     return own
+
+
+def _is_valid(key: str, value: object) -> bool:
+    try:
+        parse(AgentSpec, {"name": "any", key: value})
+    except Invalid:
+        return False
+    return True
 
 
 def _is_model(value: object, settings: Settings) -> bool:
