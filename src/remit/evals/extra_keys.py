@@ -14,7 +14,7 @@ NAME_KEYS = ("name", "case", "id")
 _CHECKS = ("expect_answer", "expect_tools")
 # Other tools' words for a key. As notes, they would leave a case passing with nothing checked.
 _OTHER_WORDS = {
-    "expect_answer": r"(correct|gold(en)?|reference|ideal|target)?(answer|output|response)s?|ideal|target|groundtruth|gold",
+    "expect_answer": r"(correct|gold|reference|ideal|target)?(answer|output|response)s?|ideal|target|groundtruth",
     "expect_tools": r"tools?|toolcalls",
     "optimal_steps": r"steps",
     "verify": r"verifier|check|assert(ions?|s)?",

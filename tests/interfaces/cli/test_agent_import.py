@@ -133,6 +133,7 @@ tools: Read"""
             f"{READING} edit_file write_file",
             ["permission: bash"],
         ),
+        ("x.md", agent("tools: Read, Bash\npermissions:\n  deny: [Bash]"), "read_file", []),
         ("x.md", agent("permission: deny"), "", []),
         ("x.toml", 'sandbox_mode = "read-only"\nmodel = "gpt"\ndeveloper_instructions = "Help."', READING, ["gpt"]),
         (

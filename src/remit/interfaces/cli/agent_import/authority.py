@@ -103,7 +103,7 @@ class _Reader:
     def _allow(self, key: str, items: list[Any]) -> None:
         tools: list[str] = []
         for item in items:
-            if item == "*":
+            if str(item).lower() in ("*", "all", "inherit"):
                 tools += READ_TOOLS
                 self._skip(key, item, "so it has the tools that only read")
             elif ours := _ours(str(item)):
@@ -139,6 +139,9 @@ class _Reader:
         """OpenCode's form, in which a tool that isn't named stays on, unless `*` is off."""
         allowed: list[str] = []
         for name, value in switches.items():
+            if name in ("deny", "ask", "exclude"):  # lists of rules, as in Claude Code's settings
+                self._deny(key, value)
+                continue
             words = {str(each).lower() for each in (value.values() if isinstance(value, dict) else [value])}
             if words <= set(_ON) and (not isinstance(value, dict) or "*" in value):
                 allowed += ("edit_file",) if (key, name) == ("tools", "edit") else _ours(name)
