@@ -1,4 +1,4 @@
-"""What waits for a person: approvals, spent budgets, stuck goals and quarantined agents."""
+"""What waits for a person: approvals, spent budgets, providers, stuck goals and quarantined agents."""
 
 import sqlalchemy as sa
 
@@ -22,7 +22,7 @@ class Card(views.Approval):
 
 
 class Holdup(views.View):
-    """One run for each thing that only its owner can lift. Resuming it frees every run behind the same limit."""
+    """One run for each limit, provider or fault that holds work up. Resuming it frees the others too."""
 
     run_id: str
     goal_id: int | None
@@ -81,7 +81,9 @@ def holdups(tx: Tx, *where: sa.ColumnElement[bool]) -> list[Holdup]:
     # The runs of a paused goal wait for the goal, which says so itself.
     stopped = sa.and_(_R.waiting_for == Wait.RESUME.value, t.goals.c.status != GoalStatus.PAUSED.value)
     waiting = sa.select(sa.func.min(sa.cast(_R.id, sa.Text))).outerjoin(t.goals, t.goals.c.id == _R.goal_id)
-    waiting = waiting.where(_R.status == RunStatus.WAITING.value, sa.or_(_R.waiting_for == Wait.BUDGET.value, stopped))
+    lacking = _R.waiting_for.in_((Wait.BUDGET.value, Wait.PROVIDER.value))
+    # A program waits for its provider with its call open, and so is still running.
+    waiting = waiting.where(_R.status.in_((RunStatus.WAITING.value, RunStatus.RUNNING.value)), lacking | stopped)
     found = []
     for run_id in tx.column(waiting.where(*where).group_by(_R.waiting_on, _R.goal_id).limit(SHOWN)):
         run = tx.get(t.runs, run_id)

@@ -31,6 +31,14 @@ Cursor = Annotated[str | None, typer.Option(metavar="CURSOR", help="Where to go 
 Model = Annotated[
     str | None, typer.Option(metavar="PROVIDER:NAME", help="By default REMIT_MODEL, or the embedded one.")
 ]
+FallbackModels = Annotated[
+    list[str] | None,
+    typer.Option(
+        "--fallback-model",
+        metavar="PROVIDER:NAME",
+        help="A model to use while the first is down, rate-limited or out of credit. Repeat it for more, in order.",
+    ),
+]
 OtherModel = Annotated[str | None, typer.Option(metavar="PROVIDER:NAME", help="Go on with another model.")]
 Budget = Annotated[
     str | None, typer.Option(metavar="DOLLARS", help="The most that it may cost in all. `none` lifts the limit.")

@@ -42,6 +42,7 @@ class Remit(Changes, Insight, Operations):
         budget_tokens: int | str | None = None,
         max_steps: int | None = None,
         model: str | None = None,
+        fallback_models: Sequence[str] | None = None,
         thread: str | None = None,
         files: Given | Sequence[Given] = (),
         context: object = None,
@@ -56,6 +57,7 @@ class Remit(Changes, Insight, Operations):
 
         A failure is in the result's `status` and `error`. Only bad input raises. With neither budget given,
         the limit is $5 and 2 million tokens. `detach` only queues the run, for a worker.
+        A run whose provider is in trouble uses its `fallback_models`, or waits up to `outage_patience_seconds`.
         `allow` holds rules for calls that need no approval, such as `shell:pytest *`.
         With `thread`, the prompt is the next message of the conversation of that name.
         `files` are images, PDFs and text files, as paths, bytes or `File`s.
@@ -67,6 +69,7 @@ class Remit(Changes, Insight, Operations):
             "budget_tokens": budget_tokens,
             "max_steps": max_steps,
             "model": model,
+            "fallback_models": fallback_models,
         }
         name = agent if isinstance(agent, str) else agent.name
         given |= {"prompt": prompt, "agent": name, "workdir": fspath(workdir), "timeout": timeout, "thread": thread}

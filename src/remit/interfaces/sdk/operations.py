@@ -11,7 +11,7 @@ from remit.domain.states import GoalStatus, RunStatus, TaskStatus
 from remit.interfaces.sdk.local import Connection, blocking
 from remit.services.core import views
 from remit.services.core.paging import DEFAULT_LIMIT
-from remit.services.operations import agents, goals, retries, runs, secrets, tasks, write_offs
+from remit.services.operations import agents, goals, providers, retries, runs, secrets, tasks, write_offs
 
 S = TypeVar("S", bound=StrEnum)
 GoalRef = views.GoalSummary | int | str
@@ -119,6 +119,16 @@ class Operations(Connection):
         """In one scope, or in all of them."""
         return (await self.write(secrets.revoke, name, scope)).items
 
+    async def list_providers(self) -> list[providers.ProviderRoute]:
+        """Each endpoint, key and model that is in trouble now."""
+        return (await self.read(providers.page)).items
+
+    async def reset_provider(self, name: str) -> list[providers.ProviderRoute]:
+        """Forget the trouble of a provider or a model, so that its runs call it again at once."""
+        return (await self.write(providers.reset, name)).items
+
+    list_providers_sync = blocking(list_providers)
+    reset_provider_sync = blocking(reset_provider)
     list_runs_sync = blocking(list_runs)
     list_goals_sync = blocking(list_goals)
     list_tasks_sync = blocking(list_tasks)

@@ -3,7 +3,7 @@
 import asyncio
 import contextlib
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Awaitable, Callable, Iterator, Sequence
 from dataclasses import replace
 from itertools import takewhile
 from typing import Concatenate, ParamSpec, Protocol, TypeVar
@@ -21,7 +21,8 @@ from remit.providers.dialects.base import MALFORMED, Request
 from remit.providers.routes import route_of
 from remit.providers.types import ProviderError, Usage, UserMessage
 from remit.runtime.core.context import RunContext, RunReleased, Runtime
-from remit.runtime.core.meter import MARGIN_TOKENS, Call, worst_case
+from remit.runtime.core.input_bound import MARGIN_TOKENS
+from remit.runtime.core.meter import Call, worst_case
 from remit.services.core.actors import Lease
 from remit.services.core.steps import Step, new_step
 from remit.services.execution import provider_waits
@@ -72,9 +73,21 @@ def given_up(message: str) -> str:
 
 
 class Availability:
-    def __init__(self, runtime: Runtime, payer: Payer, give_up: Callable[[], bool] = lambda: False) -> None:
-        self._runtime, self._payer = runtime, payer
-        self._give_up: Callable[[], bool] = lambda: runtime.stopping or give_up()
+    def __init__(
+        self,
+        runtime: Runtime,
+        payer: Payer,
+        check_in: Callable[[], Awaitable[None]] = lambda: asyncio.sleep(0),
+        is_gone: Callable[[], bool] = lambda: False,
+    ) -> None:
+        self._runtime, self._payer, self._check_in, self._is_gone = runtime, payer, check_in, is_gone
+
+    @classmethod
+    def of(cls, context: RunContext) -> "Availability":
+        return cls(context.runtime, context, context.check_in)
+
+    def gives_up(self) -> bool:
+        return self._runtime.stopping or self._is_gone()
 
     async def call(self, operation: Callable[Concatenate[Tx, Lease, P], R], /, *args: P.args, **kwargs: P.kwargs) -> R:
         return await through_outages(lambda: self._runtime.storage.write(operation, self._payer.lease, *args, **kwargs))
@@ -95,14 +108,14 @@ class Availability:
             seconds = provider_waits.backoff(self._runtime.settings.retry_base_seconds, len(own))
             await self._sleep(seconds - (clock.now() - own[-1]["created_at"]).total_seconds())
 
-    async def first_ready(self, models: Sequence[Model], linger: float = BLIP_SECONDS) -> Model | None:
-        """None if the trouble will last longer than `linger` seconds in all, or if the run has news."""
+    async def first_ready(self, models: Sequence[Model]) -> Model | None:
+        """None if their trouble is more than a blip."""
         models = list(models)
-        while not self._give_up():
+        while not self.gives_up():
             choice = await self.call(provider_waits.choose, [route_of(model) for model in models])
             self._payer.troubled = choice.troubled
             if choice.place is None:
-                if choice.seconds_down + choice.seconds_left > linger:
+                if choice.seconds_down + choice.seconds_left > BLIP_SECONDS:
                     break
                 await self._sleep(min(choice.seconds_left or 0.1, 1))
                 continue
@@ -115,16 +128,17 @@ class Availability:
                 continue
             await self.call(provider_waits.skip_probe, route_of(model))
             if has_news:
-                break
-            if len(models) == 1:  # its real call is refused for want of money too, and says so
+                await self._check_in()
+            elif len(models) == 1:  # its real call is refused for want of money too, and says so
                 return model
-            models.remove(model)
+            else:
+                models.remove(model)
         return None
 
     async def _hold_probe(self, model: Model) -> tuple[Hold | None, bool]:
         """The hold, and if there is none, whether that is for another reason than money."""
         ask = worst_case(_plain(model), MARGIN_TOKENS, _PROBE_TOKENS)
-        outcome = await self._runtime.meter.hold(self._payer.write(()), self._payer.run.limit_keys, ask, self._give_up)
+        outcome = await self._runtime.meter.hold(self._payer.write(()), self._payer.run.limit_keys, ask, self.gives_up)
         if outcome.lost:
             raise LeaseLost(self._payer.lease.run_id)
         return outcome.hold, outcome.refusal is None
@@ -160,7 +174,7 @@ class Availability:
 
     async def _sleep(self, seconds: float) -> None:
         end = time.monotonic() + seconds
-        while (left := end - time.monotonic()) > 0 and not self._give_up():
+        while (left := end - time.monotonic()) > 0 and not self.gives_up():
             await asyncio.sleep(min(left, 0.25))
 
 
@@ -181,7 +195,7 @@ def fallbacks(context: RunContext) -> Iterator[Model]:
 async def ready(context: RunContext, models: Sequence[Model]) -> Model:
     """The first of the models that answers. If none does, the run waits, and this raises `RunReleased`."""
     await context.flush()
-    availability = Availability(context.runtime, context)
+    availability = Availability.of(context)
     while not (model := await availability.first_ready(models)):
         await context.yield_if_stopping()
         if await context.call(provider_waits.wait, [route_of(model) for model in models]):

@@ -153,10 +153,10 @@ class RunContext:
             await self.files.open()
         return ended
 
-    async def fail(self, error: str, *, for_good: bool = False) -> NoReturn:
+    async def fail(self, error: str, *, for_good: bool = False, counts: bool = True) -> NoReturn:
         if self.files:
             await self.files.close()  # the next attempt starts from them
-        await self.call(leased_runs.fail, self.masker.text(error), for_good=for_good)
+        await self.call(leased_runs.fail, self.masker.text(error), for_good=for_good, counts=counts)
         raise RunReleased
 
     async def yield_if_stopping(self) -> None:

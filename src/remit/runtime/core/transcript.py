@@ -48,7 +48,6 @@ class Transcript:
         self.files: dict[str, str] = {}  # the SHA-256 of each file that earlier attempts wrote
         self.last_reply = 0  # the index of its first step
         self.keep_from = 0  # turns before this step are no longer sent to the model
-        self.failures_in_a_row = 0
         self.warned = False
         self.page_chars = PAGE_CHARS  # how much of a result the model is shown at a time
         self._shown_less: dict[int, int] = {}  # characters, by the index of a result
@@ -74,7 +73,7 @@ class Transcript:
         if step["turn"]:
             if step["turn"] != self.turns:
                 self.last_reply = step["step_index"]
-            self.turns, self.failures_in_a_row = step["turn"], 0
+            self.turns = step["turn"]
         if kind == StepType.TOOL_CALL:
             self.pending[step["id"]] = step
             self.call_ids.add(extra.get("call_id", ""))
@@ -87,8 +86,6 @@ class Transcript:
             self.warned |= bool(extra.get("loop_warning"))
             if extra.get("sender") != "remit":
                 self._progress()
-        elif extra.get("retryable"):
-            self.failures_in_a_row += 1
 
     def _add_result(self, step: Step, extra: dict[str, str]) -> None:
         call = self.pending.pop(step["call_step_id"], None)

@@ -6,6 +6,7 @@ from collections import deque
 from collections.abc import AsyncIterator, Iterator, Sequence
 
 from remit.domain.ledger import Ask
+from remit.providers.catalog import Model
 from remit.runtime.core.context import RunContext, RunReleased, Runtime
 from remit.runtime.gateway.recorder import Traffic
 from remit.runtime.gateway.request_bounds import Answered
@@ -33,6 +34,8 @@ class Session:
         self.reason = ""
         self.ask: Ask | None = None  # the call that didn't fit, if it was a budget that stopped it
         self.out_of_steps = False
+        self.stalled_on: Model | None = None  # if its latest call failed for its provider's trouble
+        self.broken_streams: list[Step] = []  # since its last whole reply
         self.tells = tells  # whether it has yet to post `budget.exhausted`. A harness does so in `halt`.
         self.known_steps = 0
         self._requests: set[asyncio.Task[object]] = set()
@@ -51,7 +54,7 @@ class Session:
         return Write(self.lease, steps, settle)
 
     def take(self, snapshot: RunSnapshot) -> None:
-        self.run, self.grant = snapshot.run, snapshot.grant
+        self.run, self.grant, self.troubled = snapshot.run, snapshot.grant, snapshot.troubled
         self.masker = snapshot.masker.also("RUN_TOKEN", self.token)
         self.traffic.add(snapshot.steps)
         if snapshot.steps:

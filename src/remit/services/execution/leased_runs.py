@@ -139,8 +139,8 @@ def finish_all(tx: Tx, answers: Sequence[tuple[Lease, str]]) -> list[bool]:
     return ended
 
 
-def fail(tx: Tx, lease: Lease, error: str, *, for_good: bool = False) -> None:
-    run_end.fail(tx, leased(tx, lease), error, for_good=for_good)
+def fail(tx: Tx, lease: Lease, error: str, *, for_good: bool = False, counts: bool = True) -> None:
+    run_end.fail(tx, leased(tx, lease), error, for_good=for_good, counts=counts)
 
 
 def release(tx: Tx, lease: Lease) -> None:

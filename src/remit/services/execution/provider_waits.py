@@ -28,7 +28,7 @@ from remit.store.transaction import Row, Tx
 PROBE_SECONDS = 60
 # Failures of one request while every probe passed. Others' failures between them leave room for bad luck.
 MAX_FAILURES_ALONE, MAX_FAILURES = 6, 12
-_MAX_RESTARTS = 12  # of a task's program, at no cost to its attempts
+_MAX_RESTARTS = 12
 _USUAL_CEILING, _HIGHEST_CEILING = 60, 900
 _STAND_IN_SECONDS = 20  # other waiting runs look this much later, in case the prober has gone
 _R, _S = t.runs.c, t.steps.c
@@ -197,15 +197,21 @@ def wait(tx: Tx, lease: Lease, routes: Sequence[Route]) -> bool:
     return True
 
 
-def note_wait(tx: Tx, lease: Lease, route: Route, *, waiting: bool) -> None:
-    """For a program whose call is kept open, so that its run goes on running."""
-    run, reason = leased(tx, lease), None
-    down = _look(tx, run, [route])[0] if waiting else []
-    if down:
-        reason = _reason(run, down, down[0].retry_at)
+def note_wait(tx: Tx, lease: Lease, route: Route) -> tuple[str, float]:
+    """For a program whose call is kept open. Returns why, and how long the trouble will have lasted at the next try."""
+    run = leased(tx, lease)
+    if not (down := _look(tx, run, [route])[0]):
+        return f"{route.model} was in trouble.", 0
+    until = tx.now if down[0].prober_fence else down[0].retry_at
+    reason = _reason(run, down, until)
+    if run.waiting_on != route.id:
         _announce(tx, run, down, reason)
-    awaited = {"waiting_for": Wait.PROVIDER.value, "waiting_on": route.id}
-    tx.update(t.runs, run.id, reason=reason, **(awaited if down else dict.fromkeys(awaited)))
+    tx.update(t.runs, run.id, waiting_for=Wait.PROVIDER.value, waiting_on=route.id, reason=reason)
+    return reason, (until - down[0].since).total_seconds()
+
+
+def end_wait(tx: Tx, lease: Lease) -> None:
+    tx.update(t.runs, leased(tx, lease).id, waiting_for=None, waiting_on=None, reason=None)
 
 
 def _next_look(tx: Tx, run: Row, route: Row) -> datetime:
@@ -236,8 +242,7 @@ def _announce(tx: Tx, run: Row, down: Sequence[Row], reason: str) -> None:
         messages.post(tx, run.user_id, channel, kind, reason, run_id=run.id, task_id=run.task_id)
 
 
-def fail_blamelessly(tx: Tx, lease: Lease, error: str) -> None:
-    """End the run of a program that can't be resumed. Its task starts again once the provider is back."""
-    run = leased(tx, lease)
-    task = tx.find(t.tasks, run.task_id)
-    run_end.fail(tx, run, error, counts=not task or task.attempts - task.failures > _MAX_RESTARTS)
+def has_restarted_too_often(tx: Tx, lease: Lease) -> bool:
+    """A program that can't be resumed starts again as a new attempt, which is free only so many times."""
+    task = tx.find(t.tasks, lease.task_id)
+    return bool(task and task.attempts - task.failures > _MAX_RESTARTS)

@@ -1,6 +1,7 @@
 """Forking and continuing a run: a new run that starts from a copy of another's steps."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Annotated, Any
 
 import sqlalchemy as sa
@@ -13,7 +14,7 @@ from remit.domain.grants import Grant
 from remit.domain.ids import new_id, short_id
 from remit.domain.money import Caps
 from remit.domain.parsing import refuse
-from remit.domain.specs import AgentSpec, Budgeted, FollowUp, Label, Prose, Rules, Steps, Words
+from remit.domain.specs import AgentSpec, Budgeted, Fallbacks, FollowUp, Label, Prose, Rules, Steps, Words
 from remit.domain.states import LIVE_GOAL, LIVE_RUN, Role, StepType, WorkspaceMode
 from remit.providers import catalog, vision
 from remit.services.core import access, attachments, file_contents, vault, views, workspaces
@@ -41,6 +42,7 @@ class ForkSpec(Budgeted):
 
     at: Annotated[int, Field(ge=0)]
     model: Label | None = None
+    fallback_models: Fallbacks | None = None
     system_prompt: Prose | None = None
     message: Words | None = None
     max_steps: Steps | None = None
@@ -147,7 +149,8 @@ def _queue(
         raise refuse(problems)
     config, caps = _config(tx, actor, source, agent, spec), Caps.or_default(spec.budget, spec.budget_tokens)
     model = catalog.resolve(str(config.model), tx.settings)
-    model.require_price(caps)
+    authority.require_prices(tx, [model.spec, *config.fallback_models], caps)
+    grant = replace(grant, models=grant.models.union(spec.fallback_models or ()))
     fork_id, prompt, prompt_files, added = new_id(), source.prompt, listed_in(source.config), attachments.of(contents)
     vision.require_taken(model, added if "follow_up" in columns else prompt_files)
     if source.thread and "follow_up" in columns:
@@ -228,7 +231,9 @@ def _require_forkable(tx: Tx, source: Row, agent: Row | None, spec: ForkSpec) ->
 
 
 def _config(tx: Tx, actor: Actor, source: Row, agent: Row | None, spec: ForkSpec) -> AgentSpec:
+    fallbacks = spec.fallback_models and authority.choose_fallbacks(tx, actor, None, spec.fallback_models)
     changes: dict[str, Any] = {
+        "fallback_models": source.config.get("fallback_models", []) if fallbacks is None else fallbacks,
         "model": authority.choose_model(tx, actor, spec.model) if spec.model else source.model,
         "system_prompt": source.system_prompt if spec.system_prompt is None else spec.system_prompt,
         "max_steps": spec.max_steps or source.max_steps,

@@ -6,7 +6,7 @@ from datetime import datetime
 
 import sqlalchemy as sa
 
-from remit.domain.states import Health, RunStatus, Wait
+from remit.domain.states import LIVE_RUN, Health, RunStatus, Wait
 from remit.domain.text import one_line
 from remit.services.core.leases import Scope
 from remit.services.queue import claiming
@@ -50,7 +50,7 @@ def wake(tx: Tx, route_ids: Collection[str]) -> None:
 
 def try_now(tx: Tx, *where: sa.ColumnElement[bool]) -> None:
     """For an owner who resumes these runs, perhaps after paying the bill. A rate limit still has its time."""
-    awaited = tx.column(sa.select(_R.waiting_on).where(_R.status == RunStatus.WAITING.value, WAITS, *where).distinct())
+    awaited = tx.column(sa.select(_R.waiting_on).where(_R.status.in_(LIVE_RUN), WAITS, *where).distinct())
     if not awaited:
         return
     wake_all(tx, WAITS, *where)

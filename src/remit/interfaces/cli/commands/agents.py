@@ -14,6 +14,7 @@ from remit.domain.parsing import parse
 from remit.domain.specs import AgentSpec
 from remit.interfaces.cli.common import (
     Cursor,
+    FallbackModels,
     Json,
     Limit,
     MaxSteps,
@@ -31,7 +32,7 @@ from remit.services.operations import agents
 
 app = typer.Typer()
 Name = Annotated[str, typer.Argument(help="The agent, by name.")]
-_CLEARABLE = ("tools", "secrets", "skills", "mcp_servers", "subagents", "command", "max_steps")
+_CLEARABLE = ("tools", "secrets", "skills", "mcp_servers", "subagents", "command", "max_steps", "fallback_models")
 _EVIDENCE_SHOWN = 20
 
 
@@ -59,6 +60,7 @@ def _render(agent: views.AgentDetail) -> None:
             reason=agent.quarantine_reason,
             spawned=f"by {agent.parent}, at depth {agent.spawn_depth}" if agent.spawn_depth else None,
             model=agent.model,
+            fallback_models=agent.fallback_models,
             tier=agent.autonomy_tier,
             tools=agent.tools or "none",
             **agent.model_dump(include={"secrets", "skills", "mcp_servers", "subagents", "max_steps"}),
@@ -117,6 +119,7 @@ def add_or_edit(
     ] = None,
     prompt_file: Annotated[Path | None, typer.Option(metavar="FILE", help="Read the prompt from a file.")] = None,
     model: Model = None,
+    fallback_models: FallbackModels = None,
     tools: Annotated[list[str] | None, _each("--tool", "NAME", "Grant a tool.")] = None,
     tier: Annotated[Tier | None, typer.Option("--tier", "--autonomy-tier", help="Which calls ask you first.")] = None,
     secrets: Annotated[list[str] | None, _each("--secret", "NAME", "Grant a secret.")] = None,
@@ -139,7 +142,7 @@ def add_or_edit(
         raise Invalid(f"--clear can't empty {unknown.pop()}. It takes {', '.join(_CLEARABLE)}.")
     options = {
         "system_prompt": documents.read_text(prompt_file).strip() if prompt_file else prompt,
-        **{"model": model, "autonomy_tier": tier, "max_steps": max_steps},
+        **{"model": model, "fallback_models": fallback_models, "autonomy_tier": tier, "max_steps": max_steps},
         **{"tools": tools, "secrets": secrets, "skills": skills, "mcp_servers": mcp_servers, "subagents": subagents},
         **{"harness": harness, "command": command and _words(command)},
     }

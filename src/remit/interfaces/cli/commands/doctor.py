@@ -15,7 +15,8 @@ from remit.interfaces.cli.common import DONE, FAILED, Json, show
 from remit.interfaces.cli.render.terminal import out, text
 from remit.providers import catalog
 from remit.services.core import vault, views
-from remit.services.operations import snapshot_upkeep
+from remit.services.core.actors import Actor
+from remit.services.operations import providers, snapshot_upkeep
 from remit.settings import Settings
 from remit.store import schema
 from remit.store.database import Database
@@ -52,6 +53,7 @@ def _checks() -> Iterator[Check]:
         with Database(settings) as db:
             yield db.read(_postgres if db.postgres else _sqlite)
             yield db.read(_secrets)
+            yield db.read(_providers)
             yield from db.read(audit.audit)
             whole = "Every snapshot that a row names is stored, and no apply is half done."
             yield audit.check("snapshots", whole, snapshot_upkeep.problems(db))
@@ -117,6 +119,12 @@ def _secrets(tx: Tx) -> Check:
     if path.exists() and path.stat().st_mode & (stat.S_IRWXG | stat.S_IRWXO):
         check.problems.append(f"Other users can read the key. Run: chmod 600 {path}")
     return check
+
+
+def _providers(tx: Tx) -> Check:
+    routes = providers.page(tx, Actor("", is_admin=True)).items
+    warnings = [f"{route.summary} Its last error: {route.error}" for route in routes]
+    return Check(name="providers", summary="None is known to be in trouble.", warnings=warnings)
 
 
 def _render(report: Report) -> None:

@@ -19,6 +19,7 @@ from remit.interfaces.cli.common import (
     BudgetTokens,
     Cursor,
     Detach,
+    FallbackModels,
     FollowUpText,
     Json,
     Limit,
@@ -149,6 +150,7 @@ def continue_goal(
     goal_id: GoalId,
     text: FollowUpText,
     model: OtherModel = None,
+    fallback_models: FallbackModels = None,
     budget: Budget = None,
     budget_tokens: BudgetTokens = None,
     max_steps: MaxSteps = None,
@@ -165,7 +167,7 @@ def continue_goal(
     from remit.services.operations import foreground as operations
 
     limits = {"budget": budget, "budget_tokens": budget_tokens, "max_steps": max_steps, "timeout": timeout}
-    spec = follow_up(text, stdin, allow, model=model, auto_approve=yes, **limits)
+    spec = follow_up(text, stdin, allow, model=model, fallback_models=fallback_models, auto_approve=yes, **limits)
     if detach:
         show(write(goals.continue_goal, goal_id, spec), as_json, lambda goal: print(goal.id))
         tell(QUEUED)

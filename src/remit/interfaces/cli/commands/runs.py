@@ -20,6 +20,7 @@ from remit.interfaces.cli.common import (
     BudgetTokens,
     Cursor,
     Detach,
+    FallbackModels,
     FollowUpText,
     Json,
     Limit,
@@ -146,6 +147,7 @@ def continue_run(
     text: FollowUpText,
     attach: Attach = None,
     model: OtherModel = None,
+    fallback_models: FallbackModels = None,
     budget: Budget = None,
     budget_tokens: BudgetTokens = None,
     max_steps: MaxSteps = None,
@@ -164,7 +166,8 @@ def continue_run(
     from remit.services.operations import forks
 
     limits = {"budget": budget, "budget_tokens": budget_tokens, "max_steps": max_steps, "timeout": timeout}
-    spec = follow_up(text, stdin, allow, files=read_all(attach or ()), model=model, auto_approve=yes, **limits)
+    models = {"model": model, "fallback_models": fallback_models}
+    spec = follow_up(text, stdin, allow, files=read_all(attach or ()), **models, auto_approve=yes, **limits)
     if detach:
         show(write(forks.continue_run, run_id, spec), as_json, lambda run: print(run.id))
         tell(QUEUED)

@@ -21,6 +21,7 @@ from remit.interfaces.cli.common import (
     Budget,
     BudgetTokens,
     Detach,
+    FallbackModels,
     Json,
     MaxSteps,
     Model,
@@ -66,6 +67,7 @@ def run(
     attach: Attach = None,
     tools: Tools = None,
     model: Model = None,
+    fallback_models: FallbackModels = None,
     budget: Budget = None,
     budget_tokens: BudgetTokens = None,
     max_steps: MaxSteps = None,
@@ -92,7 +94,7 @@ def run(
     if (prompt := piped.with_input(prompt, stdin)) is None:
         raise Invalid('Say what to do, as in: remit run "Explain main.py". Or pipe the prompt in.')
     limits: dict[str, Any] = {"budget": budget, "budget_tokens": budget_tokens, "max_steps": max_steps}
-    limits |= {"timeout": timeout, "model": model, "allow": allow or []}
+    limits |= {"timeout": timeout, "model": model, "fallback_models": fallback_models, "allow": allow or []}
     if source:
         continue_run(source, prompt, attach, yes=yes, stdin=False, detach=detach, app=app, as_json=as_json, **limits)
         return
@@ -164,6 +166,7 @@ def delegate(
     ] = False,
     tools: Tools = None,
     model: Model = None,
+    fallback_models: FallbackModels = None,
     budget: Budget = None,
     budget_tokens: BudgetTokens = None,
     max_steps: MaxSteps = None,
@@ -187,6 +190,7 @@ def delegate(
         "allow": allow,
         "context": _context_in(context),
         "model": model,
+        "fallback_models": fallback_models,
         "workdir": workdir and str(workdir),
         "require_verified": require_verified or None,
         "workspace": "in_place" if in_place else None,

@@ -14,6 +14,7 @@ from rich.text import Text
 
 from remit.domain import clock
 from remit.domain.errors import Unavailable
+from remit.domain.states import Wait
 from remit.domain.text import one_line
 from remit.insight import activity
 from remit.interfaces.cli.render import work as render
@@ -37,6 +38,7 @@ class RunWatcher:
         self._storage, self._actor, self._run_id = runtime.storage, actor, run_id
         self._feed = Feed(runtime)
         self._feed.follow(run_id, known_steps, with_text=err.is_terminal)
+        self._awaited = ""  # the trouble of a provider that was last printed
         self._saying = ""  # the end of the reply that is arriving
         self._spinner = Spinner("dots")
 
@@ -45,8 +47,12 @@ class RunWatcher:
             self._saying = (self._saying + event.text)[-err.width * err.height :] if event.type == "text" else ""
             if event.type == "step" and event.step.step_type != "final_answer":
                 say(render.step_label(event.step), one_line(render.step_text(event.step), 200))
+                self._awaited = "" if event.step.turn else self._awaited
+        run = await self._storage.read(runs.summary, self._actor, self._run_id)
+        if run.waiting_for == Wait.PROVIDER and not live and run.reason and run.waiting_on != self._awaited:
+            self._awaited = run.waiting_on or ""
+            say(run.reason)
         if live:
-            run = await self._storage.read(runs.summary, self._actor, self._run_id)
             spent = spend(run.cost_micros, run.input_tokens + run.output_tokens)
             if run.status == "running":
                 spent += f" · {(await self._storage.read(activity.of_run, self._actor, run.id)).doing}"
@@ -70,7 +76,7 @@ class GoalWatcher:
             page = await self._storage.read(goals.channel, self._actor, self._goal_id, self._cursor, 1000)
             for message in page.items:
                 self._cursor, self._latest = str(message.id), one_line(message.body, 300)
-                if message.kind.startswith(("budget", "breaker", "message", "check.kept")) or not (
+                if message.kind.startswith(("budget", "provider", "breaker", "message", "check.kept")) or not (
                     live or message.kind in _QUIET
                 ):
                     sender = f"{message.sender}: " if message.kind == "message" else ""

@@ -30,11 +30,12 @@ def step_label(step: views.Step) -> Text:
     )
 
 
-def _step_cost(step: views.Step) -> str:
+def _step_cost(step: views.Step, usual_model: str) -> str:
     parts = (
         [f"{step.input_tokens:,} in", f"{step.output_tokens:,} out", dollars(step.cost_micros)] if step.metering else []
     )
     parts += [step.metering.replace("_", "-")] if step.metering not in (None, "measured") and step.metering else []
+    parts += [f"on {step.model}"] if step.model and step.model != usual_model else []
     return ", ".join([*parts, *([f"{step.latency_ms:,} ms"] if step.latency_ms is not None else [])])
 
 
@@ -62,7 +63,7 @@ def run(run: views.Run, *, full: bool = False) -> None:
     )
     for step in run.steps:
         body = step_text(step).strip()
-        out.print(Text.assemble("\n", step_label(step), text(_step_cost(step), "dim")))
+        out.print(Text.assemble("\n", step_label(step), text(_step_cost(step, run.model), "dim")))
         out.print(
             Padding(
                 text(body if full or step.step_type == "final_answer" else clip(body, 600)), (0, 0, 0, 4), expand=False

@@ -297,9 +297,9 @@ def _is_marker(step: Step) -> bool:
 
 
 def _is_spoken(step: Step) -> bool:
-    """Typed output is not: the model gave it as a call."""
+    """Typed output is not: the model gave it as a call. Nor is the answer to a probe."""
     is_text, extra = step["step_type"] in (StepType.THOUGHT, StepType.FINAL_ANSWER), step["extra"] or {}
-    return is_text and not (extra.get("reasoning") or extra.get("typed"))
+    return is_text and not (extra.get("reasoning") or extra.get("typed") or extra.get("probe"))
 
 
 def _call(step: Step) -> ToolCall:
