@@ -4,7 +4,7 @@ import importlib.util
 import os
 import re
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, TypeVar
 
@@ -32,14 +32,21 @@ class Provider:
     base_url_env: str | None = None
     key_envs: tuple[str, ...] = ()
     local: bool = False
+    headers: tuple[tuple[str, str], ...] = field(default=(), repr=False)
+    headers_env: str | None = None
 
 
 _OPENAI = ("https://api.openai.com/v1", "OPENAI_BASE_URL", ("OPENAI_API_KEY",))
 BUILT_IN = {
-    "openai": Provider("openai", "openai-responses", *_OPENAI),
-    "openai-chat": Provider("openai", "openai-chat", *_OPENAI),
+    "openai": Provider("openai", "openai-responses", *_OPENAI, headers_env="OPENAI_CUSTOM_HEADERS"),
+    "openai-chat": Provider("openai", "openai-chat", *_OPENAI, headers_env="OPENAI_CUSTOM_HEADERS"),
     "anthropic": Provider(
-        "anthropic", "anthropic", "https://api.anthropic.com", "ANTHROPIC_BASE_URL", ("ANTHROPIC_API_KEY",)
+        "anthropic",
+        "anthropic",
+        "https://api.anthropic.com",
+        "ANTHROPIC_BASE_URL",
+        ("ANTHROPIC_API_KEY",),
+        headers_env="ANTHROPIC_CUSTOM_HEADERS",
     ),
     "google": Provider(
         "google",
@@ -72,6 +79,7 @@ class Model:
     images: bool | None = None  # None: as `vision` judges
     pdfs: bool | None = None
     image_tokens: int | None = None
+    stream: bool = True
     service_tier: str | None = None  # that calls ask for: the options' own, or a gateway request's
     free_options: tuple[str, ...] = ()
     truncates: bool = False  # its server drops what doesn't fit the window, without an error
@@ -170,11 +178,16 @@ def unpriced_message(spec: str) -> str:
 
 
 def providers(settings: Settings) -> dict[str, Provider]:
-    configured = {
-        name: Provider(name, p.dialect, p.base_url, None, (p.api_key_env,) if p.api_key_env else (), p.local)
-        for name, p in settings.providers.items()
-    }
-    return BUILT_IN | configured
+    known = dict(BUILT_IN)
+    for name, p in settings.providers.items():
+        if p.base_url is None:
+            for each in (each for each, built_in in BUILT_IN.items() if name in (each, built_in.id)):
+                known[each] = replace(known[each], headers=(*known[each].headers, *p.headers.items()))
+    for name, p in settings.providers.items():
+        if p.base_url is not None:
+            key_envs = (p.api_key_env,) if p.api_key_env else ()
+            known[name] = Provider(name, p.dialect, p.base_url, None, key_envs, p.local, (*p.headers.items(),))
+    return known
 
 
 def provider_of(spec: str, settings: Settings) -> Provider:
@@ -213,6 +226,7 @@ def resolve(spec: str, settings: Settings, window: int | None = None) -> Model:
         images=config.images,
         pdfs=config.pdfs,
         image_tokens=config.image_tokens,
+        stream=config.stream,
         service_tier=tier_in(config.options),
     )
 

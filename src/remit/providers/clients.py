@@ -12,6 +12,7 @@ from remit.providers import failures, scripted
 from remit.providers.answers import Answer, network_errors
 from remit.providers.catalog import SCRIPTED, Model
 from remit.providers.endpoints import Endpoint, endpoint_of
+from remit.providers.headers import merged
 from remit.settings import Settings
 
 if TYPE_CHECKING:
@@ -39,6 +40,8 @@ class Clients:
     async def prepare(self, model: Model) -> Model:
         """The model, ready to call. An embedded one is fetched and started first."""
         model.require_key()
+        if not model.stream:
+            self.plain_only.add(model.spec)
         if model.provider.id == "local":
             from remit.providers.local import start
 
@@ -81,7 +84,7 @@ class Clients:
                 "GET" if body is None else "POST",
                 url.extend_query(query) if query else url,
                 data=body,
-                headers={**endpoint.headers, **headers} if headers else endpoint.headers,
+                headers=merged(endpoint.headers, headers) if headers else endpoint.headers,
                 allow_redirects=False,  # a redirect could take the key elsewhere
                 **endpoint.options,
             )
@@ -97,7 +100,7 @@ class Clients:
     def _endpoint(self, model: Model) -> Endpoint:
         key = (model.provider.id, model.provider.dialect, model.base_url, model.api_key)
         if key not in self._endpoints:
-            self._endpoints[key] = endpoint_of(model, self._settings)
+            self._endpoints[key] = endpoint_of(model)
         return self._endpoints[key]
 
     def _connect(self) -> "aiohttp.ClientSession":

@@ -1,6 +1,5 @@
 """Where a model's requests go, with which headers, and through which proxy."""
 
-import os
 import ssl
 import urllib.request
 from dataclasses import dataclass, field
@@ -10,12 +9,8 @@ from typing import Any
 from yarl import URL
 
 from remit.domain.errors import Invalid
+from remit.providers import headers
 from remit.providers.catalog import Model
-from remit.settings import Settings
-
-# The newer version refuses `temperature`, which users' options may set, and compatible servers know this one.
-ANTHROPIC_VERSION = "2023-06-01"
-_OPENAI_ACCOUNT = {"openai-organization": "OPENAI_ORG_ID", "openai-project": "OPENAI_PROJECT_ID"}
 
 
 @dataclass(frozen=True, slots=True)
@@ -32,19 +27,15 @@ class Endpoint:
         return url
 
 
-def endpoint_of(model: Model, settings: Settings) -> Endpoint:
+def endpoint_of(model: Model) -> Endpoint:
     """Raises `Invalid` if no request could be sent."""
     base = _url(model.base_url)
     if base.scheme not in ("http", "https") or not base.host:
         source = model.provider.base_url_env or f"base_url of [providers.{model.provider.id}]"
         raise Invalid(f"The base URL of {model.spec} is not a URL. Make {source} start with https:// or http://.")
-    headers = {"content-type": "application/json", "user-agent": "remit"}
-    if model.provider.dialect == "anthropic":
-        headers |= {"anthropic-version": ANTHROPIC_VERSION} | ({"x-api-key": model.api_key} if model.api_key else {})
-    elif model.api_key:
-        headers["authorization"] = f"Bearer {model.api_key}"
-    if model.provider.id == "openai":
-        headers |= {name: value for name, env in _OPENAI_ACCOUNT.items() if (value := os.environ.get(env))}
+    own = headers.for_model(model)
+    if (base.raw_user or base.raw_password) and "authorization" in own:
+        raise Invalid(f"The base URL of {model.spec} has a user and password, which can't go with a key. Remove one.")
     options: dict[str, Any] = {"ssl": _system_trust()} if base.scheme == "https" else {}
     if model.provider.id == "local":  # it answers one call at a time, and closes the connection if it dies
         import aiohttp
@@ -52,7 +43,7 @@ def endpoint_of(model: Model, settings: Settings) -> Endpoint:
         options["timeout"] = aiohttp.ClientTimeout(connect=30)
     if not (base.host in ("localhost", "127.0.0.1", "::1") or urllib.request.proxy_bypass(base.host)):
         options["proxy"] = _proxy(base.scheme)
-    return Endpoint(base, headers, options)
+    return Endpoint(base, own, options)
 
 
 def _url(text: str) -> URL:

@@ -45,7 +45,7 @@ _LIMIT_AND_REQUEST = re.compile(r"limit:? (\d{1,12}),(?: used:? \d+,)? requested
 # These come with the status of a refused key or an outage, though other requests would pass.
 _THIS_REQUEST = re.compile(r"was flagged|no endpoints found that support|image input is not supported", re.I)
 _STREAM = re.compile(rb"(?<![a-z])stream|include_usage", re.I)
-_UNSUPPORTED = re.compile(rb"support|implement|allow|disabled|verified|cannot use", re.I)
+_UNSUPPORTED = re.compile(rb"(not |n't |un)(yet )?(support|implement|allow)|disabled|verified|cannot use", re.I)
 _RETRY_DELAY = re.compile(rb'"retryDelay":\s*"(\d{1,9}(?:\.\d+)?)s"')  # Gemini's
 # What an error under a 200 would have had as its status, by the start of its code or type.
 _STATUSES = {

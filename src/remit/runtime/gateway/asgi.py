@@ -72,6 +72,8 @@ class Gateway:
             return
         self._sessions = self._sessions or await self._runtime.shared(Sessions.open)
         session = await self._sessions.find(_token(exchange))
+        if routing.is_owners_choice(session):
+            exchange.let_choose_workspace()
         with session.request():
             try:
                 await (self._meter if route in _METERED else self._pass)(session, exchange, route)
@@ -84,7 +86,7 @@ class Gateway:
         model = await runtime.clients.prepare(
             routing.model_for(session, usual, body["model"], runtime.settings, chat=chat)
         )
-        exchange.hide(model.api_key)
+        exchange.hide(model)
         await MeteredCall(runtime, session, exchange, wire, model, {**body, "model": model.name}).run()
 
     async def _pass(self, session: Session, exchange: Exchange, route: tuple[str, str]) -> None:
@@ -93,7 +95,7 @@ class Gateway:
         await runtime.storage.read(run_tokens.find, session.token)  # no hold will prove that the run still lives
         usual, name = route[0].partition("/")[0], body["model"] if body else None
         model = await runtime.clients.prepare(routing.model_for(session, usual, name, runtime.settings))
-        exchange.hide(model.api_key)
+        exchange.hide(model)
         if body:
             request_bounds.mask(body, session.masker)
         content = orjson.dumps({**body, "model": model.name}) if body else None

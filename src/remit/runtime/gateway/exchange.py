@@ -7,7 +7,9 @@ from typing import Any
 import orjson
 
 from remit.domain.errors import Invalid, TooLarge
+from remit.providers import headers as provider_headers
 from remit.providers import lenient_json
+from remit.providers.catalog import Model
 from remit.providers.dialects.base import Json
 
 Scope = MutableMapping[str, Any]
@@ -20,6 +22,7 @@ _TO_PROVIDER = (
     *("anthropic-beta", "anthropic-version", "openai-beta", "user-agent", "session-id", "thread-id"),
     *("x-claude-code-", "x-codex-", "x-openai-"),
 )
+_WORKSPACE = "anthropic-workspace-id"
 _TO_CLIENT = ("content-type", "request-id", "x-request-id", "x-ratelimit-", "anthropic-ratelimit-", "x-codex-")
 _JSON = {"content-type": "application/json"}
 _MIN_HIDDEN_KEY = 8  # local servers take placeholder keys, which would match ordinary words
@@ -35,14 +38,24 @@ class Exchange:
         self.query: str = scope["query_string"].decode("latin-1")
         self.begun = self.ended = False
         self._hang_up: asyncio.Future[Any] | None = None
-        self._key = b""
+        self._hidden: list[tuple[bytes, bytes]] = []
 
-    def hide(self, key: str | None) -> None:
+    def hide(self, model: Model) -> None:
         """A provider, or a proxy before it, may quote its key in any answer: also under a 200, or in a stream."""
-        self._key = key.encode() if key and len(key) >= _MIN_HIDDEN_KEY else b""
+        secrets = [("PROVIDER_KEY", model.api_key or ""), *provider_headers.secrets(model.provider)]
+        self._hidden = [
+            (value.encode(), f"[secret:{name}]".encode()) for name, value in secrets if len(value) >= _MIN_HIDDEN_KEY
+        ]
+
+    def let_choose_workspace(self) -> None:
+        """Some of Anthropic's keys work only if the request names one."""
+        if workspace := self.headers.get(_WORKSPACE):
+            self.forwarded[_WORKSPACE] = workspace
 
     def _without_key(self, data: bytes) -> bytes:
-        return data.replace(self._key, b"[secret:PROVIDER_KEY]") if self._key else data
+        for value, label in self._hidden:
+            data = data.replace(value, label)
+        return data
 
     async def json(self) -> Json:
         body, more = bytearray(), True

@@ -12,6 +12,11 @@ from remit.settings import Settings
 _ROOMY_WINDOW, _ROOMY_OUTPUT = 200_000, 32_000
 
 
+def is_owners_choice(session: Session) -> bool:
+    """Whether the owner chose the program. The others were written by a model, or run somewhere else."""
+    return not (session.run.config["model_written"] or session.run.harness == "external")
+
+
 def model_for(session: Session, usual: str, name: str | None, settings: Settings, *, chat: bool = True) -> Model:
     """`usual` is the provider that the route belongs to. Without a name, only the provider matters."""
     run, known = session.run, catalog.providers(settings)
@@ -33,7 +38,7 @@ def model_for(session: Session, usual: str, name: str | None, settings: Settings
         same = (each for each in (run.model, settings.model) if speaks(each) and str(each).partition(":")[2] == named)
         spec = next(same, f"{usual}:{named}")
     # Only a program that the owner chose may pick its own models. And naming a local one makes the server load it.
-    stranger = run.config["model_written"] or run.harness == "external"
+    stranger = not is_owners_choice(session)
     restricted = (name and stranger) or (spec.startswith("local:") and run.harness != program_runs.EXEC)
     if restricted and spec not in session.grant.models | {run.model}:
         raise Forbidden(f"{spec} is not granted to this agent. Use {run.model}.", code="model_not_granted")

@@ -13,7 +13,7 @@ import sqlalchemy as sa
 from remit import inputs
 from remit.domain.errors import Invalid
 from remit.domain.masking import Masker
-from remit.providers import catalog
+from remit.providers import catalog, headers
 from remit.settings import Settings
 from remit.store import tables as t
 from remit.store.copies import sync
@@ -152,6 +152,8 @@ def masker(tx: Tx, owner_id: str) -> Masker:
 
 def _operators_keys(settings: Settings) -> Iterator[tuple[str, str]]:
     yield from catalog.keys(settings)
+    yield from (secret for provider in catalog.providers(settings).values() for secret in headers.secrets(provider))
+    yield from headers.proxy_passwords()
     names = (server.bearer_token_env for server in settings.mcp_servers.values())
     yield from ((name, os.environ.get(name, "").strip()) for name in names if name)
     own = {"REMIT_SECRETS_KEY": settings.secrets_key, "REMIT_WEBHOOK_SECRET": settings.webhook_secret}

@@ -109,7 +109,8 @@ async def _see_calls_out(session: gateway.Session, *, cancelled: bool, quiet: bo
 def _environment(settings: Settings) -> dict[str, str]:
     """The person's own, without Remit's settings or the way to any provider."""
     providers = catalog.providers(settings).values()
-    hidden = {name for each in providers for name in (*each.key_envs, each.base_url_env)}.union(_OTHER_CREDENTIALS)
+    hidden = {name for each in providers for name in (*each.key_envs, each.base_url_env, each.headers_env)}
+    hidden.update(_OTHER_CREDENTIALS)
     keys = {key for _, key in catalog.keys(settings) if len(key) >= 8}
     env = {
         name: value
