@@ -92,6 +92,7 @@ class Settings(BaseSettings):
     model_timeout_seconds: Annotated[float, Field(gt=0)] = 600
     retry_base_seconds: Annotated[float, Field(ge=0)] = 1
     outage_patience_seconds: Annotated[float, Field(ge=0)] = 600
+    free_options: list[str] = []
     reputation_half_life_days: Annotated[float, Field(gt=0)] = 30
 
     sandbox: bool | Literal["bubblewrap", "srt"] = True

@@ -14,6 +14,7 @@ from remit.domain.states import StepType
 from remit.providers.catalog import Model
 from remit.providers.dialects.base import Terms
 from remit.providers.types import ProviderError, Usage
+from remit.runtime.core.served_tiers import ServedTiers
 from remit.runtime.core.turn_writer import Writer
 from remit.services.core.steps import Step, new_step
 from remit.services.execution import out_of_budget
@@ -35,7 +36,7 @@ def worst_case(
     min_output: int = FLOOR_TOKENS,
 ) -> Ask:
     """`input_tokens` is an upper bound, margin included."""
-    price = model.price(service_tier)
+    price = model.worst_price(service_tier)
     input_rate, output_rate = price.worst_rates(input_tokens, long_cache=long_cache) if price else (None, None)
     fee = price.fee_micros if price else 0
     return Ask(model.spec, input_tokens, max_output, input_rate, output_rate, choices, min_output, fee)
@@ -55,12 +56,12 @@ class Call:
         columns = self.hold.estimate() | {"latency_ms": round((time.perf_counter() - self.began) * 1000)}
         if usage is None:
             return columns
-        price = self.model.price(usage.service_tier)
+        micros, is_estimate = self.model.cost(usage)
         return columns | {
             "input_tokens": usage.input,
             "output_tokens": usage.output,
-            "cost_micros": price and price.cost(usage),
-            "metering": "measured",
+            "cost_micros": micros,
+            "metering": "estimated" if is_estimate else "measured",
             "usage": usage.raw,
         }
 
@@ -83,6 +84,7 @@ class Call:
 class Meter:
     def __init__(self, storage: Storage, writer: Writer) -> None:
         self._storage, self._writer = storage, writer
+        self.tiers = ServedTiers(storage)
         self._settled = asyncio.Event()
         # Calls that wait for other calls' holds queue here, by limit, so that the oldest goes first.
         self._lines: defaultdict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
@@ -118,6 +120,7 @@ class Meter:
         """Commit a write that settles a hold at the bill on its first step."""
         outcome = await self._writer.submit(write)
         self._settled.set()
+        await self.tiers.save()
         if outcome.alerts:
             await asyncio.shield(
                 through_outages(lambda: self._storage.write(out_of_budget.alert, write.lease, outcome.alerts))

@@ -2,6 +2,7 @@
 
 import contextlib
 import time
+from dataclasses import replace
 from typing import NoReturn
 
 import orjson
@@ -13,6 +14,7 @@ from remit.domain.text import one_line
 from remit.providers.answers import Answer
 from remit.providers.catalog import Model
 from remit.providers.dialects.base import MALFORMED, Json, Wire, cannot_price
+from remit.providers.dialects.options import require_known
 from remit.providers.dialects.streams import Stream
 from remit.providers.failures import QUICK_SECONDS
 from remit.providers.types import ProviderError, Reply
@@ -42,7 +44,9 @@ class MeteredCall:
         request_bounds.mask(body, session.masker)
         try:
             self.terms = wire.terms(body)
+            require_known(body, model)
             model.require_tier(self.terms.service_tier)
+            self.model = replace(model, service_tier=self.terms.service_tier)
             self.stream: Stream = wire.stream(body)
             self.size = len(orjson.dumps(body)) + self.terms.hidden_tokens
             self.is_turn = self.terms.max_output != 0  # embedding, or warming a cache, is no step of an agent
@@ -69,13 +73,13 @@ class MeteredCall:
         self.session.stop(reason)
         raise Exhausted(reason, code=code)
 
-    def _ask(self, input_tokens: int) -> Ask:
+    async def _ask(self, input_tokens: int) -> Ask:
         terms = self.terms
         return worst_case(
             self.model,
             input_tokens,
             self.model.max_output if terms.max_output is None else terms.max_output,
-            service_tier=terms.service_tier,
+            service_tier=await self.runtime.meter.tiers.to_hold(self.model),
             long_cache=terms.long_cache,
             choices=terms.choices,
             min_output=terms.min_output,
@@ -96,7 +100,7 @@ class MeteredCall:
             if not (size := await self._count()):
                 raise cannot_price(f"content from elsewhere, with no context_window set for {self.model.spec}")
         while True:
-            ask, write, self.steps = self._ask(size), session.write(self.steps), ()
+            ask, write, self.steps = await self._ask(size), session.write(self.steps), ()
             outcome = await self.runtime.meter.hold(write, session.run.limit_keys, ask, self.exchange.is_gone)
             if outcome.lost:
                 session.stop("Its run was cancelled or taken over.")
@@ -185,6 +189,7 @@ class MeteredCall:
             unseen = reply.usage.output if reply.message.opaque else 0
             measured = input_bound.Measured(self.size, reply.usage.input + unseen)
             session.answered.append(request_bounds.Answered(self.body, measured))
+        self.runtime.meter.tiers.note(self.model, reply.usage)
         bill = call.bill(reply.usage)
         if self.is_turn:
             await self._settle(call, *session.traffic.of_reply(reply, bill, session.masker))

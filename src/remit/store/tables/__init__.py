@@ -17,7 +17,7 @@ from remit.store.tables.goals import (
 )
 from remit.store.tables.money import holds, limits, write_offs
 from remit.store.tables.people import api_keys, goal_shares, idempotency_keys, users
-from remit.store.tables.providers import provider_routes
+from remit.store.tables.providers import provider_routes, served_tiers
 from remit.store.tables.runs import followers, goal_facts, runs, steps
 from remit.store.tables.workspaces import workspaces
 
@@ -47,6 +47,7 @@ __all__ = [
     "run_attachments",
     "runs",
     "secrets",
+    "served_tiers",
     "steps",
     "task_deps",
     "tasks",

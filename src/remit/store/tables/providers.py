@@ -1,4 +1,4 @@
-"""The health of each endpoint, key and model that has had trouble."""
+"""The health of each endpoint, key and model that has had trouble, and the tiers that it was served in."""
 
 import sqlalchemy as sa
 
@@ -25,4 +25,13 @@ provider_routes = sa.Table(
     column("suspect_run_id", Uuid, null=True),  # the only run whose calls have been failing
     count("suspect_failures"),
     one_of("status", Health),
+)
+
+# A service tier that a provider served, though it is dearer than the one that was asked for.
+served_tiers = sa.Table(
+    "served_tiers",
+    metadata,
+    sa.Column("id", Text, primary_key=True),  # a digest of the endpoint, key, model and the tier that was asked for
+    column("tier"),
+    column("seen_at", Timestamp),
 )

@@ -20,6 +20,16 @@ def upgrade() -> None:
     add_provider_health()
     narrow_default_token_limit()
     index_queue()
+    add_served_tiers()
+
+
+def add_served_tiers() -> None:
+    op.create_table(
+        "served_tiers",
+        *(sa.Column(name, sa.Text(), nullable=False) for name in ("id", "tier")),
+        sa.Column("seen_at", TIME, nullable=False),
+        sa.PrimaryKeyConstraint("id", name="pk_served_tiers"),
+    )
 
 
 def add_provider_health() -> None:

@@ -1,0 +1,54 @@
+"""Holding for the tier that a provider serves, where that is dearer than the one that was asked for."""
+
+import asyncio
+import hashlib
+import time
+
+from remit.providers.catalog import Model
+from remit.providers.types import Usage
+from remit.services.money import served_tiers
+from remit.store.async_database import Storage, through_outages
+
+_FRESH_SECONDS = 1  # how late this process may learn what another has seen
+
+
+class ServedTiers:
+    def __init__(self, storage: Storage) -> None:
+        self._storage = storage
+        self._known: dict[str, str] = {}
+        self._unsaved: dict[str, str] = {}
+        self._stale_at = 0.0
+        self._lock = asyncio.Lock()
+
+    async def to_hold(self, model: Model) -> str | None:
+        if model.is_billed and time.monotonic() >= self._stale_at:
+            async with self._lock:
+                if time.monotonic() >= self._stale_at:
+                    self._known = await through_outages(lambda: self._storage.read(served_tiers.recent)) | self._unsaved
+                    self._stale_at = time.monotonic() + _FRESH_SECONDS
+        return self._dearest(model)
+
+    def note(self, model: Model, usage: Usage | None) -> None:
+        tier = usage and usage.service_tier
+        if usage and tier and not usage.charged_micros and model.is_dearer(tier, model.service_tier):
+            held = self._dearest(model)
+            self._known[_route(model)] = self._unsaved[_route(model)] = (
+                held if held and model.is_dearer(held, tier) else tier[:100]
+            )
+
+    async def save(self) -> None:
+        if self._unsaved:
+            async with self._lock:
+                if tiers := dict(self._unsaved):
+                    await through_outages(lambda: self._storage.write(served_tiers.record, tiers))
+                    self._unsaved = {route: tier for route, tier in self._unsaved.items() if tiers.get(route) != tier}
+
+    def _dearest(self, model: Model) -> str | None:
+        served = self._known.get(_route(model)) if self._known else None
+        return served if served and model.is_dearer(served, model.service_tier) else model.service_tier
+
+
+def _route(model: Model) -> str:
+    """The default tier belongs to the key's project, and applies to a request that names none."""
+    parts = (model.base_url, model.api_key, model.name, model.service_tier)
+    return hashlib.sha256(repr(parts).encode()).hexdigest()
