@@ -18,7 +18,7 @@ _CLOSING = re.compile(r"^---[ \t]*$", re.MULTILINE)
 _KEY = re.compile(r"""^["']?(\w[\w-]*)["']?[ \t]*:(?!//)[ \t]*""", re.MULTILINE)
 _QUOTED = re.compile(r"""(?:"(?:[^"\\]|\\.)*"|'(?:[^']|'')*')[ \t]*$""", re.DOTALL | re.MULTILINE)
 # What looks like a key, but is a line of a description's examples.
-_PROSE = re.compile(r"user|assistant|context|examples?|note|\d+|[A-Z][\w-]*")
+_PROSE = re.compile(r"user|assistant|context|examples?|note|\d+|(?!Tools|Permission|Readonly)[A-Z][a-z]*\d*")
 
 
 def split(text: str, source: object) -> tuple[dict[str, Any], str]:

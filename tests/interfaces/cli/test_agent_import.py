@@ -134,6 +134,7 @@ tools: Read"""
             ["permission: bash"],
         ),
         ("x.md", agent("tools: Read, Bash\npermissions:\n  deny: [Bash]"), "read_file", []),
+        ("x.md", agent("description: D\nDisallowedTools: Bash Write, Edit\ntools: Bash, Read"), "read_file", []),
         ("x.md", agent("permission: deny"), "", []),
         ("x.toml", 'sandbox_mode = "read-only"\nmodel = "gpt"\ndeveloper_instructions = "Help."', READING, ["gpt"]),
         (

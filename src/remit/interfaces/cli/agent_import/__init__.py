@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from remit import documents, front_matter
 from remit.domain.errors import Invalid
-from remit.domain.parsing import parse, suggest
+from remit.domain.parsing import parse, slip_in, suggest
 from remit.domain.specs import AgentSpec
 from remit.domain.text import one_line
 from remit.interfaces.cli.agent_import import authority
@@ -82,7 +82,9 @@ def _parse_toml(text: str, source: object) -> Any:
     try:
         return tomllib.loads(text)
     except (ValueError, RecursionError) as error:
-        raise Invalid(f"{source} is not valid TOML: {error}. Correct it.") from None
+        line = re.search(r"line (\d+)", str(error))
+        remedy = line and slip_in(text.split("\n")[int(line[1]) - 1])
+        raise Invalid(f"{source} is not valid TOML: {error}. {remedy or 'Check the quotes there.'}") from None
 
 
 def _one_agent(given: dict[str, Any], path: Path, name: str | None) -> dict[str, Any]:

@@ -124,14 +124,15 @@ class _Reader:
 
     def _bar(self, name: str) -> None:
         self._denied_names.append(name)
-        ours = BUILTIN_TOOLS if name == "*" else _ours(name.partition("(")[0].strip())
+        ours = BUILTIN_TOOLS if name == "*" else _ours(name)
         self._barred.update(ours)
         if "read_file" in ours and name != "*":
             self._barred.add("search_files")  # it shows what files hold, too
 
     def _deny(self, key: str, value: Any) -> None:
         for item in list(value) if isinstance(value, dict) else listed(value):
-            self._bar(str(item))
+            for name in str(item).partition("(")[0].split():
+                self._bar(name)
             if "(" in str(item):
                 self._skip(key, item, "so the whole tool is left out")
 
