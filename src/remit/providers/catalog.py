@@ -228,6 +228,7 @@ def resolve(spec: str, settings: Settings, window: int | None = None) -> Model:
         image_tokens=config.image_tokens,
         stream=config.stream,
         service_tier=tier_in(config.options),
+        free_options=tuple(settings.free_options),
     )
 
 

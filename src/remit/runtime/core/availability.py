@@ -180,7 +180,7 @@ class Availability:
 
 def _plain(model: Model) -> Model:
     """Options such as a budget for thinking would make a probe dear, or invalid."""
-    return replace(model, options={}, native_tools=None)
+    return replace(model, options={}, service_tier=None, native_tools=None)
 
 
 def fallbacks(context: RunContext) -> Iterator[Model]:

@@ -20,18 +20,17 @@ class ServedTiers:
         self._stale_at = 0.0
         self._lock = asyncio.Lock()
 
-    async def to_hold(self, model: Model) -> str | None:
-        if model.is_billed and time.monotonic() >= self._stale_at:
+    async def refresh(self) -> None:
+        if time.monotonic() >= self._stale_at:
             async with self._lock:
                 if time.monotonic() >= self._stale_at:
                     self._known = await through_outages(lambda: self._storage.read(served_tiers.recent)) | self._unsaved
                     self._stale_at = time.monotonic() + _FRESH_SECONDS
-        return self._dearest(model)
 
     def note(self, model: Model, usage: Usage | None) -> None:
         tier = usage and usage.service_tier
         if usage and tier and not usage.charged_micros and model.is_dearer(tier, model.service_tier):
-            held = self._dearest(model)
+            held = self.to_hold(model)
             self._known[_route(model)] = self._unsaved[_route(model)] = (
                 held if held and model.is_dearer(held, tier) else tier[:100]
             )
@@ -43,7 +42,7 @@ class ServedTiers:
                     await through_outages(lambda: self._storage.write(served_tiers.record, tiers))
                     self._unsaved = {route: tier for route, tier in self._unsaved.items() if tiers.get(route) != tier}
 
-    def _dearest(self, model: Model) -> str | None:
+    def to_hold(self, model: Model) -> str | None:
         served = self._known.get(_route(model)) if self._known else None
         return served if served and model.is_dearer(served, model.service_tier) else model.service_tier
 

@@ -87,6 +87,7 @@ class Gateway:
             routing.model_for(session, usual, body["model"], runtime.settings, chat=chat)
         )
         exchange.hide(model)
+        await runtime.meter.tiers.refresh()
         await MeteredCall(runtime, session, exchange, wire, model, {**body, "model": model.name}).run()
 
     async def _pass(self, session: Session, exchange: Exchange, route: tuple[str, str]) -> None:

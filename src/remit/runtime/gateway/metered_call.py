@@ -44,11 +44,11 @@ class MeteredCall:
         request_bounds.mask(body, session.masker)
         try:
             self.terms = wire.terms(body)
-            require_known(body, model)
             model.require_tier(self.terms.service_tier)
             self.model = replace(model, service_tier=self.terms.service_tier)
             self.stream: Stream = wire.stream(body)
             self.size = len(orjson.dumps(body)) + self.terms.hidden_tokens
+            require_known(body, model)
             self.is_turn = self.terms.max_output != 0  # embedding, or warming a cache, is no step of an agent
             history = body.get(wire.history)
             position = len(history) if isinstance(history, list) else 0
@@ -73,13 +73,13 @@ class MeteredCall:
         self.session.stop(reason)
         raise Exhausted(reason, code=code)
 
-    async def _ask(self, input_tokens: int) -> Ask:
+    def _ask(self, input_tokens: int) -> Ask:
         terms = self.terms
         return worst_case(
             self.model,
             input_tokens,
             self.model.max_output if terms.max_output is None else terms.max_output,
-            service_tier=await self.runtime.meter.tiers.to_hold(self.model),
+            service_tier=self.runtime.meter.tiers.to_hold(self.model),
             long_cache=terms.long_cache,
             choices=terms.choices,
             min_output=terms.min_output,
@@ -100,7 +100,7 @@ class MeteredCall:
             if not (size := await self._count()):
                 raise cannot_price(f"content from elsewhere, with no context_window set for {self.model.spec}")
         while True:
-            ask, write, self.steps = await self._ask(size), session.write(self.steps), ()
+            ask, write, self.steps = self._ask(size), session.write(self.steps), ()
             outcome = await self.runtime.meter.hold(write, session.run.limit_keys, ask, self.exchange.is_gone)
             if outcome.lost:
                 session.stop("Its run was cancelled or taken over.")

@@ -237,6 +237,11 @@ class RequestBuilder:
     def is_near_window(self) -> bool:
         return (left := self.window_left()) is not None and left < self._model.max_output
 
+    def is_past_window(self) -> bool:
+        """Until a provider has counted, the guess is on the safe side by about a third, which is allowed for."""
+        slack = 0 if self._measured else (self._model.context_window or 0) // 3
+        return (left := self.window_left()) is not None and left < -slack
+
     def show_less(self, steps: Sequence[Step], saving: int) -> Step | None:
         """A note that cuts the newest results by `saving` bytes in all, or None if they don't have that to give."""
         turn = list(_turns(steps))[-1] if steps else []
