@@ -47,6 +47,11 @@ def dollars(micros: int | None) -> str:
     return f"{'-' * (micros < 0)}${whole:,}.{f'{part:06d}'.rstrip('0').ljust(2, '0')}"
 
 
+def total(micros: int | None, estimated: int) -> str:
+    """An amount that was spent, with the part of it that is an estimate."""
+    return f"{dollars(micros)} ({dollars(estimated)} estimated)" if estimated else dollars(micros)
+
+
 @dataclass(frozen=True)
 class Caps:
     """A limit in each unit; None means no limit in that unit."""

@@ -22,6 +22,7 @@ class Gauges:
     quarantined_agents: int
     unsent_webhooks: int
     spent_micros: int
+    estimated_micros: int
     spent_tokens: int
 
 
@@ -33,8 +34,8 @@ def _by_status(tx: Tx, table: sa.Table, statuses: Iterable[str]) -> dict[str, in
 def read(tx: Tx, actor: Actor) -> Gauges:
     actor.require_admin("read the metrics, which cover every user")
     oldest = tx.scalar(sa.select(_R.created_at).where(_R.status == RunStatus.PENDING.value).order_by(_R.id).limit(1))
-    spend = sa.select(sa.func.sum(_R.cost_micros), sa.func.sum(_R.input_tokens + _R.output_tokens))
-    micros, tokens = tx.execute(spend).one()
+    spend = sa.select(*map(sa.func.sum, (_R.cost_micros, _R.estimated_micros, _R.input_tokens + _R.output_tokens)))
+    micros, estimated, tokens = tx.execute(spend).one()
     return Gauges(
         runs=_by_status(tx, t.runs, RunStatus),
         goals=_by_status(tx, t.goals, GoalStatus),
@@ -43,5 +44,6 @@ def read(tx: Tx, actor: Actor) -> Gauges:
         quarantined_agents=tx.count(t.agents, t.agents.c.quarantined_at.is_not(None)),
         unsent_webhooks=tx.count(t.notifications, t.notifications.c.due_at.is_not(None)),
         spent_micros=int(micros or 0),
+        estimated_micros=int(estimated or 0),
         spent_tokens=int(tokens or 0),
     )

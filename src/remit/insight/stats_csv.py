@@ -28,7 +28,7 @@ def stats_csv(stats: Stats) -> str:
     # Text is always quoted, or a spreadsheet that splits on semicolons could find a formula inside a cell.
     writer = csv.writer(text, quoting=csv.QUOTE_NONNUMERIC, lineterminator="\n")
     of_tools = ["tool_calls", "tool_errors", "tool_error_rate", *_names("tool_latency_ms")] * (stats.by == "tool")
-    writer.writerow([stats.by, *_COUNTS, *_names("latency_ms"), *_names("tokens"), *of_tools])
+    writer.writerow([stats.by, *_COUNTS, *_names("latency_ms"), *_names("tokens"), *of_tools, "estimated_micros"])
     for group in stats.groups:
         row = [as_text(group.key or ""), *(getattr(group, name) for name in _COUNTS)]
         row += [*_cells(group.latency_ms), *_cells(group.tokens)]
@@ -36,5 +36,5 @@ def stats_csv(stats: Stats) -> str:
             row += [tool.calls, tool.errors, tool.error_rate, *_cells(tool.latency_ms)]
         else:
             row += [None] * len(of_tools)
-        writer.writerow(row)
+        writer.writerow([*row, group.estimated_micros])
     return text.getvalue()

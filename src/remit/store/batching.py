@@ -27,9 +27,13 @@ class Batches(Generic[W, R]):
             self._draining = asyncio.create_task(self._drain())
         return future
 
-    async def close(self, timeout: float) -> None:
+    async def flush(self, timeout: float) -> None:
         if self._draining:
             await asyncio.wait([self._draining], timeout=timeout)
+
+    async def close(self, timeout: float) -> None:
+        await self.flush(timeout)
+        if self._draining:
             self._draining.cancel()
 
     async def _drain(self) -> None:

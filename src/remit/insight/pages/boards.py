@@ -72,7 +72,7 @@ class GoalBoard(Board, views.WithFiles):
     unpriced: bool
     stages: dict[str, int]
     counts: views.Counts
-    by_billing_code: dict[str | None, tuple[int, int]]  # micros and tokens
+    by_billing_code: dict[str | None, views.Rollup]
     root: views.Task  # planning, and the check of the whole goal
     root_runs: list[task_tree.Attempt]
     verdicts: list[views.Verdict]
@@ -140,10 +140,10 @@ def overview(tx: Tx, actor: Actor) -> Overview:
     )
 
 
-def _by_billing_code(tx: Tx, goal_id: int) -> dict[str | None, tuple[int, int]]:
+def _by_billing_code(tx: Tx, goal_id: int) -> dict[str | None, views.Rollup]:
     query = task_graph.totals().add_columns(_T.billing_code).where(_T.goal_id == goal_id).group_by(_T.billing_code)
-    codes = {row.billing_code: (int(row.spent_micros), int(row.spent_tokens)) for row in tx.all(query)}
-    return dict(sorted(codes.items(), key=lambda item: item[1], reverse=True))
+    dearest = sorted(tx.all(query), key=lambda row: (row.spent_micros, row.spent_tokens), reverse=True)
+    return {row.billing_code: views.Rollup.of(row) for row in dearest}
 
 
 def goal(

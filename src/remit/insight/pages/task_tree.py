@@ -17,6 +17,7 @@ LINES = 100
 LEVELS = 6
 _T, _R = t.tasks.c, t.runs.c
 _NEEDS_SHOWN = 4
+_TOTALS = {"total_micros": "spent_micros", "total_tokens": "spent_tokens", "total_estimated_micros": "estimated_micros"}
 
 
 class Attempt(views.View):
@@ -33,6 +34,7 @@ class Line(views.Task):
     folded: int  # children that aren't shown
     total_micros: int  # with everything below it
     total_tokens: int
+    total_estimated_micros: int
     needs: dict[int, str]  # the keys of the first tasks in `after`
     runs: list[Attempt]
     verdict: views.Verdict | None  # the latest
@@ -88,13 +90,13 @@ def _child_counts(tx: Tx, parents: Sequence[Row]) -> dict[int, int]:
     return {row[0]: row[1] for row in tx.all(query.group_by(_T.parent_task_id).order_by(_T.parent_task_id))}
 
 
-def _spent_below(tx: Tx, task_ids: Collection[int]) -> dict[int, tuple[int, int]]:
-    """Micros and tokens of everything below each task."""
-    own = (_T.id, _T.spent_micros, _T.spent_tokens)
+def _spent_below(tx: Tx, task_ids: Collection[int]) -> dict[int, dict[str, int]]:
+    """The `_TOTALS` of everything below each task."""
+    own = (_T.id, *(_T[name] for name in _TOTALS.values()))
     found = sa.select(_T.parent_task_id.label("top"), *own).where(_T.parent_task_id.in_(task_ids)).cte(recursive=True)
     found = found.union_all(sa.select(found.c.top, *own).join(found, _T.parent_task_id == found.c.id))
-    query = sa.select(found.c.top, sa.func.sum(found.c.spent_micros), sa.func.sum(found.c.spent_tokens))
-    return {top: (int(micros), int(tokens)) for top, micros, tokens in tx.all(query.group_by(found.c.top))}
+    query = sa.select(found.c.top, *(sa.func.sum(found.c[name]) for name in _TOTALS.values()))
+    return {top: dict(zip(_TOTALS, map(int, sums), strict=True)) for top, *sums in tx.all(query.group_by(found.c.top))}
 
 
 def _lines(tx: Tx, placed: Sequence[tuple[Row, int]], opened: Collection[int]) -> list[Line]:
@@ -115,8 +117,7 @@ def _lines(tx: Tx, placed: Sequence[tuple[Row, int]], opened: Collection[int]) -
             **more,
             level=level,
             folded=0 if row.id in opened else counts.get(row.id, 0),
-            total_micros=row.spent_micros + spent.get(row.id, (0, 0))[0],
-            total_tokens=row.spent_tokens + spent.get(row.id, (0, 0))[1],
+            **{total: getattr(row, own) + spent.get(row.id, {}).get(total, 0) for total, own in _TOTALS.items()},
             needs={key: keys[key] for key in more["after"][:_NEEDS_SHOWN]},
             runs=runs[row.id],
             verdict=latest.get(row.id),

@@ -25,17 +25,18 @@ def by_day(stats: Stats, *, tokens: bool) -> list[Column]:
     first = stats.since.date() if stats.since else min([*days, today - timedelta(days=6)])
     count = (today - first).days + 1
     width = -(-count // _MOST_COLUMNS)
-    micros, used = [0] * -(-count // width), [0] * -(-count // width)
+    micros, estimated, used = ([0] * -(-count // width) for _ in range(3))
     for day, group in days.items():
         index = min((day - first).days // width, len(used) - 1)
         micros[index] += group.cost_micros
+        estimated[index] += group.estimated_micros
         used[index] += group.input_tokens + group.output_tokens
     columns = []
     for index, (spent, read) in enumerate(zip(micros, used, strict=True)):
         day = first + timedelta(days=index * width)
         label = f"{day.day} {day:%b}"
         period = f"{width} days from {label}" if width > 1 else label
-        hint = f"{period}: {formats.money(spent)}, {formats.plural(read, 'token')}"
+        hint = f"{period}: {formats.total(spent, estimated[index])}, {formats.plural(read, 'token')}"
         columns.append(Column(label, read if tokens else spent, hint))
     return columns
 

@@ -49,6 +49,11 @@ def money(micros: float | None) -> str:
     return f"${micros / 1e6:,.{2 if micros >= 1e6 or micros % 10_000 == 0 else 4}f}"
 
 
+def total(micros: int | None, estimated: int) -> str:
+    """`money`, with the part of it that is an estimate."""
+    return f"{money(micros)} ({money(estimated)} estimated)" if estimated else money(micros)
+
+
 def number(value: float | None) -> str:
     return "–" if value is None else f"{round(value):,}"
 
@@ -104,4 +109,19 @@ def segment(name: object) -> str:
     return quote(str(name), safe="")
 
 
-ALL = (markdown, gist, money, number, compact, percent, plural, duration, milliseconds, took, ago, exact, segment)
+ALL = (
+    markdown,
+    gist,
+    money,
+    total,
+    number,
+    compact,
+    percent,
+    plural,
+    duration,
+    milliseconds,
+    took,
+    ago,
+    exact,
+    segment,
+)

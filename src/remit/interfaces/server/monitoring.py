@@ -74,6 +74,7 @@ class _Installation:
             ("quarantined_agents", "Agents that wait for their owner to release them.", figures.quarantined_agents),
             ("unsent_webhooks", "Notifications that are still to be delivered.", figures.unsent_webhooks),
             ("spent_dollars", "Cost of all runs that have a price.", figures.spent_micros / 1e6),
+            ("estimated_dollars", "The part of the cost that is an estimate.", figures.estimated_micros / 1e6),
             ("spent_tokens", "Tokens of all runs.", figures.spent_tokens),
         ):
             yield GaugeMetricFamily(f"remit_{name}", meaning, value)

@@ -1,6 +1,7 @@
 """What happens when a limit is nearly used, and when a call can't fit at all."""
 
 from remit.domain import clock
+from remit.domain.ids import short_id
 from remit.domain.ledger import UNPRICED, Ask, Refusal
 from remit.domain.money import Caps, dollars
 from remit.domain.states import GoalStatus, Role, TaskStatus, Wait
@@ -24,6 +25,25 @@ def _used(limit: Row) -> str:
     return " and ".join(parts)
 
 
+def _estimates(limit: Row) -> str:
+    amount = Caps(limit.estimated_micros) if limit.estimated_micros else Caps(None, limit.estimated_tokens)
+    return f" Of that, {amount} is an estimate, for calls whose usage never came." if limit.estimated_tokens else ""
+
+
+def _write_off_advice(limit: Row) -> str:
+    if not limit.estimated_tokens:
+        return ""
+    scope, _, name = limit.id.partition(":")
+    how = {
+        "run": f"`remit runs resume {short_id(name)} --write-off`",
+        "goal": f"`remit goals resume {name} --write-off`",
+        "eval": f"`remit evals resume {name} --write-off`",
+        "task": "`remit goals resume --write-off` on its goal",
+    }.get(scope, "`resume --write-off` on the goals and runs that made those calls")
+    who = "an admin" if scope == "user" else "you"
+    return f" If the provider's bill doesn't show it, {who} can release it with {how}."
+
+
 def tell(tx: Tx, run: Row, name: str, text: str) -> None:
     messages.post(tx, run.user_id, messages.channel_of(tx, run.goal_id), name, text, run_id=run.id, task_id=run.task_id)
     messages.notify(tx, run.user_id, name, text, run_id=run.id, goal_id=run.goal_id)
@@ -34,7 +54,7 @@ def alert(tx: Tx, lease: Lease, keys: list[str]) -> None:
     tx.lock_all(t.goals, [lease.goal_id] if lease.goal_id else [], "id")
     unsaid = t.limits.update().where(t.limits.c.id.in_(keys), ~t.limits.c.alerted).values(alerted=True)
     for limit in tx.all(unsaid.returning(t.limits)):
-        text = f"The budget of {limits.describe(limit.id)} is over 80% used: {_used(limit)}."
+        text = f"The budget of {limits.describe(limit.id)} is over 80% used: {_used(limit)}.{_estimates(limit)}"
         tell(tx, tx.get(t.runs, lease.run_id), "budget.warning", text)
 
 
@@ -45,9 +65,10 @@ def explain(tx: Tx, refusal: Refusal, ask: Ask) -> str:
     in_tokens = refusal.caps.tokens is not None or refusal.unit == UNPRICED
     need = Caps(None if refusal.caps.micros is None else micros, tokens if in_tokens else None)
     others = ", and the rest is earmarked for other tasks" if refusal.why == "earmarked" else ""
+    limit = tx.get(t.limits, refusal.key)
     return (
         f"The budget of {limits.describe(refusal.key)} can't hold the next call, which may take {need}: "
-        f"{_used(tx.get(t.limits, refusal.key))} is spent{others}."
+        f"{_used(limit)} is spent{others}.{_estimates(limit)}{_write_off_advice(limit)}"
     )
 
 

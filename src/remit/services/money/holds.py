@@ -67,6 +67,11 @@ def settle(ledger: Ledger, hold: Hold, steps: Sequence[Step]) -> None:
     ledger.book(hold.limit_keys, spent=(micros, read + written), held=negated(hold.micros, hold.amounts[1]))
 
 
+def in_flight(tx: Tx, run_ids: Sequence[str]) -> set[str]:
+    """Those of the runs that have a model call in flight."""
+    return {row.run_id for row in tx.all(_OPEN, {"runs": run_ids})}
+
+
 def book_lost(tx: Tx, run_ids: Sequence[str], why: str) -> None:
     """Book locked runs' calls in flight at their holds."""
     for row in tx.all(_OPEN, {"runs": run_ids}) if run_ids else ():

@@ -9,7 +9,7 @@ from rich.table import Table
 from rich.text import Text
 
 from remit.domain.errors import Invalid
-from remit.domain.money import dollars
+from remit.domain.money import dollars, total
 from remit.insight import stats as statistics
 from remit.insight import stats_csv
 from remit.insight.views import Bucket, By, Percentiles, Stats, Usage
@@ -95,7 +95,7 @@ def _render(found: Stats) -> None:
 def _cost(usage: Usage) -> str:
     if usage.unpriced_calls and not usage.cost_micros:
         return f"{dollars(None)}*"
-    return dollars(usage.cost_micros) + "*" * bool(usage.unpriced_calls)
+    return total(usage.cost_micros, usage.estimated_micros) + "*" * bool(usage.unpriced_calls)
 
 
 def _histogram(buckets: Sequence[Bucket]) -> Table:

@@ -4,7 +4,7 @@ from typing import Annotated
 
 import typer
 
-from remit.domain.money import Caps, dollars
+from remit.domain.money import Caps, total
 from remit.domain.states import TaskStatus
 from remit.interfaces.cli import changes
 from remit.interfaces.cli.common import Cursor, Json, Limit, read, show, write
@@ -20,7 +20,8 @@ _VERDICTS = {True: "verified", False: "rejected", None: "unverified"}
 
 
 def _row(task: views.Task) -> tuple[object, ...]:
-    return task.id, task.goal_id, status(task.status), task.assignee, dollars(task.spent_micros), brief(task.title)
+    cost = total(task.spent_micros, task.estimated_micros)
+    return task.id, task.goal_id, status(task.status), task.assignee, cost, brief(task.title)
 
 
 def _render(task: views.TaskDetail) -> None:
@@ -38,8 +39,10 @@ def _render(task: views.TaskDetail) -> None:
             description=(task.description != task.title and task.description) or None,
             accepted_if=task.acceptance_criteria,
             budget=caps if caps.limited else None,
-            spent=spend(task.spent_micros, task.spent_tokens),
-            with_subtasks=spend(below.spent_micros, below.spent_tokens) if below.task_count > 1 else None,
+            spent=spend(task.spent_micros, task.spent_tokens, task.estimated_micros),
+            with_subtasks=spend(below.spent_micros, below.spent_tokens, below.estimated_micros)
+            if below.task_count > 1
+            else None,
             billing_code=task.billing_code,
             result=task.result,
         )
@@ -50,7 +53,10 @@ def _render(task: views.TaskDetail) -> None:
         rows = [(each.attempt, each.kind, status(_VERDICTS[each.passed]), each.reason) for each in task.verdicts]
         out.print("", table(("attempt", "verifier", "verdict", "reason"), rows))
     if task.runs:
-        runs = [(run.id, run.role, run.attempt, status(run.status), dollars(run.cost_micros)) for run in task.runs]
+        runs = [
+            (run.id, run.role, run.attempt, status(run.status), total(run.cost_micros, run.estimated_micros))
+            for run in task.runs
+        ]
         out.print("", table(("run", "role", "attempt", "status", "cost"), runs))
 
 

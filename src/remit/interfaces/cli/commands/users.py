@@ -22,7 +22,8 @@ def _status(user: users.User) -> str:
 def _month(user: users.User) -> str:
     if (limit := user.monthly) is None:
         return "no limit"
-    return f"{Caps(limit.cap_micros, limit.cap_tokens)} (spent: {spend(limit.spent_micros, limit.spent_tokens)})"
+    spent = spend(limit.spent_micros, limit.spent_tokens, limit.estimated_micros)
+    return f"{Caps(limit.cap_micros, limit.cap_tokens)} (spent: {spent})"
 
 
 def _row(user: users.User) -> tuple[object, ...]:

@@ -11,7 +11,7 @@ from rich.table import Table
 from rich.text import Text
 
 from remit.domain.ids import short_id
-from remit.domain.money import dollars
+from remit.domain.money import total
 from remit.domain.text import one_line, printable
 from remit.services.core import views
 
@@ -71,8 +71,8 @@ def when(moment: datetime | None) -> str:
     return moment.astimezone().strftime("%Y-%m-%d %H:%M") if moment else ""
 
 
-def spend(micros: int | None, tokens: int) -> str:
-    return f"{dollars(micros)}, {tokens:,} tokens"
+def spend(micros: int | None, tokens: int, estimated: int = 0) -> str:
+    return f"{total(micros, estimated)}, {tokens:,} tokens"
 
 
 def say(*parts: str | Text) -> None:

@@ -111,7 +111,9 @@ def comparison(found: RunComparison) -> None:
     for _ in pair:
         grid.add_column(overflow="fold")
     grid.add_row("status", *(status(run.status) for run in pair))
-    grid.add_row("spent", *(spend(run.cost_micros, run.input_tokens + run.output_tokens) for run in pair))
+    grid.add_row(
+        "spent", *(spend(run.cost_micros, run.input_tokens + run.output_tokens, run.estimated_micros) for run in pair)
+    )
     for name, values in found.changes.items():
         grid.add_row(name.replace("_", " "), *(text(one_line(value, 300)) for value in values))
     grid.add_row()
