@@ -59,6 +59,7 @@ class Runtime:
         self.clients = Clients(db.settings)
         self.tool_threads = ThreadPoolExecutor(db.settings.concurrency, "remit-tool")
         self.stopping = False
+        self.abandoning = False  # it is stopping, and no longer waits for calls in flight
         self._exits = contextlib.AsyncExitStack()
         self._shared: dict[object, Any] = {}
         self._opening = asyncio.Lock()

@@ -76,7 +76,8 @@ class Gateway:
             exchange.let_choose_workspace()
         with session.request():
             try:
-                await (self._meter if route in _METERED else self._pass)(session, exchange, route)
+                async with self._sessions.calling(session) if route in _METERED else contextlib.nullcontext():
+                    await (self._meter if route in _METERED else self._pass)(session, exchange, route)
             except ProviderError as error:
                 await _pass_failure(session, exchange, error)
 

@@ -5,6 +5,7 @@ import contextlib
 from collections import deque
 from collections.abc import AsyncIterator, Iterator, Sequence
 
+from remit.domain.errors import Unavailable
 from remit.domain.ledger import Ask
 from remit.providers.catalog import Model
 from remit.runtime.core.context import RunContext, RunReleased, Runtime
@@ -74,9 +75,10 @@ class Session:
         finally:
             self._requests.discard(task)
 
-    async def close(self, grace: float) -> None:
+    async def close(self, grace: float | None) -> None:
+        """Without `grace`, this waits however long the calls take."""
         try:
-            if self._requests and grace:
+            if self._requests and grace != 0:
                 await asyncio.wait(self._requests, timeout=grace)
         finally:
             for task in self._requests:
@@ -92,11 +94,34 @@ class Sessions:
         self._runtime = runtime
         self.attached: dict[str, Session] = {}
         self._visitors: dict[str, Session] = {}
+        self._calls: set[asyncio.Future[None]] = set()  # the visitors' that are in flight
 
     @staticmethod
     @contextlib.asynccontextmanager
     async def open(runtime: Runtime) -> AsyncIterator["Sessions"]:
         yield Sessions(runtime)
+
+    @contextlib.asynccontextmanager
+    async def calling(self, session: Session) -> AsyncIterator[None]:
+        """Around a model call. None starts once the process is stopping, or a program could keep it up for ever."""
+        if self.attached.get(session.token) is session:
+            if self._runtime.stopping:
+                await asyncio.Future()  # until its worker ends the program, which would take an error for a failure
+            yield
+            return
+        if self._runtime.stopping:
+            raise Unavailable("This server is stopping. Send the call again, to another or once it is back.")
+        self._calls.add(call := asyncio.Future[None]())
+        try:
+            yield
+        finally:
+            self._calls.remove(call)
+            call.set_result(None)
+
+    async def see_visitors_out(self) -> None:
+        """Wait for the calls in flight of runs that execute elsewhere, which no worker here waits for."""
+        if self._calls and not self._runtime.abandoning:
+            await asyncio.wait(self._calls)
 
     async def find(self, token: str) -> Session:
         """Raises `Unauthenticated`. A run that executes elsewhere may use other gateways too, so it is read anew."""
@@ -121,10 +146,10 @@ async def attached(context: RunContext) -> AsyncIterator[Session]:
     sessions = await runtime.shared(Sessions.open)
     snapshot = await runtime.storage.read(program_runs.snapshot_for, token, 0)
     session = sessions.attached[token] = Session(token, snapshot, tells=context.run.harness == program_runs.EXEC)
-    grace = 0
+    grace: float | None = 0
     try:
         yield session
-        grace = GRACE_SECONDS
+        grace = None if runtime.stopping else GRACE_SECONDS
     finally:
         del sessions.attached[token]
         await session.close(grace)

@@ -66,7 +66,8 @@ def _render(agent: views.AgentDetail) -> None:
             **agent.model_dump(include={"secrets", "skills", "mcp_servers", "subagents", "max_steps"}),
             harness=None if agent.harness == "builtin" else f"{agent.harness} {shlex.join(agent.command)}",
             this_month=month
-            and f"{spend(month.spent_micros, month.spent_tokens)} of {Caps(month.cap_micros, month.cap_tokens)}",
+            and f"{spend(month.spent_micros, month.spent_tokens, month.estimated_micros)} "
+            f"of {Caps(month.cap_micros, month.cap_tokens)}",
             config_hash=agent.config_hash,
             reputation=f"{agent.reputation:.2f}" + ("" if agent.evidence else " (no verdicts yet)"),
             prompt=agent.system_prompt,

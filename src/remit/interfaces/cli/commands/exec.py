@@ -20,7 +20,6 @@ from remit.interfaces.cli.render.terminal import run_ref, say, spend, status
 from remit.providers import catalog
 from remit.runtime import gateway
 from remit.runtime.core.context import RunContext, Runtime
-from remit.runtime.gateway.session import GRACE_SECONDS
 from remit.runtime.worker import trace_export, webhook_sender
 from remit.runtime.worker.lease_keeper import LeaseKeeper
 from remit.services.execution import leased_runs
@@ -65,7 +64,7 @@ def execute(
             say(session.reason, " Start it again with a larger budget." if priced else "")
         elif not session.heard:
             say("Remit saw no model calls. Its budget covers only those sent to OPENAI_BASE_URL or ANTHROPIC_BASE_URL.")
-        cost = spend(run.cost_micros, run.input_tokens + run.output_tokens)
+        cost = spend(run.cost_micros, run.input_tokens + run.output_tokens, run.estimated_micros)
         say("Run ", status(run.status), f": {cost}. See how with:  remit runs show {run_ref(run.id)}")
     raise typer.Exit(WAITING if session.ask else code if run.status == "succeeded" else code or FAILED)
 
@@ -85,7 +84,7 @@ async def _execute(
             async with gateway.serving(gateway.app(runtime)) as origin, gateway.attached(context) as session:
                 env = _environment(db.settings) | gateway.environment(origin, session.token)
                 code = await _run(command, snapshot.run.workdir, env | {"REMIT_RUN_ID": snapshot.run.id}, lost)
-                await _see_calls_out(session, cancelled=lost.is_set(), quiet=quiet)
+                await _see_calls_out(session, lost, quiet=quiet)
             with contextlib.suppress(LeaseLost):
                 if code or session.reason:
                     await context.call(leased_runs.fail, session.reason or f"The program exited with code {code}.")
@@ -96,14 +95,18 @@ async def _execute(
     return code, session
 
 
-async def _see_calls_out(session: gateway.Session, *, cancelled: bool, quiet: bool) -> None:
+async def _see_calls_out(session: gateway.Session, lost: asyncio.Event, *, quiet: bool) -> None:
     """A call that outlives its program costs less if its answer is seen than if it is booked at its hold."""
-    closing = asyncio.create_task(session.close(0 if cancelled else GRACE_SECONDS))
-    asyncio.get_running_loop().add_signal_handler(signal.SIGINT, closing.cancel)
-    await asyncio.wait([closing], timeout=1)
+    closing = asyncio.create_task(session.close(0 if lost.is_set() else None))
+    for number in (signal.SIGINT, signal.SIGTERM):
+        asyncio.get_running_loop().add_signal_handler(number, closing.cancel)
+    cancelled = asyncio.create_task(lost.wait())
+    cancelled.add_done_callback(lambda _: closing.cancel())
+    await asyncio.wait([closing], timeout=0.5)
     if not (closing.done() or quiet):
-        say(f"Waiting up to {GRACE_SECONDS} s to learn what the calls in flight cost. Ctrl-C books them as estimates.")
+        say("Waiting for the calls in flight, to learn what they cost. Ctrl-C abandons them, as estimates.")
     await asyncio.wait([closing])
+    cancelled.cancel()
 
 
 def _environment(settings: Settings) -> dict[str, str]:

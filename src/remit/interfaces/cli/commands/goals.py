@@ -8,7 +8,7 @@ from typing import Annotated
 import typer
 
 from remit.domain.errors import Invalid
-from remit.domain.money import dollars
+from remit.domain.money import total
 from remit.domain.states import GoalStatus
 from remit.interfaces.cli import changes
 from remit.interfaces.cli.common import (
@@ -51,7 +51,8 @@ Email = Annotated[str, typer.Argument(help="A user from `remit users list`.")]
 
 def _row(goal: views.GoalSummary) -> tuple[object, ...]:
     verdict = render.verdict_word(goal.verified) if goal.status == "completed" else ""
-    return goal.id, status(goal.status), verdict, dollars(goal.spent_micros), when(goal.created_at), brief(goal.title)
+    cost = total(goal.spent_micros, goal.estimated_micros)
+    return goal.id, status(goal.status), verdict, cost, when(goal.created_at), brief(goal.title)
 
 
 def _state(goal: views.Goal) -> None:

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from remit.domain.money import dollars
+from remit.domain.money import total
 from remit.domain.parsing import parse
 from remit.domain.states import RunStatus
 from remit.interfaces.cli import changes as changed
@@ -55,7 +55,13 @@ Full = Annotated[bool, typer.Option("--full", help="Don't cut long texts.")]
 
 def _row(run: "Titled") -> tuple[object, ...]:
     what = f"{run.role} #{run.task_id}: {run.title}" if run.task_id and run.role != "apply" else run.title
-    return run_ref(run.id, out), status(run.status), run.agent, dollars(run.cost_micros), brief(what)
+    return (
+        run_ref(run.id, out),
+        status(run.status),
+        run.agent,
+        total(run.cost_micros, run.estimated_micros),
+        brief(what),
+    )
 
 
 @app.command("list")

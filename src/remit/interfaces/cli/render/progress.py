@@ -53,7 +53,7 @@ class RunWatcher:
             self._awaited = run.waiting_on or ""
             say(run.reason)
         if live:
-            spent = spend(run.cost_micros, run.input_tokens + run.output_tokens)
+            spent = spend(run.cost_micros, run.input_tokens + run.output_tokens, run.estimated_micros)
             if run.status == "running":
                 spent += f" · {(await self._storage.read(activity.of_run, self._actor, run.id)).doing}"
             self._spinner.update(text=text(run.reason or spent, "dim"))

@@ -6,7 +6,7 @@ from rich.padding import Padding
 from rich.text import Text
 from rich.tree import Tree
 
-from remit.domain.money import Caps, dollars
+from remit.domain.money import Caps, dollars, total
 from remit.domain.states import LIVE_TASK
 from remit.domain.text import clip, one_line
 from remit.interfaces.cli.render import changes
@@ -34,7 +34,7 @@ def _step_cost(step: views.Step, usual_model: str) -> str:
     parts = (
         [f"{step.input_tokens:,} in", f"{step.output_tokens:,} out", dollars(step.cost_micros)] if step.metering else []
     )
-    parts += [step.metering.replace("_", "-")] if step.metering not in (None, "measured") and step.metering else []
+    parts += [step.booked_as] if step.booked_as else []
     parts += [f"on {step.model}"] if step.model and step.model != usual_model else []
     return ", ".join([*parts, *([f"{step.latency_ms:,} ms"] if step.latency_ms is not None else [])])
 
@@ -54,7 +54,7 @@ def run(run: views.Run, *, full: bool = False) -> None:
             allowed="\n".join(run.allow),
             created=when(run.created_at),
             pruned=run.pruned_at and f"{when(run.pruned_at)}: its steps kept only their figures",
-            spent=spend(run.cost_micros, run.input_tokens + run.output_tokens)
+            spent=spend(run.cost_micros, run.input_tokens + run.output_tokens, run.estimated_micros)
             + (f" (limit: {limit})" if limit else ""),
             prompt=run.prompt if full else clip(run.prompt, 2000),
             attached="\n".join(map(str, run.attachments)),
@@ -85,7 +85,7 @@ def task_line(task: views.Task, *, checked_above: bool = False) -> Text:
     if task.status == "done" and (task.verified or not checked_above):
         line.append_text(Text.assemble(", ", verdict_word(task.verified)))
     notes = [f"#{task.id}", task.assignee or task.agent, f"attempt {task.attempts}" if task.attempts > 1 else None]
-    notes.append(spend(task.spent_micros, task.spent_tokens) if task.spent_tokens else None)
+    notes.append(spend(task.spent_micros, task.spent_tokens, task.estimated_micros) if task.spent_tokens else None)
     line.append_text(text("  " + " · ".join(filter(None, notes)), "dim"))
     if why := task.reason or (task.failure_reason if task.status != "done" else None):
         line.append_text(text(f"\n  {one_line(why, 300)}", "yellow" if task.status in LIVE_TASK else "red"))
@@ -137,6 +137,7 @@ def meter(goal: views.GoalSummary, width: int = 24) -> Text:
         ("░" * (width - filled - reserved), "dim"),
         f" {dollars(goal.spent_micros)}",
         "" if goal.budget_micros is None else f" of {dollars(goal.budget_micros)}",
+        f" ({dollars(goal.estimated_micros)} estimated)" if goal.estimated_micros else "",
         f", {goal.spent_tokens:,}",
         " tokens" if goal.budget_tokens is None else f" of {goal.budget_tokens:,} tokens",
     )
@@ -154,7 +155,7 @@ def goal(goal: views.Goal) -> None:
     if not (why or goal.verified):
         why = f" ({_why_unverified(goal)})"
     verdict = Text.assemble(verdict_word(goal.verified), text(why))
-    codes = [f"{code} {dollars(total.spent_micros)}" for code, total in goal.by_billing_code.items()]
+    codes = [f"{code} {total(its.spent_micros, its.estimated_micros)}" for code, its in goal.by_billing_code.items()]
     out.print()
     out.print(
         fields(
