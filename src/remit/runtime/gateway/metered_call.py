@@ -34,6 +34,18 @@ class Exhausted(RemitError):
     code = "budget_exhausted"
 
 
+def _stop(session: Session, reason: str, code: str | None = None) -> NoReturn:
+    session.stop(reason)
+    raise Exhausted(reason, code=code)
+
+
+async def check_in(runtime: Runtime, session: Session) -> None:
+    snapshot = await through_outages(lambda: runtime.storage.write(program_runs.check_in, session.lease))
+    if isinstance(snapshot, str):
+        _stop(session, snapshot, "paused")
+    session.take(snapshot)
+
+
 class MeteredCall:
     def __init__(
         self, runtime: Runtime, session: Session, exchange: Exchange, wire: Wire, model: Model, body: Json
@@ -41,6 +53,7 @@ class MeteredCall:
         self.runtime, self.session, self.exchange = runtime, session, exchange
         self.wire, self.model, self.body = wire, model, body
         self.settled = False
+        self.failure: Step | None = None
         request_bounds.mask(body, session.masker)
         try:
             self.terms = wire.terms(body)
@@ -61,17 +74,13 @@ class MeteredCall:
         if self.is_turn and limit is not None and session.traffic.turns + session.unanswered >= limit:
             await self.runtime.writer.submit(session.write(self.steps))
             session.out_of_steps = True
-            self._stop(f"It reached max_steps ({limit}) without an answer. Raise --max-steps.", "max_steps")
+            _stop(session, f"It reached max_steps ({limit}) without an answer. Raise --max-steps.", "max_steps")
         session.unanswered += self.is_turn
         try:
             if hold := await self._hold():
                 await self._forward(Call(self.model, hold, self.terms))
         finally:
             session.unanswered -= self.is_turn and not self.settled
-
-    def _stop(self, reason: str, code: str | None = None) -> NoReturn:
-        self.session.stop(reason)
-        raise Exhausted(reason, code=code)
 
     def _ask(self, input_tokens: int) -> Ask:
         terms = self.terms
@@ -106,10 +115,7 @@ class MeteredCall:
                 session.stop("Its run was cancelled or taken over.")
                 raise LeaseLost(session.lease.run_id)
             if outcome.attention:
-                snapshot = await through_outages(lambda: storage.write(program_runs.check_in, session.lease))
-                if isinstance(snapshot, str):
-                    self._stop(snapshot, "paused")
-                session.take(snapshot)
+                await check_in(self.runtime, session)
                 request_bounds.mask(self.body, session.masker)
             elif outcome.refusal is None:
                 return outcome.hold
@@ -118,7 +124,7 @@ class MeteredCall:
             else:
                 tell, session.tells, session.ask = session.tells, False, ask
                 reason = await storage.write(program_runs.refuse_call, session.lease, outcome.refusal, ask, tell=tell)
-                self._stop(reason, "unpriced_model" if outcome.refusal.why == "unpriced" else None)
+                _stop(session, reason, "unpriced_model" if outcome.refusal.why == "unpriced" else None)
 
     async def _count(self) -> int:
         """The bound by the provider's own count, or 0."""
@@ -201,7 +207,7 @@ class MeteredCall:
         if self.settled:
             return
         masker, body = self.session.masker, self.stream.body()
-        step = call.failure(error, masker.text(error.message)[:2000])
+        step = self.failure = call.failure(error, masker.text(error.message)[:2000])
         step["extra"] = {"status": error.status}
         if usage := self.wire.usage(body):
             is_final = self.stream.has_final_usage and error.billed != "nothing"
