@@ -15,7 +15,7 @@ from remit.providers.dialects.messages import Messages
 from remit.providers.dialects.responses import Responses
 from remit.providers.types import ProviderError
 from remit.runtime.core.context import Runtime
-from remit.runtime.gateway import request_bounds, routing
+from remit.runtime.gateway import request_bounds, routing, waiting
 from remit.runtime.gateway.exchange import Exchange, Receive, Scope, Send, for_client
 from remit.runtime.gateway.metered_call import Exhausted, MeteredCall
 from remit.runtime.gateway.session import Session, Sessions
@@ -89,7 +89,14 @@ class Gateway:
         )
         exchange.hide(model)
         await runtime.meter.tiers.refresh()
-        await MeteredCall(runtime, session, exchange, wire, model, {**body, "model": model.name}).run()
+
+        def new_call() -> MeteredCall:
+            return MeteredCall(runtime, session, exchange, wire, model, {**body, "model": model.name})
+
+        if chat and session.run.harness in waiting.HARNESSES:
+            await waiting.call_patiently(runtime, session, exchange, model, new_call)
+        else:
+            await new_call().run()
 
     async def _pass(self, session: Session, exchange: Exchange, route: tuple[str, str]) -> None:
         """Model lists and token counts are free."""
