@@ -17,7 +17,8 @@ echo '  remit delegate "Fix the failing tests" --verify "pytest -q" --budget 2 -
 [ -n "${REMIT_MODEL:-}" ] || echo "On the embedded model this takes a few minutes, after a download the first time."
 echo
 status=0
-remit delegate "Fix the failing tests" --verify "pytest -q" --budget 2 --yes </dev/null || status=$?
+# With no sandbox it asks before pytest runs what the agents wrote, so it keeps the terminal.
+remit delegate "Fix the failing tests" --verify "pytest -q" --budget 2 --yes --no-stdin || status=$?
 [ "$status" -le 1 ] || exit "$status"  # it never started, or it waits for you
 
 newest=$(remit goals list --limit 1 2>/dev/null | awk 'NR == 2 { print $1 }')

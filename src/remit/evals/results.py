@@ -6,7 +6,7 @@ import sqlalchemy as sa
 
 from remit.domain.errors import Invalid, NotFound
 from remit.domain.ids import as_serial
-from remit.domain.states import RunStatus
+from remit.domain.states import RunStatus, Wait
 from remit.evals import scoring
 from remit.evals.scoring import Scored
 from remit.evals.views import CaseChange, Eval, EvalComparison, EvalSummary, Trial
@@ -17,7 +17,7 @@ from remit.services.money import limits
 from remit.store import tables as t
 from remit.store.transaction import Row, Tx
 
-_E, _T, _R = t.evals.c, t.eval_trials.c, t.runs.c
+_A, _E, _T, _R = t.approvals.c, t.evals.c, t.eval_trials.c, t.runs.c
 _TRIALS = sa.select(_T.id, _T.case_name, _T.trial, _T.run_id, _T.passed, _T.score)
 
 
@@ -30,6 +30,11 @@ def find(tx: Tx, actor: Actor, ref: int | str, *, lock: bool = False) -> Row:
     return found
 
 
+# A trial whose run has ended, and whose `verify` a person is asked about.
+AWAITS_CONSENT = sa.exists().where(_A.run_id == _T.run_id, _A.step_id.is_(None), _A.status == "pending")
+NO_CONSENT = "With no sandbox, its verify command needs a person's consent to run what the agent wrote."
+
+
 def limit_key(eval_id: int) -> str:
     return f"eval:{eval_id}"
 
@@ -40,8 +45,12 @@ def scores(tx: Tx, eval_id: int) -> list[Scored]:
 
 def _waits_for(tx: Tx, row: Row) -> Row | None:
     """Why nothing of an unfinished eval can move, if that is so."""
-    unscored = sa.select(_R.waiting_for, _R.reason).join(t.eval_trials).where(_T.eval_id == row.id, _T.score.is_(None))
-    waiting = _R.status == RunStatus.WAITING.value
+    why = (
+        sa.func.coalesce(_R.waiting_for, Wait.APPROVAL.value).label("waiting_for"),
+        sa.func.coalesce(_R.reason, NO_CONSENT).label("reason"),
+    )
+    unscored = sa.select(*why).select_from(t.runs).join(t.eval_trials).where(_T.eval_id == row.id, _T.score.is_(None))
+    waiting = (_R.status == RunStatus.WAITING.value) | AWAITS_CONSENT
     if row.finished_at or tx.first(unscored.where(~waiting).limit(1)):
         return None
     return tx.first(unscored.where(waiting).order_by(_T.id).limit(1))

@@ -1,12 +1,13 @@
 """Making evals: queuing a suite's trials, scoring those that have ended, and importing recordings."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import sqlalchemy as sa
 
 from remit.domain.attachments import listed_in
+from remit.domain.consent import Request
 from remit.domain.errors import Conflict, Invalid
 from remit.domain.grants import Grant
 from remit.domain.ids import new_id
@@ -24,17 +25,18 @@ from remit.evals.views import Eval
 from remit.services.core import access, vault
 from remit.services.core.actors import Actor
 from remit.services.core.steps import Step, read_steps
-from remit.services.execution import program_runs
+from remit.services.execution import consent_gate, program_runs
 from remit.services.money import limits
 from remit.services.operations import runs, write_offs
 from remit.services.queue.runs import live_runs
+from remit.services.queue.transitions import withdraw_approvals
 from remit.services.queue.waiting import unpause, wake_all
 from remit.services.workflow import run_end
 from remit.store import tables as t
 from remit.store.bulk import among
 from remit.store.transaction import Row, Tx
 
-_T, _R = t.eval_trials.c, t.runs.c
+_T, _R, _A = t.eval_trials.c, t.runs.c, t.approvals.c
 _BATCH = 500
 _SHORT_ANSWER = 200
 
@@ -48,6 +50,7 @@ class Ended:
     verify: str | None
     workdir: str
     answer: str
+    has_verdict: bool = True
 
 
 def start(
@@ -103,7 +106,7 @@ def ended(tx: Tx, eval_id: int) -> list[Ended]:
     query = (
         sa.select(_T.id, _T.expected, _T.run_id, _R.status, _R.error, _R.reason, _R.final_answer, _R.workdir)
         .join(t.runs)
-        .where(_T.eval_id == eval_id, _T.score.is_(None), _R.status.not_in(LIVE_RUN))
+        .where(_T.eval_id == eval_id, _T.score.is_(None), _R.status.not_in(LIVE_RUN), ~results.AWAITS_CONSENT)
     )
     return [_scored(tx, row) for row in tx.all(query.order_by(_T.id).limit(_BATCH))]
 
@@ -119,12 +122,34 @@ def _scored(tx: Tx, row: Row) -> Ended:
     return Ended(row.id, score, None if score["reason"] else verify, row.workdir, row.final_answer or "")
 
 
+def ask_consent(tx: Tx, trial_id: int, request: Request) -> bool | None:
+    """Whether a person lets the trial's `verify` run without a sandbox. None until they have decided."""
+    run = tx.get(t.runs, tx.get(t.eval_trials, trial_id).run_id, lock=True)
+    given = {"command": request.command} | ({} if request.answer is None else {"answer": request.answer})
+    call = {"id": None, "tool_name": "verify", "tool_input": given}
+    asked = tx.column(sa.select(_A.status).where(_A.run_id == run.id, _A.step_id.is_(None)))
+    if "rejected" in asked:
+        return False
+    if consent_gate.use(tx, run, call, request):
+        return True
+    if "pending" not in asked:
+        consent_gate.ask(tx, run, call, request)
+    return None
+
+
+def refused(trial: Ended) -> Ended:
+    """It counts as neither a pass nor a failure."""
+    trial.score["reason"] = "verify was not run, since a person refused to run it without a sandbox."
+    return replace(trial, has_verdict=False)
+
+
 def record(tx: Tx, actor: Actor, eval_id: int, trials: Sequence[Ended]) -> int:
     """Store scores, and finish the eval with its last. Returns how many trials are left. A first score stands."""
     row = results.find(tx, actor, eval_id, lock=True)
     unscored = (_T.eval_id == row.id, _T.score.is_(None))
     fresh = set(tx.column(sa.select(_T.id).where(among(_T.id, "ids"), *unscored), {"ids": [e.id for e in trials]}))
-    scores = [{"_id": e.id, "score": e.score, "passed": e.score["reason"] is None} for e in trials if e.id in fresh]
+    verdicts = ((e, e.score["reason"] is None if e.has_verdict else None) for e in trials if e.id in fresh)
+    scores = [{"_id": e.id, "score": e.score, "passed": passed} for e, passed in verdicts]
     tx.update_many(t.eval_trials, scores)
     if not (left := tx.count(t.eval_trials, *unscored)) and not row.finished_at:
         _finish(tx, row.id)
@@ -163,6 +188,7 @@ def cancel(tx: Tx, actor: Actor, ref: int | str) -> Eval:
         raise Conflict(f"Eval {row.id} has finished, so there is nothing to cancel.", code="wrong_state")
     for run in live_runs(tx, _of_eval(row.id)):
         run_end.cancel(tx, run, "Its eval was cancelled.")
+    withdraw_approvals(tx, _A.run_id.in_(sa.select(_T.run_id).where(_T.eval_id == row.id)))
     tx.execute(t.eval_trials.delete().where(_T.eval_id == row.id, _T.score.is_(None)))
     _finish(tx, row.id)
     return results.get(tx, actor, row.id)

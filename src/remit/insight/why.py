@@ -8,7 +8,7 @@ from remit.domain.errors import Invalid
 from remit.domain.ids import MAX_ID, is_uuid
 from remit.domain.states import StepType
 from remit.insight.views import Ancestor, EarlierMessage, RunConfig, Why, WhyGoal, WhyTask
-from remit.services.core import access, views
+from remit.services.core import access, consents, views
 from remit.services.core.actors import Actor
 from remit.services.execution import thread_history
 from remit.services.money import write_offs
@@ -118,6 +118,6 @@ def _approval_of(tx: Tx, step: Row) -> views.Approval | None:
 
 
 def _approvals(tx: Tx, run: Row, above: list[int | None]) -> list[views.Approval]:
-    """Of the run's own requests, of the plans that made its tasks, and of the agents in its lineage."""
-    ids = {*filter(None, above), *tx.column(sa.select(_A.id).where(_A.run_id == run.id))}
+    """Of the run's own requests, of the plans that made its tasks, of the agents in its lineage, and consents."""
+    ids = {*filter(None, above), *consents.given_for(tx, run), *tx.column(sa.select(_A.id).where(_A.run_id == run.id))}
     return [approvals.view(tx, each) for each in sorted(ids)]

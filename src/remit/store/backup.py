@@ -50,8 +50,6 @@ def restore(db: Database, path: Path, load: Callable[[Database], object] = lambd
     `load` is first given a copy of the file, to put in place what its rows refer to.
     """
     db.read(_require_empty)
-    if path.exists() and not path.is_file():  # SQLite would wait for ever on a pipe
-        raise Invalid(f"{path} is a folder, pipe or device. Name a file that `remit backup` wrote.")
     db.settings.home.mkdir(mode=0o700, parents=True, exist_ok=True)
     # The backup itself is only read. It is this copy that gets upgraded.
     with tempfile.TemporaryDirectory(dir=db.settings.home, prefix=".restore.") as folder:

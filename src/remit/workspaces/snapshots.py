@@ -15,7 +15,7 @@ from remit.workspaces.repositories import Repository, repository_of, start_of
 from remit.workspaces.scans import MB, Scan
 from remit.workspaces.store import EMPTY_TREE, Entry, Store, parents_of
 
-__all__ = ["Manifest", "again", "entries_at", "first", "opened"]
+__all__ = ["Manifest", "again", "entries_at", "first", "hidden_starts", "opened"]
 
 _CROWD_FILES, _CROWD_BYTES = 500, 100 * MB
 _FILES_PER_LAYER = 25  # that take as long to copy as a layer does to mount
@@ -54,7 +54,7 @@ def again(store: Store, manifest_id: str, like: str, paths: Collection[str] | No
 def entries_at(store: Store, paths: Collection[str]) -> dict[str, Entry]:
     """Stores the user's files at or below these paths, ignored or not, but never private or very large ones."""
     with opened(store) as folder, store.batch() as batch:
-        scan = Scan(store, Manifest(hidden=_hidden(store.settings, store.folder)), folder, EMPTY_TREE)
+        scan = Scan(store, Manifest(hidden=hidden_starts(store.settings, store.folder)), folder, EMPTY_TREE)
         scan.look_at(paths)
         entries = {path: entry for path, entry in scan.read(batch).items() if entry}
         for entry in entries.values():
@@ -77,7 +77,7 @@ class _Survey(Scan):
     _like_tracks = False
 
     def __init__(self, store: Store, folder: disk.Folder, like: str, keep: Sequence[str]) -> None:
-        manifest = Manifest(keep=list(keep), hidden=_hidden(store.settings, store.folder))
+        manifest = Manifest(keep=list(keep), hidden=hidden_starts(store.settings, store.folder))
         super().__init__(store, manifest, folder, like)
         self._indexed: set[str] = set()  # what git tracks, and the prefixes above it
         self._sizes: dict[str, int] = {}  # of the small ignored files
@@ -228,7 +228,8 @@ def _global_rules(repository: Repository | None) -> str:
     return _text(Path(os.path.realpath(Path(repository.top if repository else "/", os.path.expanduser(name)))))  # noqa: PTH111
 
 
-def _hidden(settings: Settings, folder: Path) -> list[str]:
+def hidden_starts(settings: Settings, folder: Path) -> list[str]:
+    """How the paths start that hold Remit's own data, or a home's dotfiles."""
     if folder.is_relative_to(settings.home.resolve()) and not folder.is_relative_to(settings.workspaces_dir.resolve()):
         return [""]
     top = f"{str(folder).rstrip('/')}/"

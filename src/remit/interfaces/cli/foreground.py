@@ -25,7 +25,7 @@ from remit.providers import catalog
 from remit.runtime.core.context import Runtime
 from remit.runtime.core.functions import Functions
 from remit.runtime.worker.worker import Worker
-from remit.services.core import views, workspaces
+from remit.services.core import consents, views, workspaces
 from remit.services.core.actors import Actor
 from remit.services.core.leases import Scope
 from remit.services.operations import agents, approvals, goals, runs
@@ -203,6 +203,8 @@ def _what_next(goal: views.Goal) -> None:
 def say_if_in_place(db: Database, goal_id: int) -> None:
     if (workspace := db.read(workspaces.of_goal, goal_id)) and workspace.reason:
         say(render_changes.in_place(workspace.reason))
+    if notice := db.read(consents.notice, goal_id):
+        say(notice)
 
 
 def finish_goal(

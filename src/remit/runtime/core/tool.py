@@ -56,6 +56,7 @@ class Tool:
     idempotent: bool = False  # runs again after a crash
     requires_approval: bool = False  # asks, unless the agent is autonomous
     incidental: bool = False
+    runs_check: bool = False  # which needs a person's consent where there is no sandbox
     granted: Callable[[Grant], bool] | None = None  # by default, its name must be in the grant
     warning: "Callable[[RunContext], str | None] | None" = None  # a reason why only a person may approve a call
 

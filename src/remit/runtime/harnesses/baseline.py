@@ -10,9 +10,9 @@ from remit.domain.states import Role, WorkspaceMode
 from remit.runtime.core.context import RunContext, RunReleased
 from remit.runtime.files import copied, shared
 from remit.runtime.harnesses import verifier
-from remit.runtime.harnesses.command_approval import approved
+from remit.runtime.harnesses.command_approval import stored_call
 from remit.runtime.sandbox import Finished
-from remit.runtime.tools import check
+from remit.runtime.tools import check, consent
 from remit.services.core.steps import result_of
 from remit.services.execution import baselines, briefs, run_files
 from remit.workspaces.copies import Copy
@@ -27,23 +27,28 @@ async def run(context: RunContext) -> None:
             await _try_all(context, untried)
         if context.run.role == Role.WORK:
             command = await context.call(baselines.shared_check)
-            if command and not check.warning(context, command):
-                async with _head(context) as copy:
-                    done = await _run(context, command, copy)
+            if command and not (command["model_written"] and consent.applies(context)):
+                async with consent.running(context), _head(context) as copy:
+                    done = None if await _needs_consent(context, command) else await _run(context, command, copy)
                 await context.call(baselines.note_shared, _failed(done))
 
 
 async def _try_all(context: RunContext, untried: baselines.Untried) -> None:
     programs = {(check.leading_part(each), each["cwd"]): each for each in untried.every}
     failed = None
-    async with _head(context) as copy:
+    async with consent.running(context), _head(context) as copy:
         for command in programs.values():
             await _halt_if_missing(context, command, await check.missing_program(context, command, copy))
-        if untried.own:
+        if untried.own and not await _needs_consent(context, untried.own):
             done = await _run(context, untried.own, copy)
             await _halt_if_missing(context, untried.own, _not_found(untried.own["cmd"], done))
             failed = _failed(done)
     await context.call(baselines.tried, failed)
+
+
+async def _needs_consent(context: RunContext, command: check.Check) -> bool:
+    """If so it is left out. The work can do without it, and the question comes when a verdict needs it."""
+    return await consent.request(context, command["cmd"], model_written=command["model_written"]) is not None
 
 
 def _not_found(cmd: str, done: Finished | None) -> str | None:
@@ -67,7 +72,7 @@ def _failed(done: Finished | None) -> bool:
 async def _run(context: RunContext, command: check.Check, copy: Copy | None) -> Finished | None:
     """None if it can't be run. A coordinator has the output as the first steps of its run."""
     plans = context.run.role == Role.PLAN
-    call = await approved(context, check.run_check.name, command["cmd"], None, asks=False) if plans else None
+    call = await stored_call(context, check.run_check.name, command["cmd"]) if plans else None
     try:
         return await verifier.execute(context, call, command, copy)
     except (Conflict, Forbidden, Invalid) as error:  # its folder may be one that the agents are to make

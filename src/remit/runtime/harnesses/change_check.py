@@ -12,11 +12,12 @@ from remit.runtime.core.context import RunContext
 from remit.runtime.core.tool import on_thread
 from remit.runtime.files import copied, shared
 from remit.runtime.harnesses import merge, verifier
+from remit.runtime.tools import consent
 from remit.runtime.tools.check import Check
 from remit.services.core.steps import Step, new_step
 from remit.services.execution import run_files, verdicts
 from remit.services.execution.run_files import Origin
-from remit.workspaces import diffs, host
+from remit.workspaces import diffs, host, snapshots
 from remit.workspaces.store import LINK, Entry, Store
 
 _DIFF_CHARS = 40_000
@@ -63,9 +64,12 @@ async def run(context: RunContext, call: Step) -> None:
         await verifier.give_verdict(context, done, _scratch_hint(origin))
         return
     store = shared.store_of(context)
-    own = await on_thread(context, partial(_own_files, store, origin, check, start, tree))
+    now = tree
+    if consent.applies(context):  # the person was shown the folder, from which they may have taken something out
+        now = await on_thread(context, partial(snapshots.again, store, origin.workspace.manifest, tree))
+    own = await on_thread(context, partial(_own_files, store, origin, check, start, tree, now))
     if own.changed and (failure := await _without_changes(context, origin, start, own)):
-        diff = (await on_thread(context, partial(diffs.patch, store, own.restored, tree))).decode(errors="replace")
+        diff = (await on_thread(context, partial(diffs.patch, store, own.restored, now))).decode(errors="replace")
         shown = {"diff": clip_middle(context.masker.text(diff), _DIFF_CHARS), "files": list(own.changed)}
         reason = f"The check passes only with its own files changed: {', '.join(list(own.changed)[:10])}. {failure}"
         await context.call(verdicts.ask_person, reason, shown | {"entries": own.changed | own.editable})
@@ -95,7 +99,8 @@ def _scratch_hint(origin: Origin) -> str:
     )
 
 
-def _own_files(store: Store, origin: Origin, check: Check, start: str | None, tree: str) -> _OwnFiles:
+def _own_files(store: Store, origin: Origin, check: Check, start: str | None, tree: str, now: str) -> _OwnFiles:
+    """`tree` is the work's result, and `now` the files that were checked."""
     # A file that was allowed to change is held to that version, or to the one that this work found.
     allowed = {
         path: store.entry(start, path) if start else entry and Entry(*entry)
@@ -103,13 +108,15 @@ def _own_files(store: Store, origin: Origin, check: Check, start: str | None, tr
     }
     base = store.edited(copied.base_known_to(store, origin, start), allowed)
     differences = store.differences(base, tree)
+    if now != tree:
+        differences = {path: sides for path, sides in store.differences(base, now).items() if path in differences}
     touched = check_files.own_files(check["cmd"], check["cwd"] or "", differences, _Base(store, base))
     changed: dict[str, Any] = {}
     editable: dict[str, Any] = {}
     for path in touched:
         entry = differences[path][1]
         (editable if path_patterns.covers(check.get("editable", []), path) else changed)[path] = entry and list(entry)
-    return _OwnFiles(store.edited(tree, {path: differences[path][0] for path in changed}), changed, editable)
+    return _OwnFiles(store.edited(now, {path: differences[path][0] for path in changed}), changed, editable)
 
 
 async def _without_changes(context: RunContext, origin: Origin, start: str | None, own: _OwnFiles) -> str | None:

@@ -2,21 +2,47 @@
 
 from remit.domain.states import StepType
 from remit.runtime.core.context import RunContext, RunReleased
+from remit.runtime.tools import consent
 from remit.services.core.steps import Step, new_step
-from remit.services.execution import decisions
+from remit.services.execution import consent_gate, decisions
 
 
-async def approved(context: RunContext, name: str, command: str, warning: str | None, *, asks: bool) -> Step:
-    """The call's stored step, once it may run. Until then the run waits, and if a person says no it fails."""
-    transcript = context.transcript
-    call = next((each for each in transcript.pending.values() if each["tool_name"] == name), None)
-    if call is None:
-        answers = [each for each in transcript.steps if each["tool_name"] == name and each["call_step_id"]]
-        if answers and answers[-1]["is_error"] and answers[-1]["started_at"] is None:
-            await context.fail(f"Its command was not run. {answers[-1]['tool_output']}", for_good=True)
+def refusal(context: RunContext, name: str) -> str | None:
+    """What the person said, if they turned down the run's latest call of that name."""
+    steps = [each for each in context.transcript.steps if each["tool_name"] == name]
+    refused = steps and steps[-1]["call_step_id"] and steps[-1]["is_error"] and steps[-1]["started_at"] is None
+    return steps[-1]["tool_output"] if refused else None
+
+
+def pending(context: RunContext, name: str) -> Step | None:
+    return next((each for each in context.transcript.pending.values() if each["tool_name"] == name), None)
+
+
+async def stored_call(context: RunContext, name: str, command: str) -> Step:
+    """The call that has no result yet, or else a new one."""
+    if (call := pending(context, name)) is None:
         call = new_step(StepType.TOOL_CALL, tool_name=name, tool_input={"command": context.masker.text(command)})
         context.add(call)
     await context.flush()
-    if (asks or warning) and not await context.call(decisions.gate, call, warning, {"starts_run": True}):
+    return call
+
+
+async def allowed(context: RunContext, name: str, command: str, *, model_written: bool, asks: bool) -> Step | None:
+    """Returns once the command may run, with its call if that had to be approved. Until then the run waits."""
+    request = await consent.request(context, command, model_written=model_written)
+    if not (request or asks):
+        return pending(context, name)
+    call = await stored_call(context, name, command)
+    asks = asks and not (request and request.model_written)  # one question is enough
+    if asks and not await context.call(decisions.gate, call, None, {"starts_run": True}):
+        raise RunReleased
+    if request and not await context.call(consent_gate.gate, call, request):
         raise RunReleased
     return call
+
+
+async def approved(context: RunContext, name: str, command: str, warning: str | None, *, asks: bool) -> Step:
+    if refused := refusal(context, name):
+        await context.fail(f"Its command was not run. {refused}", for_good=True)
+    await allowed(context, name, command, model_written=bool(warning), asks=asks)
+    return await stored_call(context, name, command)

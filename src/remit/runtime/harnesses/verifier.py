@@ -8,8 +8,8 @@ from remit.domain import clock
 from remit.runtime import sandbox
 from remit.runtime.core.context import RunContext, RunReleased
 from remit.runtime.core.tool import on_thread
-from remit.runtime.harnesses.command_approval import approved
-from remit.runtime.tools import check
+from remit.runtime.harnesses import command_approval
+from remit.runtime.tools import check, consent
 from remit.services.core import protected_files
 from remit.services.core.steps import Step, result_of
 from remit.services.execution import verdicts
@@ -33,7 +33,16 @@ async def reject_tampering(context: RunContext) -> None:
 
 async def run(context: RunContext) -> None:
     verifier = context.run.config["verifier"]
-    call = await approved(context, "verify", verifier["cmd"], check.warning(context, verifier), asks=False)
+    if refusal := command_approval.refusal(context, "verify"):  # a person gives the verdict, or asks for a recheck
+        await context.fail(f"Its command was not run. {refusal}", for_good=True)
+    async with consent.running(context):
+        call = await command_approval.stored_call(context, "verify", verifier["cmd"])
+        terms = {"model_written": verifier["model_written"], "asks": False}
+        await command_approval.allowed(context, "verify", verifier["cmd"], **terms)
+        await _judge(context, call)
+
+
+async def _judge(context: RunContext, call: Step) -> None:
     if context.run.workspace:
         from remit.runtime.harnesses import change_check  # its libraries are slow to import
 

@@ -9,15 +9,15 @@ from itertools import takewhile
 from typing import Any
 
 from remit.domain import allow_rules, clock
-from remit.domain.errors import Invalid, LeaseLost, RemitError
-from remit.domain.grants import needs_approval
+from remit.domain.errors import Forbidden, Invalid, LeaseLost, RemitError
+from remit.domain.grants import WRITE_TOOLS, needs_approval
 from remit.domain.text import clip, clip_middle
 from remit.runtime.core.context import RunContext, RunReleased
 from remit.runtime.core.reply_steps import CUT_OFF
 from remit.runtime.core.tool import Output, Tool, current_call, on_thread
-from remit.runtime.tools import previews, result_files
+from remit.runtime.tools import consent, previews, result_files
 from remit.services.core.steps import Step, result_of
-from remit.services.execution import decisions, leased_runs
+from remit.services.execution import consent_gate, decisions, leased_runs
 
 MAX_OUTPUT_CHARS = 1_000_000
 _ERROR_CHARS = 4000
@@ -34,10 +34,11 @@ class _Ready:
     arguments: Any
     gated: bool
     warning: str | None
+    on_host: bool = False  # it starts a command that no sandbox confines
 
     @property
     def can_just_run(self) -> bool:
-        return not (self.gated or self.tool.operation)
+        return not (self.gated or self.on_host or self.tool.operation)
 
 
 class ToolExecutor:
@@ -66,6 +67,10 @@ class ToolExecutor:
             more = list(takewhile(lambda r: isinstance(r, _Ready) and r.tool.idempotent and r.can_just_run, prepared))
             together = [self._execute(ready) for ready in (first, *more) if isinstance(ready, _Ready)]
             context.add(*(await asyncio.gather(*together) if more else [await together[0]]))
+        elif first.on_host:
+            async with consent.running(context):
+                if await self._may_start(first) and await self._has_consent(first):
+                    context.add(await self._execute(first))
         elif await self._may_start(first):
             await self._operate(first) if first.tool.operation else context.add(await self._execute(first))
 
@@ -90,7 +95,8 @@ class ToolExecutor:
         except Exception as error:  # a tool's own validators may raise anything
             text = clip(context.masker.text(_told(error)), _ERROR_CHARS)
             return result_of(call, text, is_error=True, extra={"malformed": True})
-        return _Ready(call, tool, arguments, asks or warning is not None, warning)
+        on_host = warning is not None or (tool.runs_check and consent.applies(context))
+        return _Ready(call, tool, arguments, asks or warning is not None, warning, on_host)
 
     def _require_allowed(self, call: Step) -> None:
         """A plain program can't be started again after a wait, so a call that would wait is refused instead."""
@@ -111,9 +117,26 @@ class ToolExecutor:
             raise RunReleased
         return True
 
+    async def _has_consent(self, ready: _Ready) -> bool:
+        """Any other command than the check has just been approved by a person, who was shown the same changes."""
+        context = self._context
+        if not ready.tool.runs_check:
+            return True
+        check, can_wait = context.run.config["check"], context.run.harness != "command"
+        request = await consent.request(context, check["cmd"], model_written=check["model_written"])
+        try:
+            if request and not await context.call(consent_gate.gate, ready.call, request, can_wait=can_wait):
+                raise RunReleased
+        except Forbidden as error:
+            context.add(result_of(ready.call, error.message, is_error=True))
+            return False
+        return True
+
     async def _shown(self, ready: _Ready) -> dict[str, Any]:
         """What a person needs to see beside the call's arguments."""
         context, name = self._context, ready.tool.name
+        if ready.on_host:
+            return await consent.shown_with_call(context)
         if name not in previews.TOOLS or name in context.python_tools or context.run.auto_approve:
             return {}
         return await on_thread(context, partial(previews.preview, context, name, ready.arguments))
@@ -155,7 +178,11 @@ class ToolExecutor:
         started_at, began = clock.now(), time.perf_counter()
         current_call.set(ready.call["id"])
         try:
-            output = await self._run(ready)
+            if self._context.files and ready.tool.name in WRITE_TOOLS:
+                async with consent.writing(self._context):
+                    output = await self._run(ready)
+            else:
+                output = await self._run(ready)
         except (RunReleased, LeaseLost):
             raise
         except Exception as error:  # a tool's fault is the model's to work around

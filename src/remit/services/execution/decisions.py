@@ -5,10 +5,10 @@ from typing import Any
 
 import sqlalchemy as sa
 
-from remit.domain import allow_rules
+from remit.domain import allow_rules, consent
 from remit.domain.errors import Conflict, Invalid
 from remit.domain.states import ApprovalKind, RunStatus, Wait
-from remit.services.core import approval_requests, messages, workspaces
+from remit.services.core import approval_requests, consents, messages, workspaces
 from remit.services.core.actors import Actor, Lease
 from remit.services.core.leases import leased, lock_run
 from remit.services.core.steps import Step
@@ -56,7 +56,7 @@ def gate(tx: Tx, lease: Lease, call: Step, warning: str | None = None, shown: Ma
         rule = _covering((goal or run).allow_json, payload)
         title = f"{run.config['agent'] or 'The run'} wants to call {call['tool_name']}"
         if approval:
-            title += f" on a file that has changed since approval {approval.id}"
+            title += f" on {'files that have' if warning else 'a file that has'} changed since approval {approval.id}"
         about = {"step_id": call["id"], "needs_person": bool(warning), "rule": rule}
         approval = approval_requests.ask(tx, ApprovalKind.TOOL, title, payload, goal=goal, run=run, **about)
         if warning or not (rule or run.auto_approve):
@@ -99,6 +99,15 @@ def approve_always(tx: Tx, approval: Row, rule: str) -> None:
         if _covering([rule], each.payload):
             ruled = tx.update(t.approvals, lock_pending(tx, each).id, rule=rule)
             decide(tx, ruled, owner, approved=True, standing=each.id != approval.id)
+
+
+def give_consent(tx: Tx, approval: Row, user_id: str, *, lasts: bool) -> None:
+    """Approve a locked request to run a command without a sandbox, and the waiting ones that this answers too."""
+    rule = consent.RULE if lasts else None
+    decide(tx, tx.update(t.approvals, approval.id, rule=rule), user_id, approved=True)
+    for each in consents.also_answered(tx, approval, lasts=lasts):
+        covered = tx.update(t.approvals, lock_pending(tx, each).id, rule=rule)
+        decide(tx, covered, user_id, approved=True, standing=True, reason=f"Approval {approval.id} covers it.")
 
 
 def lock_pending(tx: Tx, approval: Row) -> Row:

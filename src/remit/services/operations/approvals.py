@@ -4,7 +4,7 @@ from collections.abc import Collection
 
 import sqlalchemy as sa
 
-from remit.domain import allow_rules
+from remit.domain import allow_rules, consent
 from remit.domain.errors import Invalid
 from remit.domain.states import ApprovalKind
 from remit.services.core import access, paging, vault, views
@@ -34,6 +34,8 @@ def _view(row: Row) -> views.Approval:
 
 def _offered_rule(approval: Row) -> str | None:
     call = approval.payload
+    if approval.status == "pending" and "consent" in call:
+        return consent.RULE
     if approval.status == "pending" and decisions.rules_apply(call):
         return allow_rules.offered_for(call["tool"], call["arguments"])
     return None
@@ -90,7 +92,9 @@ def approve(
             secrets.store(tx, actor, approval.payload["name"], value, scope or f"task:{approval.task_id}")
     elif value is not None:
         raise Invalid(f"Approval {approval.id} doesn't ask for a secret. Approve it without a value.")
-    if makes_rule:
+    if "consent" in approval.payload and allow is None:
+        decisions.give_consent(tx, approval, actor.user_id, lasts=always)
+    elif makes_rule:
         decisions.approve_always(tx, approval, _rule_for(approval, allow))
     else:
         decisions.decide(tx, approval, actor.user_id, approved=True)
@@ -99,8 +103,9 @@ def approve(
 
 def _rule_for(approval: Row, written: str | None) -> str:
     if not decisions.rules_apply(approval.payload):
-        why = "needs your own decision each time" if approval.needs_person else "is not for a tool's call"
-        raise Invalid(f"Approval {approval.id} {why}, so no rule can cover it. Approve it once.")
+        remedy = "Approve it once, or with --always." if "consent" in approval.payload else "Approve it once."
+        why = "needs your own decision" if approval.needs_person else "is not for a tool's call"
+        raise Invalid(f"Approval {approval.id} {why}, so no rule can cover it. {remedy}")
     if rule := _offered_rule(approval) if written is None else allow_rules.checked(written):
         return rule
     raise Invalid(

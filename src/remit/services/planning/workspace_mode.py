@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
+from remit.domain import consent
 from remit.domain.errors import Invalid
 from remit.domain.grants import BUILTIN_TOOLS, Grant
 from remit.domain.specs import GoalSpec
@@ -58,9 +59,24 @@ def following(tx: Tx, source: Row, spec: GoalSpec, grant: Grant) -> dict[str, An
 
 def add(tx: Tx, goal: Row, values: dict[str, Any]) -> Row:
     """Give a new goal the workspace that `columns` described."""
+    _announce_questions(tx, goal)
     if not values:
         return goal
     workspaces.add(tx, workspaces.goal_key(goal.id), goal.owner_user_id, goal.workdir, goal_id=goal.id, **values)
     if values["reason"]:
         messages.event(tx, goal, "workspace.in_place", f"It works in the folder itself, since {values['reason']}.")
     return tx.update(t.goals, goal.id, workspace=values["mode"])
+
+
+def _announce_questions(tx: Tx, goal: Row) -> None:
+    """Its owner may be about to leave it unattended."""
+    grant = Grant.load(goal.grant_json)
+    runs_their_code = grant.runs_commands or (goal.awaits_baseline and (grant.can_write or grant.acts_outside))
+    if not runs_their_code or tx.settings.host_is_sandbox or not tx.get(t.users, goal.owner_user_id).is_admin:
+        return
+    if problem := host.sandbox_problem(tx.settings):
+        text = (
+            f"There is no sandbox, since {problem}. So it will wait for your consent before a command runs what agents "
+            f"wrote, even with --yes. {consent.WAYS_OUT}"
+        )
+        messages.event(tx, goal, consent.NOTICE, text)

@@ -35,6 +35,8 @@ def _decided(approval: views.Approval) -> None:
         with opened() as (db, actor):
             foreground.go_on(db, actor, approval)
     work = f"goals resume {approval.goal_id}" if approval.goal_id else f"runs resume {run_ref(str(approval.run_id))}"
+    if render.holder(approval) == "eval":
+        work = f"evals resume {approval.payload['consent']['work'].removeprefix('eval:')}"
     say(f"Unless a worker is running, go on with:  remit {work}")
 
 
@@ -66,7 +68,7 @@ def list_approvals(
 @app.command("show")
 def show_approval(
     approval_id: ApprovalId,
-    full: Annotated[bool, typer.Option("--full", help="Show a file's whole new text beside its diff.")] = False,
+    full: Annotated[bool, typer.Option("--full", help="Show all of a long diff, and a file's whole new text.")] = False,
     as_json: Json = False,
 ) -> None:
     """Show all that approving would grant."""

@@ -152,7 +152,9 @@ def _finish(
             say(f"\nIt waits: {found.reason}")
         elif undisturbed:
             say("\nIt needs Python tools that this process lacks: add --app MODULE.")
-        if found.waiting_for == "approval":
+        if found.reason == results.NO_CONSENT:
+            say("Decide with `remit approvals list`. Approving one with --always covers the whole eval.")
+        elif found.waiting_for == "approval":
             say("Decide with `remit approvals list`, or run the suite with --yes.")
         more = " --budget DOLLARS  (or --budget-tokens N)" * (found.waiting_for == "budget")
         say(f"Go on with:  remit evals resume {found.id}{more}")

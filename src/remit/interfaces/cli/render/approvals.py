@@ -20,11 +20,14 @@ _TIERS = {
 }
 _SHARED = "a share of the goal's"
 _DIFF_STYLES = {"+": "green", "-": "red", "@": "cyan"}
+_CHANGE_LINES = 1000
 _IN_THE_DIFF = ("content", "old", "new")
 
 
 def holder(approval: views.Approval) -> str:
     """What a rule would be made for."""
+    if consent := approval.payload.get("consent"):
+        return str(consent["work"].partition(":")[0])
     return "goal" if approval.goal_id else "run"
 
 
@@ -56,12 +59,27 @@ def _call(approval: views.Approval, full: bool) -> Iterator[RenderableType]:
     hidden = _IN_THE_DIFF if "diff" in call and not full else ()
     if shown := [(name, _argument(value)) for name, value in call["arguments"].items() if name not in hidden]:
         yield from _section("Arguments", labelled(shown))
+    if "files" in call:
+        yield from _unsandboxed_change(approval, full)
+        return
     if "diff" in call:
         yield from _section("Changes", _diff(call["diff"]))
     if call.get("diff_is_cut") and not full:
         yield text(
             f"The diff is cut short. See the whole call with:  remit approvals show {approval.id} --full", "yellow"
         )
+
+
+def _unsandboxed_change(approval: views.Approval, full: bool) -> Iterator[RenderableType]:
+    call = approval.payload
+    yield from _section("Files that agents changed", text("\n".join(call["files"])))
+    lines = call["diff"].split("\n")
+    yield from _section("Changes", _diff("\n".join(lines if full else lines[:_CHANGE_LINES])))
+    if len(lines) > _CHANGE_LINES and not full:
+        more = f"{len(lines) - _CHANGE_LINES:,} more lines are not shown."
+        yield text(f"{more} Read them with:  remit approvals show {approval.id} --full", "yellow")
+    if call["diff_is_cut"]:
+        yield text("The change is too large to show whole. Read the rest in the files themselves.", "yellow")
 
 
 def is_broken_check(approval: views.Approval) -> bool:
