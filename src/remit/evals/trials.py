@@ -70,7 +70,10 @@ def start(
         {"id": run_id, "workdir": str(tx.settings.workspaces_dir / run_id), "prompt": masker.text(case.prompt)}
         for run_id, (_, case, _) in zip(run_ids, planned, strict=True)
     ]
-    shared = RunSpec(prompt=spec.cases[0].prompt, **spec.model_dump(exclude={"cases", "name", "trials"}))
+    # With no fallback models, since the scores are put down to one.
+    shared = RunSpec(
+        prompt=spec.cases[0].prompt, fallback_models=[], **spec.model_dump(exclude={"cases", "name", "trials"})
+    )
     # The first run is checked and frozen like any other. The rest differ from it only in their `own` columns.
     first = runs.start(
         tx, actor, shared, python_tools, id=run_ids[0], workdir=own[0]["workdir"], limit_keys=[key], workspace=None

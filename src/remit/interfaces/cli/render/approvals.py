@@ -118,6 +118,7 @@ def _proposal(payload: dict[str, Any]) -> Iterator[RenderableType]:
     for agent in payload["agents"]:
         details = fields(
             model=agent["model"],
+            fallback_models=agent.get("fallback_models"),
             tools=agent["tools"] or "none",
             tier=f"{agent['autonomy_tier']}: {_TIERS[agent['autonomy_tier']]}",
             budget=_budget_of(agent["name"], payload["tasks"]),
