@@ -117,6 +117,8 @@ async def _verify(settings: Settings, actor: Actor, masker: Masker, trial: Ended
     except (Forbidden, Invalid, OSError) as error:
         return f"verify could not be run: {error}"
     ending = done.output[-_REASON_CHARS:].strip()
+    if done.exceeded:
+        return f"verify {done.exceeded} {ending}".strip()
     if done.exit_code is None:
         return f"verify ran past {VERIFY_SECONDS} s. {ending}".strip()
     what = "could not be run" if done.exit_code in sandbox.CANNOT_RUN else "failed"

@@ -1,7 +1,6 @@
 """Which sandbox this machine has. Showing a private copy at the folder's own path takes bubblewrap."""
 
 import logging
-import subprocess
 import sys
 import tempfile
 import threading
@@ -71,9 +70,4 @@ def has_overlays(storage: Path | None = None) -> bool:
         lower, upper, work = (f"{folder}/{name}" for name in ("lower", "upper", "work"))
         for each in (lower, upper, work):
             Path(each).mkdir()
-        mounts = ("--ro-bind", "/", "/", "--overlay-src", lower, "--overlay", upper, work, lower)
-        argv = [str(bubblewrap.path()), *bubblewrap.ISOLATION, *mounts, *bubblewrap.KERNEL, "--", "/bin/sh", "-c", ":"]
-        try:
-            return subprocess.run(argv, env={}, input=b"", capture_output=True, timeout=60).returncode == 0
-        except (OSError, subprocess.TimeoutExpired):
-            return False
+        return bubblewrap.can("--overlay-src", lower, "--overlay", upper, work, lower)

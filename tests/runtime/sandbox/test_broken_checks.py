@@ -124,14 +124,26 @@ def test_a_hidden_env_file_is_blamed_for_its_own_variables(attempt_in, folder):
     assert judged(attempt, needs.format("SHOP_URL")) == (None, "")
 
 
-def test_git_in_a_subfolder_in_place_names_the_repository(attempt_in, folder):
-    commit(folder, {"app/a": ""})
+def test_a_project_that_begins_above_the_folder_is_named(attempt_in, folder):
+    commit(folder, {"app/a": "", "package.json": '{"scripts": {"test": "true"}}'})
     attempt = attempt_in(folder / "app")
-    attempt.context.copy = None
 
-    assert f"the repository {folder}," in judged(attempt, "git status")[0]
+    why = judged(attempt, "npm test")[0]
+    assert f"the project {folder}," in why and "sandbox_paths" in why
     showing(attempt, folder)
-    assert attempt.run("git status -s; echo $?") == "0"
+    assert judged(attempt, "npm test") == (None, "")
+
+
+def test_a_workspaces_other_package_is_named(attempt_in, folder):
+    commit(folder, {"app/a.js": "require('common')", "common/index.js": "", ".gitignore": "node_modules"})
+    (folder / "node_modules").mkdir()
+    (folder / "node_modules/common").symlink_to("../common")
+    attempt = attempt_in(folder / "app")
+
+    assert f"It needs {folder}/common," in judged(attempt, "node a.js")[0]
+    assert judged(attempt, "node -e \"require('absent')\"")[0] is None
+    showing(attempt, folder / "common")
+    assert judged(attempt, "node a.js") == (None, "")
 
 
 @pytest.mark.parametrize("name", [".venv", "venv"])

@@ -14,8 +14,10 @@ from remit.runtime.sandbox.commands import (
     require_for_copy,
     run_shell,
     started,
+    surroundings_of,
     warning,
 )
+from remit.runtime.sandbox.slots import slot
 from remit.workspaces.host import sandbox_problem as problem
 
 __all__ = [
@@ -32,6 +34,8 @@ __all__ = [
     "problem",
     "require_for_copy",
     "run_shell",
+    "slot",
     "started",
+    "surroundings_of",
     "warning",
 ]

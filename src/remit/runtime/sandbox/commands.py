@@ -4,7 +4,8 @@ import asyncio
 import contextlib
 import os
 from collections.abc import AsyncIterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -12,7 +13,17 @@ from remit.domain.errors import Forbidden, Invalid, RemitError
 from remit.domain.masking import Masker
 from remit.domain.states import WorkspaceMode
 from remit.runtime.core.context import RunContext
-from remit.runtime.sandbox import copy_mounts, mounts, paths, processes
+from remit.runtime.sandbox import (
+    caches,
+    copy_mounts,
+    limits,
+    mounts,
+    paths,
+    processes,
+    project_tools,
+    slots,
+    subfolder_git,
+)
 from remit.runtime.sandbox.processes import Capture, Child, Sink
 from remit.runtime.sandbox.view import View
 from remit.services.team import secrets
@@ -20,6 +31,7 @@ from remit.settings import Settings
 from remit.workspaces import host
 from remit.workspaces.host import copy_problem, sandbox_problem
 from remit.workspaces.jails.base import SHELL as SHELL
+from remit.workspaces.jails.base import Jail
 
 if TYPE_CHECKING:
     from remit.workspaces.copies import Copy
@@ -31,6 +43,7 @@ KILLED = 137  # and for one that got SIGKILL
 _INHERITED = (
     *("PATH", "LANG", "LANGUAGE", "LC_ALL", "LC_CTYPE", "TZ", "USER", "LOGNAME", "CI"),
     *("VIRTUAL_ENV", "CONDA_PREFIX", "PYENV_ROOT", "PYENV_VERSION", "JAVA_HOME", "RUSTUP_TOOLCHAIN"),
+    *("RUSTUP_HOME", "GOROOT"),
 )
 
 
@@ -85,6 +98,7 @@ class Finished:
     exit_code: int | None  # None: it ran out of time
     output: str  # masked
     had_network: bool = True
+    exceeded: str | None = None  # the limit that stopped it, as the rest of a sentence about it
 
 
 def require_for_copy(settings: Settings, copy: "Copy | None") -> None:
@@ -130,35 +144,64 @@ async def started(site: Site, command: Command, stdout: Sink, stderr: Sink | Non
     if max(len(word.encode()) for word in command.argv) > 100_000:
         raise Invalid("A command can't be over 100 KB. Put it in a file, and run that.")
     inherited = {name: os.environ[name] for name in _INHERITED if name in os.environ}
-    inherited |= _folder_programs(view, cwd) if command.folder_programs else {}
-    env = {**inherited, "HOME": str(Path.home().resolve()), "TERM": "dumb", **command.env}
-    if (kind := host.jail(site.settings)) is None:
-        async with processes.started(
-            command.argv, cwd=cwd, env=env, stdout=stdout, stderr=stderr, stdin=command.stdin
-        ) as child:
-            yield child
-        return
-    with kind() as jail:
-        plan = await asyncio.to_thread(_mounts, site, view, command, jail)
-        env["GIT_DISCOVERY_ACROSS_FILESYSTEM"] = "1"  # each mount is a file system to git
-        argv = jail.argv(command.argv, plan, cwd, env, network=command.network, port=command.port)
-        async with processes.started(
-            argv, cwd=Path("/"), env={}, stdout=stdout, stderr=stderr, stdin=command.stdin, pass_fds=jail.fds
-        ) as child:
-            yield child
-        child.exit_code = jail.exit_code(child.exit_code)
+    async with slots.slot(site.settings, "program" if command.overlaps else "command"):
+        inherited |= project_tools.variables(view, cwd, _above(site)) if command.folder_programs else {}
+        env = {**inherited, "HOME": str(Path.home().resolve()), "TERM": "dumb"}
+        start = partial(processes.started, stdout=stdout, stderr=stderr, stdin=command.stdin)
+        if (kind := host.jail(site.settings)) is None:
+            env |= (caches.moved() if command.folder_programs else {}) | dict(command.env)
+            async with start(command.argv, cwd=cwd, env=env) as child:
+                with limits.watched(site.settings, child):
+                    yield child
+            return
+        with kind(site.settings.sandbox_tmp_mb * limits.MB) as jail:
+            plan = await asyncio.to_thread(_mounts, site, view, replace(command, cwd=str(cwd)), jail, env)
+            env |= command.env
+            async with contextlib.AsyncExitStack() as running:
+                async with slots.starting():
+                    argv = jail.argv(command.argv, plan, cwd, env, network=command.network, port=command.port)
+                    child = await running.enter_async_context(start(argv, cwd=Path("/"), env={}, pass_fds=jail.fds))
+                    jail.close_fds()
+                with limits.watched(site.settings, child, jail.on_disk):
+                    yield child
+            child.exit_code = jail.exit_code(child.exit_code)
 
 
-def _mounts(site: Site, view: View, command: Command, exits: contextlib.ExitStack) -> list[mounts.Mount]:
-    outside = mounts.Surroundings(site.settings, site.folder, command.readable, command.scratch)
-    writable = command.writable
+def _above(site: Site) -> list[Path]:
+    return project_tools.folders_above(site.folder) if site.owner_is_admin else []
+
+
+def _surroundings(site: Site, command: Command, kind: type[Jail]) -> tuple[mounts.Surroundings, dict[str, str]]:
+    """What it sees outside the folder, and the variables that lead there. Only admins get the machine's caches."""
+    tools = project_tools.shown(site.folder, site.folder / command.cwd, _above(site))
+    outside = mounts.Surroundings(site.settings, site.folder, command.readable, command.scratch, tools)
+    return outside, caches.show(outside, kind, network=command.network) if site.owner_is_admin else {}
+
+
+def surroundings_of(context: RunContext, cwd: str, *, network: bool) -> mounts.Surroundings:
+    """What a command that ran in the sandbox saw."""
+    kind = host.jail(context.settings)
+    assert kind
+    return _surroundings(Site.of(context), Command([], cwd, network=network), kind)[0]
+
+
+def _mounts(site: Site, view: View, command: Command, jail: Jail, env: dict[str, str]) -> list[mounts.Mount]:
+    """It adds to `env` what goes with them."""
+    (outside, variables), writable = _surroundings(site, command, type(jail)), command.writable
+    env |= variables | {"GIT_DISCOVERY_ACROSS_FILESYSTEM": "1"}  # each mount is a file system to git
+    # uv would install the project anew, which takes a cache and a virtualenv that it can write to.
+    if "VIRTUAL_ENV" in env and (site.copy or not command.network) and not (jail.moves and host.has_overlays()):
+        env["UV_NO_SYNC"] = "1"
     if site.copy is None:
-        return outside.around(mounts.in_place(outside, site.folder, site.protected, writable=writable))
+        inner = mounts.in_place(outside, site.folder, site.protected, writable=writable)
+        repository, programs = subfolder_git.plan(outside, site.folder, inner, jail, can_mount=jail.moves)
+        env |= {"PATH": os.pathsep.join([str(programs), *os.get_exec_path(env)])} if programs else {}
+        return outside.around([*inner, *repository])
     if command.disposable:
         copy_mounts.take_over_small_layers(view, outside)
     copy_mounts.outdate_builds(view, outside)
     return outside.around(
-        copy_mounts.plan(outside, view, site.protected, exits, writable=writable, overlaps=command.overlaps)
+        copy_mounts.plan(outside, view, site.protected, jail, writable=writable, overlaps=command.overlaps)
     )
 
 
@@ -168,29 +211,11 @@ def has_newer_build(site: Site) -> bool:
     return copy_mounts.outdate_builds(View(site.folder, site.copy), outside)
 
 
-def _folder_programs(view: View, cwd: Path) -> dict[str, str]:
-    """The variables that activate the project's own tools. Those nearest to the command come first."""
-
-    def has(path: Path) -> bool:
-        with contextlib.suppress(OSError, RuntimeError):
-            found = view.resolve(path)
-            return (view.locate(found) if found.is_relative_to(view.folder) else found).exists()
-        return False
-
-    folders = [each for each in (cwd, *cwd.parents) if each.is_relative_to(view.folder)]
-    # Without its marker, `venv` is an ordinary folder, in which file tools could put a false test runner.
-    marked = (each / name for each in folders for name in (".venv/bin", "venv/pyvenv.cfg"))
-    environment = next((each.parent for each in marked if has(each)), None)
-    programs = [environment / "bin"] if environment else []
-    programs += filter(has, (each / "node_modules/.bin" for each in folders))
-    path = os.pathsep.join([*(str(each) for each in programs if os.pathsep not in str(each)), *os.get_exec_path()])
-    return {"PATH": path} | ({"VIRTUAL_ENV": str(environment)} if environment else {})
-
-
 async def run_shell(site: Site, script: str, timeout: float, **options: Any) -> Finished:
     """`options` are those of a `Command`."""
     output = Capture(MAX_OUTPUT_BYTES)
     command = Command([SHELL, "-c", script], folder_programs=True, **options)
     async with started(site, command, output.feed) as child:
         await child.wait(timeout)
-    return Finished(child.exit_code, output.text(site.masker).rstrip(), command.network)
+    exit_code = KILLED if child.exceeded else child.exit_code
+    return Finished(exit_code, output.text(site.masker).rstrip(), command.network, child.exceeded)

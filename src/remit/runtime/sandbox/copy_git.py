@@ -63,9 +63,19 @@ def _excluding(
     """Has git ignore the paths. It also gets the user's global rules, since the sandbox hides the file they are in."""
     if not ((file := (source or git_dir) / "info/exclude").is_file() and is_plain(file)):
         return []
-    names = (re.sub(r"[\\*?[ ]", r"\\\g<0>", f"/{path.relative_to(top)}").replace("\n", "?") for path in paths)
-    lines = [*(text for _, text in rules[:2]), *sorted(names), ""]  # later rules are .gitignore files, which it sees
+    # Later rules are .gitignore files, which it sees.
+    lines = [*(text for _, text in rules[:2]), *patterns(paths, top), ""]
     return [Mount(git_dir / "info/exclude", "replace", os.fsencode("\n".join(lines)))]
+
+
+def patterns(paths: Collection[Path], top: Path) -> list[str]:
+    """Ignore rules for exactly those paths."""
+    return sorted(re.sub(r"[\\*?[ ]", r"\\\g<0>", f"/{path.relative_to(top)}").replace("\n", "?") for path in paths)
+
+
+def ignore_files_above(folder: Path, outer: Repository) -> list[Path]:
+    above = [each / ".gitignore" for each in folder.parents if each.is_relative_to(outer.top)]
+    return [path for path in above if path.is_file() and not path.is_symlink()]
 
 
 @lru_cache(maxsize=16)
@@ -96,22 +106,29 @@ def _of_subfolder(view: View, installed: Git, outer: Repository, hidden: Collect
     assert view.copy
     commit = view.copy.manifest.commit
     home = view.root.with_name(f"{view.root.name}.git")
-    above = [each / ".gitignore" for each in view.folder.parents if each.is_relative_to(outer.top)]
-    rules = [path for path in above if path.is_file() and not path.is_symlink()]
+    rules = ignore_files_above(view.folder, outer)
     if not (made := home / (commit or "unborn")).exists():
         shutil.rmtree(home, ignore_errors=True)
         (draft := home / "draft").mkdir(parents=True)
-        if not _extract(installed, outer, view.folder, commit, hidden, draft):
+        if not extract(installed, outer, view.folder, commit, hidden, draft, root=outer.top):
             return []
         draft.rename(made)
     excluded = _excluding(outer.top / ".git", outer.top, [*hidden, *rules], view.copy.manifest.outer_rules[""], made)
     return [Mount(outer.top / ".git", "read", source=made), *excluded, *(Mount(path, "read") for path in rules)]
 
 
-def _extract(
-    installed: Git, outer: Repository, folder: Path, commit: str | None, hidden: Collection[Path], target: Path
+def extract(
+    installed: Git,
+    outer: Repository,
+    folder: Path,
+    commit: str | None,
+    hidden: Collection[Path],
+    target: Path,
+    *,
+    root: Path,
 ) -> bool:
-    top, prefix = outer.top, folder.relative_to(outer.top)
+    """Make a repository of the folder's part of a commit, with paths that start from `root`."""
+    top, prefix = root, [f"--prefix={folder.relative_to(root)}/"] if root != folder else []
     with git.opened(installed, top, outer) as asked:
         for name in ("objects/pack", "refs", "info"):
             (target / name).mkdir(parents=True)
@@ -122,7 +139,7 @@ def _extract(
         borrowed = {"GIT_ALTERNATE_OBJECT_DIRECTORIES": f"{asked.env['GIT_DIR']}/objects"}
         asked = replace(asked, env=asked.env | own | borrowed | _AUTHOR, seconds=_SECONDS)
         if commit:
-            asked.ask(top, "read-tree", f"--prefix={prefix}/", f"{commit}:{prefix}")  # the folder may be untracked
+            asked.ask(top, "read-tree", *prefix, f"{commit}:{folder.relative_to(outer.top)}")  # it may be untracked
         _overlook(asked, top, [str(path.relative_to(top)) for path in hidden])
         tree = (asked.ask(top, "write-tree") or "").strip()
         message = f"This folder at {commit}" if commit else "No commit yet"

@@ -13,7 +13,7 @@ import sqlalchemy as sa
 
 from remit.domain.errors import TooLarge
 from remit.domain.private_files import is_env_file
-from remit.runtime.sandbox import toolchains
+from remit.runtime.sandbox import slots, toolchains
 from remit.services.core import protected_files
 from remit.settings import Settings
 from remit.workspaces.jails.base import Mount as Mount
@@ -28,21 +28,30 @@ class Surroundings:
     """What a command sees outside the working folder. It is the same with a private copy and without."""
 
     def __init__(
-        self, settings: Settings, folder: Path, readable: Iterable[Path] = (), scratch: Path | None = None
+        self,
+        settings: Settings,
+        folder: Path,
+        readable: Iterable[Path] = (),
+        scratch: Path | None = None,
+        tools: Iterable[Path] = (),
     ) -> None:
+        """`tools` are what the project's own need. A link that an agent made may have led to them."""
         home, remits = Path.home().resolve(), {settings.home.resolve(), settings.workspaces_dir.resolve()}
         private = [*remits, *_database_files(settings), *(home.glob(".*") if home.is_relative_to(folder) else ())]
         self.hidden = {path for path in private if path.exists() and not path.is_symlink()}
         self.named = set(_extra_paths(settings))
-        linked = [path for path in toolchains.for_virtualenvs(folder) if remits.isdisjoint(path.resolve().parents)]
-        tools = {*toolchains.system(), *toolchains.on_path(folder), *linked, *self.named, *readable}
-        self.inside = {path for path in tools if path.is_relative_to(folder)}  # to be kept read-only
-        self._shown = [Mount(path, "read") for path in outermost(tools - self.inside)]
+        linked = [path for path in tools if remits.isdisjoint(path.resolve().parents)]
+        shown = {*toolchains.system(), *toolchains.on_path(folder), *linked, *self.named, *readable}
+        self.inside = {path for path in shown if path.is_relative_to(folder)}  # to be kept read-only
+        self._shown = [Mount(path, "read") for path in outermost(shown - self.inside)]
         self._shown += [Mount(scratch, "write")] if scratch else []
         if (main := _main_repository(folder)) and remits.isdisjoint(main.parents):
             self._shown += repository(main, main)
         self.fresh = [path for path in (Path("/tmp"), Path("/var/tmp"), home) if path != Path("/")]  # empty each time
-        self._folder = folder
+        self.folder = folder
+
+    def add(self, mounts: Iterable[Mount]) -> None:
+        self._shown += mounts
 
     def shows(self, path: Path) -> bool:
         return any(path.is_relative_to(mount.path) for mount in self._shown)
@@ -50,7 +59,7 @@ class Surroundings:
     def around(self, inner: Iterable[Mount]) -> list[Mount]:
         """With the folder's own mounts. Parents come first, so that the nearest mount decides."""
         fresh = [Mount(path, "empty") for path in self.fresh]
-        covers = [cover(path) for path in self.hidden if self.shows(path) and not path.is_relative_to(self._folder)]
+        covers = [cover(path) for path in self.hidden if self.shows(path) and not path.is_relative_to(self.folder)]
         return sorted([*fresh, *self._shown, *inner, *covers], key=lambda mount: len(mount.path.parts))
 
 
@@ -103,7 +112,7 @@ def cover(path: Path) -> Mount:
 
 def protected_paths(root: Path, protected: Sequence[str]) -> Iterator[Path]:
     """Beyond the cap, a change to a protected file is still caught at the verdict."""
-    return islice(protected_files.matches(str(root), protected), _MAX_COVERED)
+    return islice(protected_files.matches(str(root), protected), min(_MAX_COVERED, slots.open_files() // 4))
 
 
 def private_files(top: Path, outside: Surroundings) -> Iterator[Path]:

@@ -67,7 +67,11 @@ class Child(asyncio.SubprocessProtocol):
     def __init__(self, stdout: Sink, stderr: Sink | None) -> None:
         self._sinks = {1: stdout, 2: stderr or stdout}
         self.exit_code: int | None = None  # stays None if Remit had to end it
+        self.exceeded: str | None = None  # the limit that it was stopped at
         self.exited, self.drained = asyncio.Event(), asyncio.Event()
+
+    def connection_made(self, transport: asyncio.BaseTransport) -> None:
+        self.pid = cast(asyncio.SubprocessTransport, transport).get_pid()
 
     def pipe_data_received(self, fd: int, data: bytes) -> None:
         self._sinks[fd](data)

@@ -11,7 +11,7 @@ _ETC = (
     *("alternatives", "ld.so.*", "passwd", "group", "nsswitch.conf", "os-release", "localtime", "timezone"),
     *("hosts", "resolv.conf", "protocols", "services", "mime.types", "locale.alias", "terminfo", "fonts"),
     *("ssl/certs", "ssl/cert.pem", "ssl/openssl.cnf", "ca-certificates", "crypto-policies", "pki/ca-trust"),
-    *("pki/tls/certs", "pki/tls/cert.pem", "python3*", "java*", "perl", "R", "texmf", "maven/m2.conf"),
+    *("pki/tls/certs", "pki/tls/cert.pem", "python3*", "java*", "perl", "R", "texmf", "maven/m2.conf", "maven/logging"),
 )
 _PROGRAM_FOLDERS = ("bin", "sbin", "shims")
 # What lies beside a folder of programs and belongs to them. The rest may be private, as in ~/.cargo and ~/.local.
@@ -19,6 +19,13 @@ _BESIDE = (
     *("bin", "lib", "lib64", "libexec", "include", "pyvenv.cfg", "conda-meta", "ssl/cacert.pem", "ssl/cert.pem"),
     *("version", "versions", "installs", "plugins", "pyenv.d", "rbenv.d", "Cellar", "opt"),
 )
+# And what only some installations have, each known by one of its files: Go, a JDK and Maven.
+_KINDS = {
+    "pkg/tool": ("pkg", "src", "go.env", "VERSION"),
+    "bin/java": ("conf", "jmods", "release", "jre"),
+    "bin/m2.conf": ("boot", "conf/logging"),
+}
+_HOMES = ("JAVA_HOME", "GOROOT", "VIRTUAL_ENV")
 
 
 @lru_cache(maxsize=1)
@@ -32,13 +39,22 @@ def on_path(folder: Path) -> frozenset[Path]:
     home = Path.home().resolve()
     # In a home folder they are mounted read-only, over the cover on their dot folder.
     hidden = [each for each in _search_path() if home.is_relative_to(folder) and str(each).startswith(f"{home}/.")]
-    return _installed(tuple(each for each in _search_path() if each in hidden or not leads_into(each, folder)), home)
+    entries = [each for each in _search_path() if each in hidden or not leads_into(each, folder)]
+    named = (Path(os.environ[name], "bin") for name in _HOMES if name in os.environ)
+    entries += (each for each in named if each.is_absolute() and not leads_into(each, folder))
+    # ~/.cargo/bin holds only stand-ins for what is there.
+    return _installed(tuple(entries), home, Path(os.environ.get("RUSTUP_HOME") or home / ".rustup"))
 
 
-def for_virtualenvs(folder: Path) -> Iterator[Path]:
-    """The Pythons that the folder's virtual environments link to. No other link in there is followed."""
-    own = {folder / ".venv/bin", folder / "venv/bin", *(each for each in _search_path() if leads_into(each, folder))}
-    for link in (link for programs in own for link in _chain(programs / "python")):
+def activated_in(folder: Path) -> list[Path]:
+    """What may be virtualenvs of the folder, under any name."""
+    return [each.parent for each in _search_path() if leads_into(each, folder)]
+
+
+def for_virtualenv(environment: Path, folder: Path) -> Iterator[Path]:
+    """What it has outside the folder, and the Python that it links to. No other link in there is followed."""
+    real = Path(os.path.realpath(environment))
+    for link in _chain((real if os.access(real / "pyvenv.cfg", os.R_OK) else environment) / "bin/python"):
         if link.match("bin/python*") and link.parent.resolve().name == "bin" and not leads_into(link, folder):
             yield from _installation(link.parent)
 
@@ -65,8 +81,8 @@ def for_program(program: Path) -> Iterator[Path]:
 
 
 @lru_cache(maxsize=16)
-def _installed(entries: tuple[Path, ...], home: Path) -> frozenset[Path]:
-    found = {home / ".rustup"}  # ~/.cargo/bin holds only stand-ins
+def _installed(entries: tuple[Path, ...], home: Path, rustup: Path) -> frozenset[Path]:
+    found = {rustup} if rustup.is_absolute() and not home.is_relative_to(rustup) else set()
     for entry in entries:
         if entry.is_dir() and not home.is_relative_to(entry.resolve()) and os.access(entry, os.R_OK):
             found.update(_installation(entry))
@@ -81,9 +97,13 @@ def _installation(programs: Path) -> Iterator[Path]:
     prefix = programs.parent
     if programs.name in _PROGRAM_FOLDERS and prefix not in (Path.home(), Path("/")):
         private = prefix == Path.home() / ".local"
-        names = _BESIDE if private else (*_BESIDE, "share", *(("pkg", "src") if programs.match("go/bin") else ()))
+        names = _BESIDE if private else (*_BESIDE, "share", *_own_parts(prefix))
         present = [prefix / name for name in names if os.access(prefix / name, os.F_OK)]
         yield from (path for path in present if path.resolve().is_relative_to(prefix.resolve()))
+
+
+def _own_parts(prefix: Path) -> Iterator[str]:
+    return (name for marker, names in _KINDS.items() if os.access(prefix / marker, os.F_OK) for name in names)
 
 
 def _chain(path: Path) -> Iterator[Path]:

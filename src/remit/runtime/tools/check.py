@@ -69,6 +69,8 @@ async def execute(context: RunContext, check: Check, *, network: bool, copy: "Co
 
 def broken(context: RunContext, check: Check, done: sandbox.Finished) -> str | None:
     """Why this result is no verdict on the work."""
+    if done.exceeded:
+        return f"The verifier {done.exceeded}"
     if done.exit_code is None:
         return f"The verifier ran past its {check['timeout_sec']} s (timeout_sec)."
     if done.exit_code in sandbox.CANNOT_RUN:
@@ -107,7 +109,9 @@ async def missing_program(context: RunContext, check: Check, copy: "Copy | None"
 
 def report(context: RunContext, check: Check, done: sandbox.Finished) -> str:
     """The outcome and the output, for a model."""
-    if done.exit_code is None:
+    if done.exceeded:
+        outcome = f"The check {done.exceeded}"
+    elif done.exit_code is None:
         outcome = f"The check was stopped after {check['timeout_sec']} s."
     elif done.exit_code in sandbox.CANNOT_RUN:
         outcome = f"The check could not be run (exit {done.exit_code}).{sandbox.hint(context)}"

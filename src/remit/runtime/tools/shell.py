@@ -7,6 +7,7 @@ from remit.domain.states import Role
 from remit.runtime import sandbox
 from remit.runtime.core.context import RunContext
 from remit.runtime.core.tool import Output, builtin
+from remit.runtime.tools import blame
 
 
 class Script(Spec):
@@ -16,13 +17,18 @@ class Script(Spec):
 @builtin(requires_approval=True, warning=sandbox.warning)
 async def shell(context: RunContext, script: Script) -> Output:
     """Run a bash command in the working folder. Only that folder lasts: background processes and /tmp end with it."""
-    seconds, env = context.settings.shell_timeout_seconds, await sandbox.granted_secrets(context)
-    access = {"network": sandbox.has_network(context), "writable": context.run.role != Role.REVIEW}
-    done = await sandbox.run_shell(sandbox.Site.of(context), script.command, seconds, env=env, **access)
+    async with sandbox.slot(context.settings):  # first, so that a secret which is revoked meanwhile isn't passed on
+        seconds, env = context.settings.shell_timeout_seconds, await sandbox.granted_secrets(context)
+        access = {"network": sandbox.has_network(context), "writable": context.run.role != Role.REVIEW}
+        done = await sandbox.run_shell(sandbox.Site.of(context), script.command, seconds, env=env, **access)
+    if done.exceeded:
+        return Output(f"(The command {done.exceeded})\n{done.output}".rstrip(), is_error=True)
     if done.exit_code == 0:
-        return Output(done.output or "(exit 0, no output)")
+        return Output(
+            f"{done.output}\n{blame.no_space(context.settings, done.output)}".rstrip() or "(exit 0, no output)"
+        )
     ending = f"stopped after {seconds:g} s" if done.exit_code is None else f"exit {done.exit_code}"
-    return Output(f"({ending})\n{done.output}".rstrip(), is_error=True)
+    return Output("\n".join(filter(None, [f"({ending})", done.output, blame.for_agent(context, done)])), is_error=True)
 
 
 for_review = replace(

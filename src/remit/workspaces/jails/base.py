@@ -22,7 +22,8 @@ class Mount:
     path: Path
     # pin: read-only, from a path that agents could swap for a link. anchor: the same, but writable.
     # empty: a new folder. replace: a file of `content`. overlay: `lowers`, with writes going to `source` if it has one.
-    kind: Literal["read", "write", "pin", "anchor", "empty", "replace", "overlay"]
+    # lend: a folder that it can write to, though its writes end with it. Only where the sandbox `lends` that folder.
+    kind: Literal["read", "write", "pin", "anchor", "empty", "replace", "overlay", "lend"]
     content: bytes = b""
     source: Path | None = None  # on the host, if that isn't `path`
     lowers: Sequence[Path] = ()
@@ -33,10 +34,23 @@ class Jail(contextlib.ExitStack, abc.ABC):
     """One start of a sandbox. It owns the files that `argv` refers to, so it must outlast the process."""
 
     name: ClassVar[str]
+    moves: ClassVar[bool] = False  # whether it can show a path in another's place
 
-    def __init__(self) -> None:
+    def __init__(self, tmp_bytes: int | None = None) -> None:
         super().__init__()
         self.fds: list[int] = []
+        self.tmp_bytes = tmp_bytes  # the most that an in-memory mount may hold
+        self.on_disk: list[Path] = []  # the command's temporary space that isn't in memory
+        self.callback(self.close_fds)
+
+    @classmethod
+    def lends(cls, folder: Path) -> bool:
+        return False
+
+    def close_fds(self) -> None:
+        """Once the process has started, it has its own."""
+        while self.fds:
+            os.close(self.fds.pop())
 
     @classmethod
     @abc.abstractmethod
@@ -70,7 +84,6 @@ class Jail(contextlib.ExitStack, abc.ABC):
         return fd
 
     def _keep(self, fd: int) -> int:
-        self.callback(os.close, fd)
         self.fds.append(fd)
         return fd
 

@@ -1,6 +1,7 @@
 """Bubblewrap's command line."""
 
 import os
+import subprocess
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import cache
 from pathlib import Path
@@ -19,8 +20,22 @@ def path() -> str | None:
     return program("bwrap")
 
 
+@cache
+def can(*mounts: str) -> bool:
+    """Whether this version, on this machine, can make those mounts."""
+    argv = [str(path()), *ISOLATION, "--ro-bind", "/", "/", *mounts, *KERNEL, "--", "/bin/sh", "-c", ":"]
+    try:
+        return subprocess.run(argv, env={}, input=b"", capture_output=True, timeout=60).returncode == 0
+    except (OSError, subprocess.TimeoutExpired):
+        return False
+
+
 class Bubblewrap(Jail):
-    name = "bubblewrap"
+    name, moves = "bubblewrap", True
+
+    @classmethod
+    def lends(cls, folder: Path) -> bool:
+        return can("--overlay-src", str(folder), "--tmp-overlay", "/tmp")
 
     @classmethod
     def missing(cls) -> list[str]:
@@ -36,10 +51,12 @@ class Bubblewrap(Jail):
         network: bool,
         port: int | None = None,
     ) -> list[str]:
-        self._status = self._file(b"")
-        options = [*ISOLATION, *(["--share-net"] if network else []), "--json-status-fd", str(self._status)]
+        reported = self._file(b"")
+        self._status = os.dup(reported)
+        self.callback(os.close, self._status)
+        options = [*ISOLATION, *(["--share-net"] if network else []), "--json-status-fd", str(reported)]
         options += [word for mount in mounts for word in self._mount(mount)]
-        options += [*KERNEL, "--chdir", str(cwd)]
+        options += [*KERNEL, *self._mount(Mount(Path("/dev/shm"), "empty")), "--chdir", str(cwd)]
         options += [word for name, value in env.items() for word in ("--setenv", name, value)]
         if len(options) + len(command) > _MAX_ARGUMENTS:
             raise TooLarge(
@@ -68,7 +85,11 @@ class Bubblewrap(Jail):
             case "overlay":
                 yield from (word for lower in mount.lowers for word in ("--overlay-src", str(lower)))
                 yield from ("--overlay", str(source), str(mount.work)) if mount.source else ["--ro-overlay"]
+            case "lend":
+                yield from ("--overlay-src", str(source), "--tmp-overlay")
             case "empty":
+                if self.tmp_bytes and can("--size", "4096", "--tmpfs", "/tmp"):  # since 0.7
+                    yield from ("--size", str(self.tmp_bytes))
                 yield "--tmpfs"
             case "replace":
                 yield from ("--ro-bind-data", str(self._file(mount.content)))

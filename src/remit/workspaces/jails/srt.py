@@ -65,17 +65,18 @@ class Srt(Jail):
         # Not under TMPDIR, which on a Mac leaves too few characters for a socket's path.
         own = Path(tempfile.mkdtemp(prefix="remit-", dir="/tmp")).resolve()
         self.callback(disk.remove, own)
-        control, temporary, home = own / "srt", own / "tmp", own / "home"
-        for each in (control, temporary, home):
+        control, temporary, homes = own / "srt", own / "tmp", own / "for"
+        for each in (control, temporary, homes):
             each.mkdir()
-        mounts = [*mounts, Mount(control, "read"), Mount(temporary, "write"), Mount(home, "write")]
+        mounts = [*mounts, Mount(control, "read"), Mount(temporary, "write"), Mount(homes, "write")]
+        self.on_disk += (temporary, homes)
         # These run outside the sandbox the next time.
         packages = next((each for each in reversed(library.parents) if each.name == "node_modules"), library.parent)
         trusted = [packages, _DRIVER.parent, *filter(None, programs.values())]
-        rules = srt_paths.Rules(mounts, trusted, macos=MACOS)
+        rules = srt_paths.Rules((Mount(each.source or each.path, each.kind) for each in mounts), trusted, macos=MACOS)
         # On macOS, srt's open network would include every Unix socket, such as Docker's. Its proxy includes none.
         reach = ("proxy" if MACOS else "direct") if network else "none"
-        env = {**env, "TMPDIR": str(temporary), **_new_home(home, env, rules)}
+        env = {**env, **dict(_stand_ins(homes, env, mounts, rules)), "TMPDIR": str(temporary)}
         request = {
             "library": library.as_uri(),
             "control": str(control),
@@ -103,16 +104,22 @@ def _config(rules: srt_paths.Rules, *, network: bool, port: int | None) -> dict[
     return config | {"bwrapPath": bwrap, "socatPath": socat, "ripgrep": {"command": ripgrep}}
 
 
-def _new_home(home: Path, env: Mapping[str, str], rules: srt_paths.Rules) -> dict[str, str]:
-    """A home that is denied makes git and others fail. This one is empty but for links to what is shown of that."""
-    if "HOME" not in env or rules.shows(real := Path(env["HOME"])):
-        return {}
-    for path in rules.shown:
-        link = home / path.relative_to(real) if path.is_relative_to(real) else None
-        if link and not any(each.is_symlink() for each in (link, *link.parents)):
-            link.parent.mkdir(parents=True, exist_ok=True)
-            link.symlink_to(path)
-    return {"HOME": str(home)}
+def _stand_ins(
+    homes: Path, env: Mapping[str, str], mounts: Sequence[Mount], rules: srt_paths.Rules
+) -> Iterator[tuple[str, str]]:
+    """A home or a cache that is denied makes tools fail. Its variable gets a new folder, with links to what shows."""
+    empty = {str(each.path) for each in mounts if each.kind == "empty" and not rules.shows(each.path)}
+    moved = {each.path: each.source for each in mounts if each.source}
+    links = {path: path for path in rules.shown if path not in moved.values()} | moved
+    texts = {each.path: each.content for each in mounts if each.kind == "replace" and not rules.shows(each.path.parent)}
+    for name in (name for name in env if env[name] in empty and _VARIABLE.fullmatch(name)):
+        (top := homes / name.lower()).mkdir(exist_ok=True)
+        for path in (path for path in (*links, *texts) if path.is_relative_to(env[name])):
+            place = top / path.relative_to(env[name])
+            if not any(each.is_symlink() for each in (place, *place.parents)):
+                place.parent.mkdir(parents=True, exist_ok=True)
+                place.symlink_to(links[path]) if path in links else place.write_bytes(texts[path])
+        yield name, str(top)
 
 
 def _script(command: Sequence[str], cwd: Path, env: Mapping[str, str], rules: srt_paths.Rules) -> Iterator[str]:

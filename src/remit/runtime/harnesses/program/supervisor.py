@@ -22,6 +22,7 @@ from remit.runtime.harnesses.program.codex import Codex
 from remit.runtime.harnesses.program.tool_server import ToolServer
 from remit.runtime.sandbox import toolchains
 from remit.runtime.sandbox.processes import Capture, Child
+from remit.runtime.tools import blame
 from remit.runtime.tools.for_run import tools_for_run
 from remit.services.core.steps import new_note, new_step, result_of
 from remit.services.execution import leased_runs
@@ -42,7 +43,8 @@ async def run(context: RunContext) -> None:
             if error.code in ("missing_key", "unknown_model"):  # this worker's lack, which the run can wait out
                 raise
             await context.fail(error.message, for_good=True)  # another attempt would be set up the same way
-        async with await context.runtime.shared(_places) if program.resumable else contextlib.nullcontext():
+        place = await context.runtime.shared(_places) if program.resumable else contextlib.nullcontext()
+        async with place, sandbox.slot(context.settings, "program"):  # before it is marked as started, or timed
             await _Attempt(context, program).run()
     finally:
         await asyncio.shield(asyncio.to_thread(homes.sweep, context.runtime.db))
@@ -142,7 +144,8 @@ class _Attempt:
             output = listener.hearing(program.feed), listener.hearing(self.log.feed)
             async with sandbox.started(sandbox.Site.of(context), command, *output) as child:
                 await self._watch(child, listener, session, tools)
-        return child.exit_code
+        self.overdue = child.exceeded or self.overdue
+        return None if child.exceeded else child.exit_code
 
     async def _watch(
         self, child: Child, listener: endpoint.Endpoint, session: gateway.Session, tools: ToolServer
@@ -195,4 +198,5 @@ class _Attempt:
             return f"{name} could not be started. Install it, or correct the command.{sandbox.hint(context)}{ending}"
         if exit_code == sandbox.KILLED:
             return f"{name} was killed, perhaps for want of memory.{ending}"
-        return f"{name} {f'exited with code {exit_code}' if exit_code else 'ended without a result'}.{ending}"
+        how = f"exited with code {exit_code}" if exit_code else "ended without a result"
+        return f"{name} {how}. {blame.no_space(self.settings, said)}".rstrip() + ending
