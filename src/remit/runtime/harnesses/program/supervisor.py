@@ -12,7 +12,10 @@ from pathlib import Path
 from remit.domain import clock
 from remit.domain.errors import Invalid
 from remit.domain.states import StepType
+from remit.providers import catalog
+from remit.providers.catalog import Model
 from remit.runtime import gateway, sandbox
+from remit.runtime.core import availability
 from remit.runtime.core.context import RunContext, RunReleased, Runtime
 from remit.runtime.harnesses import command_approval
 from remit.runtime.harnesses.program import endpoint, homes
@@ -25,7 +28,7 @@ from remit.runtime.sandbox.processes import Capture, Child
 from remit.runtime.tools import blame
 from remit.runtime.tools.for_run import tools_for_run
 from remit.services.core.steps import new_note, new_step, result_of
-from remit.services.execution import leased_runs
+from remit.services.execution import leased_runs, provider_waits
 
 EXIT_GRACE_SECONDS = 3
 _PROGRAMS: dict[str, type[Program]] = {"command": Plain, "claude-code": ClaudeCode, "codex": Codex}
@@ -69,6 +72,8 @@ class _Attempt:
         if self.restarted and not program.resumable:
             await context.fail("The program was interrupted, and can't go on from there: outcome unknown.")
         await context.yield_if_stopping()
+        if context.troubled and context.run.model:
+            await self._wait_for(catalog.resolve(context.run.model, self.settings))
         await program.prepare()
         await self._mark_started()
         async with gateway.attached(context) as session:
@@ -80,11 +85,19 @@ class _Attempt:
         answer = program.result()
         if tools.stopped:
             raise RunReleased
-        if session.stopped.is_set():  # whatever it printed after a refusal is no result
+        has_failed = not answer or program.error or not (exit_code == 0 or (exit_code is None and program.concluded))
+        if session.stalled_on and program.resumable and (has_failed or session.stopped.is_set()):
+            await context.check_in()
+            await self._wait_for(session.stalled_on)
+            await context.call(leased_runs.release)
+        elif session.stopped.is_set():  # whatever it printed after a refusal is no result
             await self._halt(session)
         elif self._regranted(session):
             await context.call(leased_runs.release)
-        elif not answer or program.error or not (exit_code == 0 or (exit_code is None and program.concluded)):
+        elif has_failed and session.stalled_on:
+            cause = f"{session.stalled_on.spec} was in trouble, and {self._cause(exit_code, answer)}"
+            await context.fail(cause, counts=await context.call(provider_waits.has_restarted_too_often))
+        elif has_failed:
             await context.fail(self._cause(exit_code, answer), for_good=exit_code in sandbox.CANNOT_RUN)
         elif program.resumable and await tools.has_mail():
             await context.call(leased_runs.release)  # it is started again, to read that
@@ -92,6 +105,10 @@ class _Attempt:
             if answer != (session.last_text or "").strip():
                 context.add(new_step(StepType.FINAL_ANSWER, content=answer))
             await context.finish(answer)
+
+    async def _wait_for(self, model: Model) -> None:
+        if availability.is_in_doubt(self.context, model):
+            await availability.ready(self.context, [model])
 
     def _regranted(self, session: gateway.Session) -> bool:
         """A process keeps the tools, mounts and secrets that it started with, so a new grant needs a new one."""
