@@ -9,6 +9,7 @@ import orjson
 
 Tier = Literal["supervised", "assisted", "autonomous"]
 Harness = Literal["builtin", "command", "claude-code", "codex", "external"]
+CODING_CLIS: tuple[Harness, ...] = ("claude-code", "codex")  # each takes hundreds of megabytes
 TIERS: tuple[Tier, ...] = ("supervised", "assisted", "autonomous")
 
 READ_TOOLS = ("read_file", "list_files", "search_files", "calculate")

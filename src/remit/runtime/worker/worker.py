@@ -14,6 +14,7 @@ from typing import Self
 
 from remit.domain import python_tools
 from remit.domain.errors import LeaseLost, RemitError, Unavailable
+from remit.domain.grants import CODING_CLIS
 from remit.domain.ids import new_id
 from remit.runtime import harnesses
 from remit.runtime.core.context import RunContext, RunReleased, Runtime
@@ -25,6 +26,7 @@ from remit.services.execution import leased_runs
 from remit.services.execution.leased_runs import RunSnapshot
 from remit.services.queue import claiming, reservations
 from remit.services.queue.provider_health import Patience
+from remit.services.queue.rotation import Rotation
 from remit.store.async_database import through_outages
 from remit.store.transaction import Tx
 
@@ -46,6 +48,8 @@ class Worker:
         self.grace_seconds: float = GRACE_SECONDS
         self._tasks: dict[Lease, asyncio.Task[None]] = {}
         self._callers: dict[str | int, contextvars.Context] = {}  # of those who follow a run or a goal
+        self._clis: set[Lease] = set()  # those of its runs that are a coding CLI's
+        self._rotation = Rotation()
         self._reserved = 0
         self._adopting = asyncio.Lock()
         self._freed = asyncio.Event()
@@ -57,6 +61,10 @@ class Worker:
     @property
     def room(self) -> int:
         return self.concurrency - len(self._tasks) - self._reserved
+
+    @property
+    def _cli_room(self) -> int:
+        return self.runtime.settings.preset_concurrency - len(self._clis)
 
     async def __aenter__(self) -> Self:
         loop = asyncio.get_running_loop()
@@ -115,7 +123,10 @@ class Worker:
         lease = lease_of(snapshot.run)
         if snapshot.run.status == "waiting":  # for its turn in a thread
             return lease.run_id
-        if self._can_serve(snapshot.run.needs):
+        is_cli = snapshot.run.harness in CODING_CLIS
+        if self._can_serve(snapshot.run.needs) and not (is_cli and self._cli_room <= 0):
+            if is_cli:
+                self._clis.add(lease)
             await asyncio.wait([self._start(lease, snapshot)])
         else:
             await self.runtime.storage.write(leased_runs.release, lease)
@@ -192,7 +203,7 @@ class Worker:
         storage, scope, limit = self.runtime.storage, self.scope.copy(), min(self.room, _CLAIM_BATCH)
         if time.monotonic() > self._lacking_until:
             self._lacking, self._lacking_until = set(), time.monotonic() + _LACKING_SECONDS
-        needs = await storage.read(claiming.peek, scope, set(self._lacking), limit)
+        needs, first = await storage.read(self._rotation.choose, scope, set(self._lacking), limit, self._cli_room)
         lacking = {each for each in needs if not self._can_serve(each)}
         self._lacking |= lacking
         for each in lacking:
@@ -202,7 +213,9 @@ class Worker:
         if lacking:
             self._announce()
             return True
-        leases = await storage.write(claiming.claim, self.name, scope, needs, limit) if needs else []
+        ids, clis = [run.id for run in first], {run.id for run in first if run.harness in CODING_CLIS}
+        leases = await storage.write(claiming.claim, self.name, scope, needs, limit, ids) if needs else []
+        self._clis.update(lease for lease in leases if lease.run_id in clis)
         for lease in leases:
             self._start(lease, None)
         return bool(leases)
@@ -219,7 +232,8 @@ class Worker:
         return task
 
     def _forget(self, lease: Lease) -> None:
-        was_full = self.room <= 0
+        was_full = self.room <= 0 or (lease in self._clis and self._cli_room <= 0)
+        self._clis.discard(lease)
         del self._tasks[lease]
         self._freed.set()
         self._export(lease.run_id)

@@ -1,16 +1,18 @@
 """Claiming pending runs for a worker, and renewing its leases."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from functools import cache
+from typing import Any, NamedTuple
 
 import sqlalchemy as sa
 
+from remit.domain.grants import CODING_CLIS
 from remit.domain.states import RunStatus, Wait
 from remit.services.core.actors import Lease
 from remit.services.core.leases import Scope
 from remit.store import tables as t
 from remit.store.bulk import among, found_by, without_index
-from remit.store.transaction import Tx
+from remit.store.transaction import Row, Tx
 from remit.store.types import db_now
 
 _R = t.runs.c
@@ -46,28 +48,46 @@ _UNFOLLOWED = (
 )
 
 
-@cache
-def _next_in_line(everything: bool, to_claim: bool) -> sa.Executable:
-    query = (
-        sa.select(_R.id, _R.needs)
-        .where(
-            within(everything, RunStatus.PENDING, or_ahead=True), among(_R.needs, "needs") if to_claim else _SKIPPING
-        )
-        .where(_R.user_id.not_in(_DISABLED))
-        .order_by(_R.id)
-        .limit(sa.bindparam("limit"))
+class Choice(NamedTuple):
+    """What a worker means to claim: the runs in `first`, and then the oldest that have one of these `needs`."""
+
+    needs: set[str]
+    first: Sequence[Row]
+
+
+def _pending(everything: bool) -> sa.Select[Any]:
+    query = sa.select(_R.id, _R.needs, _R.harness, _R.user_id, _R.goal_id).where(
+        within(everything, RunStatus.PENDING, or_ahead=True), _R.user_id.not_in(_DISABLED)
     )
     if everything:
-        query = query.where(*_UNFOLLOWED)
-    else:  # a message ahead is taken up only if no other process is there for it
-        query = query.where(_R.thread.is_(None) | among(_R.id, "runs") | _UNFOLLOWED[0])
-    return query.with_for_update(key_share=True, skip_locked=True, of=t.runs) if to_claim else query
+        return query.where(*_UNFOLLOWED)
+    # A message ahead is taken up only if no other process is there for it.
+    return query.where(_R.thread.is_(None) | among(_R.id, "runs") | _UNFOLLOWED[0])
 
 
-def peek(tx: Tx, scope: Scope, skipping: Collection[str], limit: int) -> set[str]:
-    """The `needs` of the next runs in line. A read, so that an idle worker never takes the write lock."""
-    params = {**scope.params(), "skipping": list(skipping), "limit": limit}
-    return {row.needs for row in tx.all(_next_in_line(scope.everything, False), params)}
+def takeable(everything: bool) -> sa.Select[Any]:
+    """The pending runs of a scope, apart from the `needs` that a worker is `skipping` and harnesses it is `without`."""
+    return _pending(everything).where(_SKIPPING, ~among(_R.harness, "without"))
+
+
+@cache
+def oldest(everything: bool) -> sa.Executable:
+    return takeable(everything).order_by(_R.id).limit(sa.bindparam("limit"))
+
+
+@cache
+def _named(everything: bool) -> sa.Executable:
+    """Those of the chosen runs that are still to be had. Their ids, and not the long queue, drive the search."""
+    still = (without_index(_R.status) == RunStatus.PENDING.value, among(_R.needs, "needs"))
+    query = sa.select(_R.id).where(among(_R.id, "ids"), *still, *(_UNFOLLOWED if everything else ()))
+    return query.with_for_update(key_share=True, skip_locked=True, of=t.runs)
+
+
+@cache
+def _next_in_line(everything: bool) -> sa.Executable:
+    query = _pending(everything).where(among(_R.needs, "needs"), *(_R.harness != each for each in CODING_CLIS))
+    query = query.order_by(_R.id).limit(sa.bindparam("limit"))
+    return query.with_for_update(key_share=True, skip_locked=True, of=t.runs)
 
 
 _CLAIM = (
@@ -84,9 +104,17 @@ _CLAIM = (
 )
 
 
-def claim(tx: Tx, worker: str, scope: Scope, needs: Collection[str], limit: int) -> list[Lease]:
-    ids = tx.column(_next_in_line(scope.everything, True), {**scope.params(), "needs": list(needs), "limit": limit})
-    rows = tx.all(_CLAIM, {"ids": ids, "worker": worker, "seconds": tx.settings.lease_seconds, "now": tx.now})
+def claim(
+    tx: Tx, worker: str, scope: Scope, needs: Collection[str], limit: int, first: Sequence[str] = ()
+) -> list[Lease]:
+    """The runs in `first` that no other worker has taken, and then the oldest. A coding CLI's must be in `first`."""
+    params = {**scope.params(), "needs": list(needs)}
+    lease = {"worker": worker, "seconds": tx.settings.lease_seconds, "now": tx.now}
+    rows: list[Row] = []
+    if first and (ids := tx.column(_named(scope.everything), {**params, "ids": list(first)})):
+        rows += tx.all(_CLAIM, {"ids": ids, **lease})
+    if (left := limit - len(rows)) and (ids := tx.column(_next_in_line(scope.everything), {**params, "limit": left})):
+        rows += tx.all(_CLAIM, {"ids": ids, **lease})
     return [Lease(*row) for row in sorted(rows)]
 
 

@@ -11,18 +11,19 @@ from remit.providers.types import ProviderError, Reply, ToolSchema
 from remit.runtime.core import availability
 from remit.runtime.core.availability import Availability
 from remit.runtime.core.context import RunContext, RunReleased
-from remit.runtime.core.meter import Call, worst_case
+from remit.runtime.core.meter import Call
 from remit.runtime.core.reply_steps import steps_of
 from remit.runtime.core.tool import Tool
 from remit.runtime.harnesses.brief import Brief, brief_for
-from remit.runtime.harnesses.builtin import thread, typed_output
+from remit.runtime.harnesses.builtin import affording, thread, typed_output
 from remit.runtime.harnesses.builtin.caller import Caller
+from remit.runtime.harnesses.builtin.output_cap import OutputCap
 from remit.runtime.harnesses.builtin.request import RequestBuilder
 from remit.runtime.harnesses.builtin.shown_files import WITHOUT_FILES
 from remit.runtime.tools.executor import ToolExecutor
 from remit.runtime.tools.for_run import tools_for_run
 from remit.services.core.steps import new_note
-from remit.services.execution import out_of_budget, provider_waits
+from remit.services.execution import provider_waits
 
 WARN_AFTER_STALE_TURNS, STOP_AFTER_STALE_TURNS = 3, 6
 _LOOP_WARNING = (
@@ -57,7 +58,7 @@ class _Loop:
         """Each model is sent the history in its own dialect, within its own window."""
         run, brief = self.context.run, self.brief
         self.model, self.dialect = model, dialect_for(model)
-        self.caller = Caller(self.context, model, self.dialect)
+        self.caller, self.cap = Caller(self.context, model, self.dialect), OutputCap(model, self.context.settings)
         self.request = RequestBuilder(
             self.dialect,
             model,
@@ -96,6 +97,9 @@ class _Loop:
         self.request.catch_up(transcript.steps)
         while self.request.is_near_window() and self._shorten():
             pass
+        self.cap.catch_up(transcript.steps, self.request.window_left())
+        if problem := self.cap.problem:
+            await context.fail(problem, for_good=True)  # another attempt would pay for the same replies
         transcript.page_chars = self.request.page_chars
         await self.caller.load(self.request.files.files)
 
@@ -116,19 +120,14 @@ class _Loop:
         return note is not None
 
     async def _take_turn(self) -> None:
-        context, model = self.context, self.model
-        ask = worst_case(model, self.request.input_bound(), model.max_output, service_tier=model.service_tier)
+        context, request = self.context, self.request
         write, self.to_freeze = context.next_write(tool_schemas=self.to_freeze), None
-        outcome = await self.meter.hold(write, context.run.limit_keys, ask, lambda: context.runtime.stopping)
-        if not await context.handle_outcome(outcome):
+        hold = await affording.hold(context, write, self.cap.ask(request.input_bound()), request, self.caller)
+        if hold is None:
             return
-        if outcome.hold is None:
-            if await context.call(out_of_budget.run_out, ask):
-                raise RunReleased
-            return
-        call, last_turn = Call(model, outcome.hold), self.transcript.turns + 1 >= context.run.max_steps
+        call, last_turn = Call(self.model, hold), self.transcript.turns + 1 >= context.run.max_steps
         try:
-            reply = await self.caller.send(self.request, call.hold.output_tokens, last_turn)
+            reply = await self.caller.send(request, hold.output_tokens, last_turn)
         except ProviderError as error:
             await self._recover(call, error)
         else:
@@ -138,12 +137,10 @@ class _Loop:
         context, transcript = self.context, self.transcript
         steps = steps_of(reply, transcript.turns + 1, call.bill(reply.usage), context.masker, transcript.call_ids)
         is_usable = steps[-1]["step_type"] != StepType.THOUGHT
+        advice = self.cap.mark_cut(steps[0], call.hold.output_tokens) if reply.stop == "length" else None
         context.add(*typed_output.without_answer(context, steps))
-        if not is_usable and reply.stop in ("end", "length"):
-            problem = (
-                "hit its length limit. Give it again, whole and shorter." if reply.stop == "length" else "was empty."
-            )
-            context.add(new_note(f"Your reply {problem}"))
+        if advice or (not is_usable and reply.stop == "end"):
+            context.add(new_note(advice or "Your reply was empty."))
         # A run with no goal, thread or files has nothing else to tell, so its last commit also ends it.
         has_more = context.run.goal_id or context.run.thread or context.files
         answer, started = None if has_more else transcript.answer, self.calls.to_mark()
@@ -162,7 +159,13 @@ class _Loop:
         message, trouble = context.masker.text(error.message)[:2000], availability.trouble_in(error, context.masker)
         step = call.failure(error, message)
         step["extra"] = {"status": error.status}
-        if error.kind != "overflow" and self.request.files.spare and vision.may_be_about_files(error):
+        has_lower_cap = self.cap.mark_refused(step, error, call.hold.output_tokens)
+        if (
+            not has_lower_cap
+            and error.kind != "overflow"
+            and self.request.files.spare
+            and vision.may_be_about_files(error)
+        ):
             step["extra"][WITHOUT_FILES], trouble = True, None
         if trouble:
             step["extra"]["retryable"] = trouble.status.value
@@ -171,7 +174,7 @@ class _Loop:
         # Before the run looks at its news, which may well be of this very trouble.
         goes_on = trouble and await Availability(context.runtime, context).report(self.model, trouble, failures)
         await context.handle_outcome(outcome)
-        if goes_on or WITHOUT_FILES in step["extra"] or (error.kind == "overflow" and self._shorten()):
+        if goes_on or has_lower_cap or WITHOUT_FILES in step["extra"] or (error.kind == "overflow" and self._shorten()):
             return
         if error.kind == "denied":
             await context.call(provider_waits.refuse, message)
