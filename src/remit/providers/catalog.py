@@ -79,6 +79,7 @@ class Model:
     images: bool | None = None  # None: as `vision` judges
     pdfs: bool | None = None
     image_tokens: int | None = None
+    output_is_fixed: bool = False  # its owner set `max_output`, or it is all that the model takes
     stream: bool = True
     service_tier: str | None = None  # that calls ask for: the options' own, or a gateway request's
     free_options: tuple[str, ...] = ()
@@ -221,6 +222,7 @@ def resolve(spec: str, settings: Settings, window: int | None = None) -> Model:
         fixed_price=prices.configured(price, dear_cache=provider.dialect == "anthropic") if price else fixed,
         context_window=window,
         max_output=config.max_output_tokens or _default_output(name, window, config.options),
+        output_is_fixed=bool(config.max_output_tokens or _SHORT_OUTPUT.match(name)),
         native_tools=config.native_tools,
         options=config.options,
         images=config.images,

@@ -58,7 +58,7 @@ class _Loop:
         """Each model is sent the history in its own dialect, within its own window."""
         run, brief = self.context.run, self.brief
         self.model, self.dialect = model, dialect_for(model)
-        self.caller, self.cap = Caller(self.context, model, self.dialect), OutputCap(model, self.context.settings)
+        self.caller, self.cap = Caller(self.context, model, self.dialect), OutputCap(model)
         self.request = RequestBuilder(
             self.dialect,
             model,

@@ -9,7 +9,6 @@ from remit.providers.catalog import Model
 from remit.providers.types import ProviderError
 from remit.runtime.core.meter import worst_case
 from remit.services.core.steps import Step
-from remit.settings import Settings
 
 CUT_AT = "cut_at"  # on a reply that hit its length limit: the cap that was sent
 LOWER_CAP = "lower_cap"  # on an error: the provider refused the cap, and this one is tried next
@@ -28,9 +27,9 @@ _NUMBER = re.compile(r"(?<![\w.-])(\d{1,3}(?:,\d{3})+|\d+)(?![\w-])( \(exclusive
 
 
 class OutputCap:
-    def __init__(self, model: Model, settings: Settings) -> None:
-        self._model, config = model, settings.models.get(model.spec)
-        self._ceiling = model.max_output if config and config.max_output_tokens else max(MOST_OUTPUT, model.max_output)
+    def __init__(self, model: Model) -> None:
+        self._model = model
+        self._ceiling = model.max_output if model.output_is_fixed else max(MOST_OUTPUT, model.max_output)
         self._beside_input = self._ceiling  # what the provider takes until the history is next shortened
         self._wanted = max(model.max_output, THINKING_OUTPUT if _THINKS.search(model.name) else 0)
         self._usual = model.max_output
