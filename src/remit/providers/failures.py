@@ -25,11 +25,13 @@ _MAX_RETRY_AFTER = 86400
 
 # Providers agree on no status for these. Gemini's rate limit speaks of quota and billing, so neither word is enough.
 _NO_CREDIT = re.compile(
-    r"insufficient.(quota|(account.)?balance|credits?|funds)|billing_(error|hard_limit|not_active)|credit.balance"
+    r"insufficient.(quota|(account.)?balance|credits?|funds)|billing_(error|hard_limit|not_active)"
+    r"|credit.balance.(is.)?(too.low|exhausted)"
     r"|spend(ing)?.(limit|cap)|API usage limits|credits are depleted|all available credits|have any credits"
     r"|exceeded_current_quota|arrearage|(key|budget) limit exceeded|budget.(has been )?exceeded|\blimit: 0\b",
     re.I,
 )
+_QUOTED_NAME = re.compile(r"['`][^\s'`]+['`]")  # of one of the request's tools, say, which may be about money
 _DENIED = re.compile(
     r"api.key.(not valid|invalid|expired)|(invalid|incorrect).(x-)?api.key|valid api key|anthropic-workspace-id"
     r"|model.(not.(found|exist)|decommissioned)|not a valid model|(invalid|unknown).model\b"
@@ -149,7 +151,7 @@ def error_in(body: Any) -> Any:
 def _kind(status: int | None, words: str, retry_after: float | None) -> Failure:
     if status == 402:  # with Retry-After, OpenRouter only wants the calls in flight to finish first
         return "no_credit" if retry_after is None else "rate_limit"
-    if _NO_CREDIT.search(words):
+    if _NO_CREDIT.search(_QUOTED_NAME.sub("", words) if status in (400, 422) else words):
         return "no_credit"
     if status == 429:
         asked = _LIMIT_AND_REQUEST.search(words)
