@@ -32,6 +32,7 @@ SAVED = {
     "plain.csv": (HEADER + ROWS).format(","),
     "excel.csv": "\ufeff" + (HEADER + ROWS + ";;;\n").format(";").replace("\n", "\r\n"),
     "titled.csv": "My suite,,,\n,,,\n Prompt ,Expect Answer,expect-tools,OPTIMAL_STEPS,\n" + ROWS.format(","),
+    "pasted.csv": "```csv\n" + (HEADER + ROWS).format(",") + "```\n",
     "tabs.tsv": (HEADER + ROWS).format("\t"),
 }
 HELLO = '{"case": "a", "messages": [{"role": "user", "content": "Hi."}]}\n'

@@ -185,7 +185,7 @@ def _csv_entries(text: str) -> Iterator[_Entry]:
             place = f"line {reader.line_num + 1}"
             if (row := next(reader, None)) is None:
                 return
-            if any(cell.strip() for cell in row):
+            if "".join(row).strip() not in ("", "```"):  # a table pasted from a chat ends with its fence
                 yield place, _csv_case(columns, row), {}
     except csv.Error as error:
         yield place, _Unreadable(f"This is not CSV: {error}. Check its quotes."), {}
