@@ -41,8 +41,8 @@ class Server:
         from remit.runtime.core.context import Runtime
         from remit.runtime.worker.worker import Worker
 
-        async with contextlib.aclosing(Runtime(self.db)) as runtime, Worker(runtime, scope) as worker:
-            worker.grace_seconds = 0.1
+        async with contextlib.aclosing(Runtime(self.db)) as runtime, Worker(runtime, scope):
+            runtime.abandoning = True  # a test may end with a call that is never answered
             self.app = create_app(runtime)
             async with serving(self.app, self._listener):
                 self._started.set()

@@ -1,6 +1,7 @@
 """Reading evals, and comparing two."""
 
 from statistics import fmean
+from typing import Any
 
 import sqlalchemy as sa
 
@@ -19,6 +20,7 @@ from remit.store.transaction import Row, Tx
 
 _A, _E, _T, _R = t.approvals.c, t.evals.c, t.eval_trials.c, t.runs.c
 _TRIALS = sa.select(_T.id, _T.case_name, _T.trial, _T.run_id, _T.passed, _T.score)
+_TRIALS = _TRIALS.add_columns(_R.cost_micros, _R.estimated_micros).join_from(t.eval_trials, t.runs)
 
 
 def find(tx: Tx, actor: Actor, ref: int | str, *, lock: bool = False) -> Row:
@@ -56,11 +58,23 @@ def _waits_for(tx: Tx, row: Row) -> Row | None:
     return tx.first(unscored.where(waiting).order_by(_T.id).limit(1))
 
 
+def _metrics(tx: Tx, row: Row) -> dict[str, Any]:
+    """The cost is read from the runs, since a write-off or late usage can change it after they are scored."""
+    metrics = row.metrics or scoring.summarise(scores(tx, row.id)).model_dump()
+    sums = sa.select(sa.func.sum(_R.cost_micros), sa.func.sum(_R.estimated_micros)).join_from(t.runs, t.eval_trials)
+    scored = sums.where(_T.eval_id == row.id, _T.score.is_not(None))
+    cost, estimated = (int(each or 0) for each in tx.execute(scored).one())
+    if metrics["cost_micros"] is not None:
+        per_pass = round(cost / metrics["passed"]) if metrics["passed"] else None
+        metrics = metrics | {"cost_micros": cost, "cost_per_pass_micros": per_pass}
+    return metrics | {"estimated_micros": estimated}
+
+
 def _view(tx: Tx, row: Row) -> Eval:
     wait = _waits_for(tx, row)
     return Eval.of(
         row,
-        **(row.metrics or scoring.summarise(scores(tx, row.id)).model_dump()),
+        **_metrics(tx, row),
         status="finished" if row.finished_at else "waiting" if wait else "running",
         waiting_for=wait and wait.waiting_for,
         reason=wait and wait.reason,
@@ -80,7 +94,9 @@ def page(tx: Tx, actor: Actor, cursor: str | None = None, limit: int = paging.DE
 
 
 def _trial(row: Row) -> Trial:
-    return Trial.of(row, case=row.case_name, **row.score or {})
+    score = row.score or {}
+    cost = None if score.get("cost_micros") is None else row.cost_micros
+    return Trial.of(row, case=row.case_name, **score | {"cost_micros": cost})
 
 
 def trials(

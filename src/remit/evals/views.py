@@ -27,6 +27,7 @@ class Metrics(View):
 
 
 class EvalSummary(Metrics):
+    estimated_micros: int  # the part of the cost that no provider has reported
     id: int
     name: str
     status: Literal["running", "waiting", "finished"]
@@ -57,6 +58,7 @@ class Trial(View):
     tools: list[str] | None = None
     model_calls: int | None = None
     cost_micros: int | None = None
+    estimated_micros: int = 0
     latency_ms: int | None = None
 
 

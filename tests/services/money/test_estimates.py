@@ -1,15 +1,19 @@
 """Estimates are counted apart, and a person can write them off."""
 
 import asyncio
+import re
 from datetime import UTC, datetime
 
 import pytest
 
 from remit import Agent
 from remit.domain import clock
+from remit.domain.money import dollars
 from remit.domain.specs import Budgeted
 from remit.domain.states import StepType
 from remit.insight import why
+from remit.interfaces.cli.main import build
+from remit.interfaces.dashboard import formats
 from remit.services.core.leases import lease_of
 from remit.services.core.steps import new_step
 from remit.services.execution import turns as turn_writes
@@ -156,3 +160,41 @@ async def test_no_agent_run_token_or_guest_can_write_off(remit, provider, db, ap
 
     db.write(Tx.update, t.runs, run.id, status=run.status)
     assert get(api.client(), f"/goals/{goal.id}")["estimated_micros"] == goal.estimated_micros > 0
+
+
+@sqlite_only
+async def test_every_total_says_how_much_is_an_estimate(remit, provider, api, capsys):
+    provider.script = never_reports
+    await remit.write(agents.add, spender.spec().model_copy(update={"tools": []}), Budgeted(budget=9))
+    goal = await remit.delegate(plan(task("a", "spender"), agents=[]), agents=[spender], budget="0.2")
+    [run], exact = (await remit.list_runs()).items, dollars(goal.estimated_micros)
+    assert f"{exact} is an estimate" in goal.reason and f"remit goals resume {goal.id} --write-off" in goal.reason
+
+    for command in (
+        *("stats", "goals list", "tasks list", "runs list", "agents show spender"),
+        *(f"goals show {goal.id}", f"tasks show {run.task_id}", f"runs show {run.id}"),
+    ):
+        build().main(command.split(), standalone_mode=False)
+        assert f"({exact} estimated)" in " ".join(capsys.readouterr().out.split()), command
+
+    browser, rounded = api.client(""), re.escape(formats.money(goal.estimated_micros))
+    browser.get(api.login_link())
+    for path in (
+        *("/", "/goals", "/runs", "/insights", "/agents/spender"),
+        *(f"/goals/{goal.id}", f"/tasks/{run.task_id}", f"/runs/{run.id}", f"/api/v1/goals/{goal.id}/report"),
+    ):
+        assert re.search(f"{rounded} (estimated|of it is an estimate|<abbr)", browser.get(path).text), path
+    assert f"remit_estimated_dollars {goal.estimated_micros / 1e6}" in api.client().get("/metrics").text
+    assert api.client().get("/api/v1/stats?format=csv").text.endswith(f",{goal.estimated_micros}\n")
+
+
+async def test_an_evals_cost_follows_a_write_off(remit, provider):
+    provider.script = lambda seen: UNSURE if seen.prompt == "b" else say("Done.")
+    found = await remit.evaluate([{"prompt": name, "expect_answer": "Done"} for name in "ab"], agent=spender)
+    sure, unsure = await remit.eval_trials(found)
+    assert (found.estimated_micros, unsure.estimated_micros, sure.estimated_micros) == (unsure.cost_micros,) * 2 + (0,)
+
+    found = await remit.resume_eval(found, write_off=True)
+
+    assert (found.cost_micros, found.estimated_micros) == (sure.cost_micros, 0)
+    assert [trial.cost_micros for trial in await remit.eval_trials(found)] == [sure.cost_micros, 0]

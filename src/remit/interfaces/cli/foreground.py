@@ -34,6 +34,8 @@ from remit.services.queue import reservations
 from remit.store.database import Database
 
 INTERRUPTED = 130
+_STOPPING = "Stopping, once calls in flight have finished. Press Ctrl-C again to abandon them."
+_ABANDONING = "Abandoning any calls in flight. They are booked as estimates, which `resume --write-off` releases."
 
 
 def register_app(db: Database, actor: Actor, module: str | None) -> PythonTools:
@@ -50,6 +52,7 @@ def work(
     job: Callable[[Worker], Awaitable[object]],
     scope: Scope | None = None,
     concurrency: int | None = None,
+    tell: Callable[[str], object] = say,
 ) -> bool:
     """Run `job` with a worker, and return False if a signal stopped it.
 
@@ -63,10 +66,11 @@ def work(
 
         def stop() -> None:
             nonlocal signalled
-            if not signalled and err.is_terminal:  # otherwise it may be a log of JSON lines
-                say("Stopping, once calls in flight have finished. Press Ctrl-C again to abandon them.")
+            runtime.abandoning = signalled
             signalled = runtime.stopping = True  # now, or a run could start a call while the job winds up
             this.cancel()
+            with contextlib.suppress(OSError):  # Ctrl-C may have ended the reader of a pipe
+                tell(_ABANDONING if runtime.abandoning else _STOPPING)
 
         for number in (signal.SIGINT, signal.SIGTERM):
             asyncio.get_running_loop().add_signal_handler(number, stop)
@@ -163,7 +167,7 @@ def finish_run(
     say(
         "Run ",
         status(run.status),
-        f": {spend(run.cost_micros, tokens)}. See how with:  remit runs show {run_ref(run.id)}",
+        f": {spend(run.cost_micros, tokens, run.estimated_micros)}. See how with:  remit runs show {run_ref(run.id)}",
     )
     if run.status not in LIVE_RUN and (why := run.error or run.reason):
         say(why)

@@ -80,7 +80,8 @@ def create_app(runtime: Runtime, host: str = "localhost") -> FastAPI:
     app.include_router(login.router)
     app.include_router(dashboard.router)
     app.state.error_page = dashboard.error_page
-    app.mount("/gateway", gateway.app(runtime), name="gateway")
+    app.state.gateway = gateway.app(runtime)
+    app.mount("/gateway", app.state.gateway, name="gateway")
     app.include_router(monitoring.router)
     app.router.routes.append(Route("/mcp", mcp, methods=["POST"], name="mcp"))
 

@@ -62,6 +62,10 @@ class Gateway:
         finally:
             exchange.close()
 
+    async def see_calls_out(self) -> None:
+        if self._sessions:
+            await self._sessions.see_visitors_out()
+
     async def _route(self, method: str, path: str, exchange: Exchange) -> None:
         found = _PATH.fullmatch(path)
         route = (found[1], found[2]) if found else ("", "")

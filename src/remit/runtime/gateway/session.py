@@ -65,26 +65,34 @@ class Session:
         self.reason = reason
         self.stopped.set()
 
-    @contextlib.contextmanager
-    def request(self) -> Iterator[None]:
-        task = asyncio.current_task()
-        assert task
-        self._requests.add(task)
-        try:
-            yield
-        finally:
-            self._requests.discard(task)
+    def request(self) -> contextlib.AbstractContextManager[None]:
+        return _tracked(self._requests)
 
     async def close(self, grace: float | None) -> None:
-        """Without `grace`, this waits however long the calls take."""
-        try:
-            if self._requests and grace != 0:
-                await asyncio.wait(self._requests, timeout=grace)
-        finally:
-            for task in self._requests:
-                task.cancel()
-        if self._requests:
-            await asyncio.wait(self._requests)
+        await _see_out(self._requests, grace)
+
+
+@contextlib.contextmanager
+def _tracked(requests: set[asyncio.Task[object]]) -> Iterator[None]:
+    task = asyncio.current_task()
+    assert task
+    requests.add(task)
+    try:
+        yield
+    finally:
+        requests.discard(task)
+
+
+async def _see_out(requests: set[asyncio.Task[object]], grace: float | None) -> None:
+    """Wait for `grace` seconds, or with None however long it takes. What is left is cancelled, which books it."""
+    try:
+        if requests and grace != 0:
+            await asyncio.wait(requests, timeout=grace)
+    finally:
+        for task in requests:
+            task.cancel()
+        if requests:
+            await asyncio.wait(requests)
 
 
 class Sessions:
@@ -94,7 +102,7 @@ class Sessions:
         self._runtime = runtime
         self.attached: dict[str, Session] = {}
         self._visitors: dict[str, Session] = {}
-        self._calls: set[asyncio.Future[None]] = set()  # the visitors' that are in flight
+        self._calls: set[asyncio.Task[object]] = set()  # the visitors' that are in flight
 
     @staticmethod
     @contextlib.asynccontextmanager
@@ -111,17 +119,12 @@ class Sessions:
             return
         if self._runtime.stopping:
             raise Unavailable("This server is stopping. Send the call again, to another or once it is back.")
-        self._calls.add(call := asyncio.Future[None]())
-        try:
+        with _tracked(self._calls):
             yield
-        finally:
-            self._calls.remove(call)
-            call.set_result(None)
 
     async def see_visitors_out(self) -> None:
         """Wait for the calls in flight of runs that execute elsewhere, which no worker here waits for."""
-        if self._calls and not self._runtime.abandoning:
-            await asyncio.wait(self._calls)
+        await _see_out(self._calls, 0 if self._runtime.abandoning else None)
 
     async def find(self, token: str) -> Session:
         """Raises `Unauthenticated`. A run that executes elsewhere may use other gateways too, so it is read anew."""

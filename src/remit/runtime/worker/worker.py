@@ -24,6 +24,7 @@ from remit.services.core.actors import Lease
 from remit.services.core.leases import Scope, lease_of
 from remit.services.execution import leased_runs
 from remit.services.execution.leased_runs import RunSnapshot
+from remit.services.money import holds
 from remit.services.queue import claiming, reservations
 from remit.services.queue.provider_health import Patience
 from remit.services.queue.rotation import Rotation
@@ -31,7 +32,7 @@ from remit.store.async_database import through_outages
 from remit.store.transaction import Tx
 
 log = logging.getLogger("remit.worker")
-GRACE_SECONDS = 10
+GRACE_SECONDS = 10  # for a run that is busy with anything but a model call, such as a long command
 _POLL_SECONDS = 0.5
 _CLAIM_BATCH = 200
 _LACKING_SECONDS = 60  # then they are looked at afresh, so that those of runs long gone don't pile up
@@ -45,7 +46,6 @@ class Worker:
         self.runtime, self.scope = runtime, scope or Scope()
         self.name = f"{socket.gethostname()}:{os.getpid()}:{new_id()[-8:]}"
         self.concurrency = concurrency or runtime.settings.concurrency
-        self.grace_seconds: float = GRACE_SECONDS
         self._tasks: dict[Lease, asyncio.Task[None]] = {}
         self._callers: dict[str | int, contextvars.Context] = {}  # of those who follow a run or a goal
         self._clis: set[Lease] = set()  # those of its runs that are a coding CLI's
@@ -86,23 +86,50 @@ class Worker:
         return self
 
     async def __aexit__(self, *_: object) -> None:
-        """Stop claiming, let calls in flight finish for a while, then cancel the rest and requeue them."""
+        """Stop claiming, let calls in flight finish, then cancel the rest and requeue them."""
         self.runtime.stopping = True
         self._announce()
         tasks = dict(self._tasks)
         with self._exits:  # leases are renewed until the very end
             try:
-                await asyncio.wait([self._claiming, *tasks.values()], timeout=self.grace_seconds)
+                await self._wind_down()
             finally:
                 self._claiming.cancel()
                 # A loop that is closing has cancelled some already.
                 await self._requeue({lease: task for lease, task in tasks.items() if task.cancelled()} | self._tasks)
 
-    async def _requeue(self, tasks: dict[Lease, asyncio.Task[None]]) -> None:
+    async def _wind_down(self) -> None:
+        """A model call is paid for, so it takes as long as it takes. The grace of its run counts from its end."""
+        deadline = time.monotonic() + GRACE_SECONDS
+        extended: dict[Lease, float] = {}
+        told = False
+        while not self.runtime.abandoning:
+            if not (await asyncio.wait([self._claiming, *self._tasks.values()], timeout=_POLL_SECONDS))[1]:
+                return
+            calling, now = await self._calling(), time.monotonic()
+            extended |= {lease: now + GRACE_SECONDS + _POLL_SECONDS for lease in self._tasks if lease.run_id in calling}
+            if now < deadline:
+                continue
+            overdue = {lease: task for lease, task in self._tasks.items() if extended.get(lease, 0) < now}
+            if len(overdue) == len(self._tasks):
+                return
+            if overdue:
+                await self._requeue(overdue, last=False)
+            if calling and not told:
+                told = True
+                log.warning("Still waiting for model calls in flight: %d.", len(calling))
+
+    async def _calling(self) -> set[str]:
+        try:
+            return await self.runtime.storage.read(holds.in_flight, [lease.run_id for lease in self._tasks])
+        except Unavailable:  # no reply could be kept either
+            return set()
+
+    async def _requeue(self, tasks: dict[Lease, asyncio.Task[None]], *, last: bool = True) -> None:
         for task in tasks.values():
             task.cancel()
         await asyncio.gather(*tasks.values(), return_exceptions=True)
-        await self.runtime.writer.close(timeout=5)
+        await (self.runtime.writer.close if last else self.runtime.writer.flush)(timeout=5)
         with contextlib.suppress(Unavailable):  # then their leases lapse instead
             for lease in tasks:
                 with contextlib.suppress(LeaseLost):

@@ -41,4 +41,4 @@ def serve(
                 await asyncio.shield(server)
 
         # With nothing in its scope, a worker still expires claims, keeps deadlines and sends webhooks.
-        foreground.work(db, tools, job, Scope(everything=not no_worker))
+        foreground.work(db, tools, job, Scope(everything=not no_worker), tell=log.warning)

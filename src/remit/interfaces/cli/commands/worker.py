@@ -27,8 +27,10 @@ def worker(
         try:
             await (worker.until_idle() if until_idle else asyncio.Event().wait())
         finally:
-            log.info("Worker %s is stopping, once calls in flight have finished.", worker.name)
+            log.info("Worker %s is stopping.", worker.name)
 
     logs.start(log_level)
     with opened() as (db, actor):
-        foreground.work(db, foreground.register_app(db, actor, app), job, Scope(everything=True), concurrency)
+        foreground.work(
+            db, foreground.register_app(db, actor, app), job, Scope(everything=True), concurrency, log.warning
+        )

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from remit.domain.money import dollars
+from remit.domain.money import dollars, total
 from remit.evals.views import CaseChange, Eval, EvalComparison, EvalSummary, Trial
 from remit.interfaces.cli.commands.stats import spread
 from remit.interfaces.cli.render.terminal import brief, fields, out, status, table, text
@@ -19,12 +19,12 @@ def percent(share: float | None) -> str | None:
     return None if share is None else f"{share:.1%}"
 
 
-def _cost(micros: int | None) -> str | None:
-    return None if micros is None else dollars(micros)
+def _cost(micros: int | None, estimated: int = 0) -> str | None:
+    return None if micros is None else total(micros, estimated)
 
 
 def row(each: EvalSummary) -> tuple[object, ...]:
-    figures = (f"{each.runs:,}", percent(each.pass_rate), _cost(each.cost_micros))
+    figures = (f"{each.runs:,}", percent(each.pass_rate), _cost(each.cost_micros, each.estimated_micros))
     return each.id, brief(each.name, 20), status(each.status), *figures, (each.model or "").rpartition("/")[2]
 
 
@@ -51,7 +51,7 @@ def summary(found: Eval, failed: Page[Trial]) -> None:
             tool_selection=[*filter(None, [percent(found.tool_selection_accuracy)]), *tools],
             arguments=percent(found.argument_accuracy),
             step_efficiency=percent(found.step_efficiency),
-            cost=None if found.cost_micros is None else dollars(found.cost_micros) + per_pass,
+            cost=None if found.cost_micros is None else total(found.cost_micros, found.estimated_micros) + per_pass,
             latency=found.latency_ms and f"{spread(found.latency_ms)} ms (p50/95/99)",
         )
     )
