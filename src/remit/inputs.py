@@ -1,6 +1,7 @@
 """Reading a file or standard input up to a limit. Either may be a pipe or a device that never ends."""
 
 import io
+import os
 from collections.abc import Iterable
 from pathlib import Path
 
@@ -9,20 +10,25 @@ from remit.domain.errors import Invalid, TooLarge
 CHUNK_BYTES = 2**16
 
 
+def require_within(size: int, limit: int, name: object, remedy: str) -> None:
+    if size > limit:
+        most = f"{limit // 10**6} MB" if limit >= 10**6 else f"{limit // 1024} KB"
+        raise TooLarge(f"{name} is over {most}, the most that Remit reads. {remedy}")
+
+
 def join(chunks: Iterable[bytes], limit: int, name: object, remedy: str) -> bytes:
     """All of the chunks. It takes none after the one that passes the limit."""
     data = bytearray()
     for chunk in chunks:
         data += chunk
-        if len(data) > limit:
-            size = f"{limit // 10**6} MB" if limit >= 10**6 else f"{limit // 1024} KB"
-            raise TooLarge(f"{name} is over {size}, the most that Remit reads. {remedy}")
+        require_within(len(data), limit, name, remedy)
     return bytes(data)
 
 
 def read_bytes(path: Path, limit: int, remedy: str) -> bytes:
     """An `OSError` is left to the caller, which knows what the file was for."""
     with path.open("rb") as file:
+        require_within(os.fstat(file.fileno()).st_size, limit, path, remedy)
         return join(iter(lambda: file.read(CHUNK_BYTES), b""), limit, path, remedy)
 
 

@@ -9,6 +9,7 @@ import shutil
 from collections.abc import Callable
 from pathlib import Path
 
+from remit.domain.consent import Request, runs_its_input
 from remit.domain.errors import Forbidden, Invalid
 from remit.domain.ids import new_id
 from remit.domain.masking import Masker
@@ -17,6 +18,7 @@ from remit.evals.cases import EvalSpec
 from remit.evals.trials import Ended
 from remit.evals.views import Eval
 from remit.runtime import sandbox
+from remit.runtime.tools import consent
 from remit.runtime.worker.worker import Worker
 from remit.services.core import vault
 from remit.services.core.actors import Actor
@@ -85,16 +87,22 @@ async def score(
     masker = await storage.read(vault.masker, actor.user_id)
     room = asyncio.Semaphore(os.cpu_count() or 1)
 
-    async def verified(trial: Ended) -> Ended:
+    async def verified(trial: Ended) -> Ended | None:
+        """None while it waits for a person."""
         if trial.verify:
             async with room:
+                if request := await _consent_request(storage, actor, masker, trial, trial.verify):
+                    given = await storage.write(trials.ask_consent, trial.id, request)
+                    if not given:
+                        return None if given is None else trials.refused(trial)
                 trial.score["reason"] = await _verify(storage.db.settings, actor, masker, trial, trial.verify)
         return trial
 
     async def next_batch() -> int | None:
         if not (batch := await storage.read(trials.ended, eval_id)):
             return None
-        return await storage.write(trials.record, actor, eval_id, await asyncio.gather(*map(verified, batch)))
+        scored = list(filter(None, await asyncio.gather(*map(verified, batch))))
+        return await storage.write(trials.record, actor, eval_id, scored)
 
     idle = 0
     while True:
@@ -105,6 +113,16 @@ async def score(
         if left == 0 or (left is None and (last or not await storage.read(trials.is_open, eval_id))):
             return
         await asyncio.wait([until], timeout=min(idle * _POLL_SECONDS, _SLOWEST_POLL_SECONDS))
+
+
+async def _consent_request(
+    storage: Storage, actor: Actor, masker: Masker, trial: Ended, command: str
+) -> Request | None:
+    if not (problem := consent.problem(storage.db.settings, actor.is_admin)):
+        return None
+    change = await consent.change_in(storage, Path(trial.workdir), masker)
+    answer = trial.answer if runs_its_input(command) else None
+    return Request(command, problem, change, answer=answer) if change or answer else None
 
 
 async def _verify(settings: Settings, actor: Actor, masker: Masker, trial: Ended, command: str) -> str | None:

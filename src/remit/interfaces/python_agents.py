@@ -8,6 +8,7 @@ from pathlib import Path
 from types import UnionType
 from typing import Any, Generic
 
+from remit import inputs
 from remit.domain import output_schemas
 from remit.domain.errors import Invalid
 from remit.domain.grants import Harness, Tier
@@ -17,6 +18,8 @@ from remit.runtime.tools import python
 from remit.runtime.tools.output_types import OutputType
 from remit.runtime.tools.python import PythonTool
 from remit.services.core.views import OutputT
+
+_MAX_APP_BYTES = 32_000_000
 
 
 @dataclass
@@ -100,6 +103,8 @@ def load_app(name: str) -> tuple[list[Agent], PythonTools]:
     """The agents and tools at the top level of a module, named as `package.module` or `path/to/file.py`."""
     path = Path(name)
     folder, module_name = (path.parent, path.stem) if path.suffix == ".py" else (Path(), name)
+    if (source := folder / f"{module_name.replace('.', '/')}.py").is_file():  # Python would read it whole
+        inputs.require_within(source.stat().st_size, _MAX_APP_BYTES, source, "Check that it is the right file.")
     sys.path.insert(0, str(folder.absolute()))
     try:
         values = vars(importlib.import_module(module_name)).values()

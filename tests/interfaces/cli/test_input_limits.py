@@ -40,6 +40,7 @@ FILES = {
     "agents add bob --prompt-file {}.md": "32 MB",
     "agents import {}.md": "32 MB",
     "agents import {}.json": "32 MB",
+    "agents import {}.toml": "32 MB",
     "evals run {}.yaml": "32 MB",
     "evals run {}.csv": "32 MB",
     "evals run {}.jsonl": "32 MB",
@@ -89,7 +90,7 @@ def refusals(*commands):
 async def test_files_and_standard_inputs(remit, provider, tmp_path, endless):
     provider.script = turns(say("Done."))
     await remit.run(Agent("ann"), "Go")
-    for suffix in ("yaml", "json", "jsonl", "csv", "md", "png"):
+    for suffix in ("yaml", "json", "jsonl", "csv", "md", "toml", "png"):
         path = endless(tmp_path / f"big.{suffix}")
     commands = [(each.format(tmp_path / "big"), os.devnull) for each in FILES]
 
@@ -109,6 +110,19 @@ def test_files_of_the_home(database_url, home, tmp_path, endless, name, limit):
 
 def test_a_backup(database_url, tmp_path, endless):
     assert "that `remit backup` wrote" in refusals((f"restore {endless(tmp_path / 'big.db')}", os.devnull))[0]
+
+
+def test_an_app_and_the_files_that_an_agent_names(database_url, provider, cli, folder):
+    (folder / "skill").mkdir()
+    for name in ("app.py", "CLAUDE.md", "skill/SKILL.md"):
+        (folder / name).touch()
+        os.truncate(folder / name, HUGE)
+
+    app, project = refusals(("run Go --app app.py", os.devnull), ("agents import .", os.devnull))
+
+    assert "app.py is over 32 MB" in app and "CLAUDE.md is over 32 MB" in project
+    cli("agents", "add", "ann", "--skill", "skill")
+    assert "SKILL.md is over 20 MB" in cli("run", "Go", "--agent", "ann", code=1).stderr
 
 
 def test_a_secret_at_its_limit_is_taken(database_url, cli):

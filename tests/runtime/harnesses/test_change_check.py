@@ -68,6 +68,8 @@ async def test_an_unchecked_task_cannot_bend_the_goals_check(how, honest, databa
     async with Remit() as remit:
         mode = {"workspace": "in_place"} if how == "in_place" else {}
         goal = await remit.delegate(job(task("one"), verifier=check("sh check.sh"), **mode))
+        if how == "no sandbox":
+            goal = await teams.approve_and_go_on(remit, goal)
 
         assert (goal.verified, len(await remit.approvals())) == (honest, not honest)
 

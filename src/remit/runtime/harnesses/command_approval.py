@@ -39,10 +39,3 @@ async def allowed(context: RunContext, name: str, command: str, *, model_written
     if request and not await context.call(consent_gate.gate, call, request):
         raise RunReleased
     return call
-
-
-async def approved(context: RunContext, name: str, command: str, warning: str | None, *, asks: bool) -> Step:
-    if refused := refusal(context, name):
-        await context.fail(f"Its command was not run. {refused}", for_good=True)
-    await allowed(context, name, command, model_written=bool(warning), asks=asks)
-    return await stored_call(context, name, command)

@@ -109,7 +109,8 @@ def require_for_copy(settings: Settings, copy: "Copy | None") -> None:
 
 def warning(context: RunContext) -> str | None:
     """Why a command that a model wrote needs a person's own approval."""
-    if context.owner_is_admin and context.copy is None and (why := sandbox_problem(context.settings)):
+    asks = context.owner_is_admin and context.copy is None and not context.settings.host_is_sandbox
+    if asks and (why := sandbox_problem(context.settings)):
         return f"It would run unsandboxed, with all of your access to files and the network: {why}."
     return None
 
@@ -133,7 +134,7 @@ async def granted_secrets(context: RunContext) -> dict[str, str]:
 
 @contextlib.asynccontextmanager
 async def started(site: Site, command: Command, stdout: Sink, stderr: Sink | None = None) -> AsyncIterator[Child]:
-    """The process, and all that it started, end with the block. The caller has dealt with `warning`."""
+    """The process, and all that it started, end with the block. The caller has any consent that it needs."""
     require_for_copy(site.settings, site.copy)
     folder, view, why_not = site.folder, View(site.folder, site.copy), sandbox_problem(site.settings)
     if why_not and not site.owner_is_admin:

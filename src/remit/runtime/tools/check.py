@@ -39,11 +39,6 @@ _LEADING = re.compile(
 suspicion = blame.suspicion
 
 
-def warning(context: RunContext, check: Check) -> str | None:
-    """Why a person must approve it first. The owner's own command needs no approval."""
-    return sandbox.warning(context) if check["model_written"] else None
-
-
 async def execute(context: RunContext, check: Check, *, network: bool, copy: "Copy | None" = None) -> sandbox.Finished:
     """It gets no secrets. A model's command gets no network either, since that might be more than its author has.
 
@@ -124,14 +119,7 @@ def report(context: RunContext, check: Check, done: sandbox.Finished) -> str:
     return f"{outcome}\n{done.output}".rstrip()
 
 
-def _warning_with_command(context: RunContext) -> str | None:
-    """The call has no arguments, so the person who is asked wouldn't otherwise see what it runs."""
-    check = context.run.config["check"]
-    why = warning(context, check)
-    return why and context.masker.text(f"{why} The command is: {check['cmd']}")
-
-
-@builtin(read_only=True, idempotent=True, granted=always, warning=_warning_with_command)
+@builtin(read_only=True, idempotent=True, granted=always, runs_check=True)
 async def run_check(context: RunContext, _: Spec) -> Output:
     """Run the command that will judge this work."""
     check = context.run.config["check"]

@@ -82,7 +82,9 @@ def _sandbox(settings: Settings) -> Check:
         remedy = remedies.remedy(kinds[0], why)
     else:
         why, remedy = str(host.sandbox_problem(settings)), "Remove `sandbox` from config.toml, and unset REMIT_SANDBOX."
-    warning = f"Commands run unsandboxed, so each that a model writes asks a person first: {why}."
+    if settings.host_is_sandbox:
+        return Check(name="sandbox", summary=f"Commands run unsandboxed and unasked, as host_is_sandbox allows: {why}.")
+    warning = f"Commands run unsandboxed, so each that could run an agent's code asks a person first: {why}."
     return Check(name="sandbox", warnings=[f"{warning}\n{remedy}"])
 
 

@@ -28,7 +28,7 @@ from remit.runtime.sandbox.processes import Capture, Child
 from remit.runtime.tools import blame
 from remit.runtime.tools.for_run import tools_for_run
 from remit.services.core.steps import new_note, new_step, result_of
-from remit.services.execution import leased_runs, provider_waits
+from remit.services.execution import leased_runs, provider_waits, run_files
 
 EXIT_GRACE_SECONDS = 3
 _PROGRAMS: dict[str, type[Program]] = {"command": Plain, "claude-code": ClaudeCode, "codex": Codex}
@@ -123,14 +123,25 @@ class _Attempt:
 
     async def _mark_started(self) -> None:
         context, config, line = self.context, self.context.run.config, shlex.join(self.program.argv)
-        warning = sandbox.warning(context) if config["model_written"] and config["command"] else None
+        model_written = bool(config["model_written"] and config["command"])
         # A preset's tier applies to each of its tools. Any other program is one action.
         asks = context.grant.tier == "supervised" and not self.program.resumable
-        if warning or asks:
-            call = await command_approval.approved(context, "start", line, warning, asks=asks)
+        if refusal := command_approval.refusal(context, "start"):
+            await self._not_started(line, refusal, for_good=model_written or asks)
+        if call := await command_approval.allowed(context, "start", line, model_written=model_written, asks=asks):
             context.add(result_of(call, "Approved.", started_at=clock.now()))
         where = "without a sandbox" if sandbox.problem(self.settings) else "in the sandbox"
         context.add(new_note(context.masker.text(f"Starting {line} {where}."), started=True))
+
+    async def _not_started(self, line: str, refusal: str, *, for_good: bool) -> None:
+        """If it was the folder's changes that the person refused, the work waits for them to put the folder right."""
+        context = self.context
+        if for_good:
+            await context.fail(f"Its command was not run. {refusal}", for_good=True)
+        await command_approval.stored_call(context, "start", line)  # which is asked about on resuming
+        remedy = "Remove or undo what shouldn't run, and resume."
+        await context.call(run_files.halt, f"{self.program.argv[0]} was not started. {refusal} {remedy}")
+        raise RunReleased
 
     async def _execute(self, session: gateway.Session, tools: ToolServer) -> int | None:
         context, program = self.context, self.program
