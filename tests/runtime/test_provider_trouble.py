@@ -323,3 +323,14 @@ async def test_a_program_is_started_again_after_a_long_outage(impatient, remit, 
     provider.trouble = lambda seen: None
     (task,) = (await remit.resume(goal)).tasks
     assert (task.status, task.attempts) == ("done", attempts)
+
+
+@sqlite_only
+async def test_a_caller_tries_once_more_before_it_runs_out_of_patience(remit, provider, monkeypatch):
+    monkeypatch.setattr(remit.settings, "retry_base_seconds", 100)
+    monkeypatch.setattr(remit.settings, "outage_patience_seconds", 0.2)
+    provider.trouble = lambda seen: DOWN if len(provider.probes) < 2 else None
+    run = await remit.run(spender, "Go")
+
+    assert (run.waiting_for, len(provider.probes)) == ("provider", 1)
+    assert (await remit.resume(run)).status == "succeeded"

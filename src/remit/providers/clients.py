@@ -5,8 +5,7 @@ import contextlib
 import socket
 import time
 from collections.abc import AsyncIterator, Mapping
-from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, cast
+from typing import TYPE_CHECKING, cast
 
 from remit.providers import failures, scripted
 from remit.providers.answers import Answer, network_errors
@@ -20,12 +19,6 @@ if TYPE_CHECKING:
 
 # Routers forget a connection that is quiet while a model thinks. macOS calls the first of these TCP_KEEPALIVE.
 _KEEPALIVE = {"TCP_KEEPIDLE": 30, "TCP_KEEPALIVE": 30, "TCP_KEEPINTVL": 15, "TCP_KEEPCNT": 6}
-
-
-@dataclass(frozen=True, slots=True)
-class Response:
-    content: bytes
-    body: dict[str, Any]
 
 
 class Clients:
@@ -49,15 +42,6 @@ class Clients:
         if model.provider is not SCRIPTED:
             self._endpoint(model)  # so that a bad address is refused before any money is held
         return model
-
-    async def post(self, model: Model, path: str, body: bytes) -> Response:
-        """A plain answer. Raises `ProviderError`, also for an error or a foreign page under a 200."""
-        answer = await self.send(model, path, body)
-        try:
-            content = await answer.read()
-            return Response(content, answer.json(content))
-        finally:
-            answer.close()
 
     @contextlib.asynccontextmanager
     async def open(

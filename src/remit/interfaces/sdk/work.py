@@ -106,7 +106,7 @@ class Work:
         """A detached run is returned at once, unless its events are being read."""
         if not self._feed:
             return run
-        read, patience = self.opened.storage.read, Patience()
+        read, patience = self.opened.storage.read, Patience(self._scope)
         while await through_outages(lambda: read(reservations.is_moving, self._scope, (), patience)):
             await asyncio.sleep(POLL_SECONDS)
         return await self.finish_run(run.id)

@@ -14,10 +14,10 @@ from remit.domain import clock
 from remit.domain.errors import Invalid, LeaseLost
 from remit.domain.masking import Masker
 from remit.domain.states import Health, StepType
-from remit.providers import catalog
+from remit.providers import catalog, replies
 from remit.providers.catalog import Model
 from remit.providers.dialects import dialect_for
-from remit.providers.dialects.base import MALFORMED, Request
+from remit.providers.dialects.base import Request
 from remit.providers.routes import route_of
 from remit.providers.types import ProviderError, Usage, UserMessage
 from remit.runtime.core.context import RunContext, RunReleased, Runtime
@@ -161,16 +161,16 @@ class Availability:
         clients, message = self._runtime.clients, UserMessage(_PROBE)
         dialect = dialect_for(model := await clients.prepare(_plain(model)))
         items = [orjson.Fragment(orjson.dumps(item)) for item in dialect.encode(message)]
-        body = orjson.dumps(dialect.body(Request(model, "", (), items, [message], max_output, False)))
+
+        def body(stream: bool) -> bytes:
+            return orjson.dumps(dialect.body(Request(model, "", (), items, [message], max_output, False, stream)))
+
         seconds = _SHORT_PROBE_SECONDS if hurried else provider_waits.PROBE_SECONDS
         try:
             async with asyncio.timeout(None if model.provider.local else seconds):  # a local one may have a queue
-                response = await clients.post(model, dialect.path, body)
+                return (await replies.ask(clients, model, dialect, body)).usage
         except TimeoutError:
             raise ProviderError("outage", f"{model.spec} was silent for {seconds} s.", billed="hold") from None
-        with contextlib.suppress(*MALFORMED):
-            return dialect.parse(orjson.loads(response.content)).usage
-        raise ProviderError("outage", f"{model.spec} sent something that is not a reply.")
 
     async def _sleep(self, seconds: float) -> None:
         end = time.monotonic() + seconds

@@ -167,12 +167,6 @@ class Worker:
 
         Meanwhile workers that take everything leave them alone. `or_while` is a reason to stay with waiting work.
         """
-
-        patience = Patience()
-
-        def is_busy(tx: Tx, lacking: set[str]) -> bool:
-            return reservations.is_moving(tx, scope, lacking, patience) or bool(or_while and or_while(tx))
-
         storage = self.runtime.storage
         self.scope.run_ids |= scope.run_ids
         self.scope.goal_ids |= scope.goal_ids
@@ -181,7 +175,7 @@ class Worker:
         self._announce()
         try:
             await through_outages(lambda: storage.write(reservations.reserve, scope, self.name))
-            await self._while(scope, lambda: storage.read(is_busy, set(self._lacking)))
+            await self._while_moving(scope, or_while)
         finally:
             self.scope.run_ids -= scope.run_ids
             self.scope.goal_ids -= scope.goal_ids
@@ -197,16 +191,22 @@ class Worker:
 
     async def until_idle(self) -> None:
         """Return when nothing is pending or running, here or on any other worker."""
-        read, patience = self.runtime.storage.read, Patience()
-        await self._while(self.scope, lambda: read(reservations.is_moving, self.scope, set(self._lacking), patience))
+        await self._while_moving(self.scope)
 
-    async def _while(self, scope: Scope, busy: Callable[[], Awaitable[bool]]) -> None:
+    async def _while_moving(self, scope: Scope, or_while: Callable[[Tx], bool] | None = None) -> None:
+        storage, patience = self.runtime.storage, Patience(scope)
+
+        def is_busy(tx: Tx, lacking: set[str]) -> bool:
+            return reservations.is_moving(tx, scope, lacking, patience) or bool(or_while and or_while(tx))
+
         while True:
             news = self._news
             if mine := [task for lease, task in self._tasks.items() if scope.covers(lease)]:
                 await asyncio.wait(mine)
-            elif await through_outages(busy):
+            elif await through_outages(lambda: storage.read(is_busy, set(self._lacking))):
                 await _wait(news)
+            elif patience.owes_last_try:
+                await through_outages(lambda: storage.write(patience.try_last))
             else:
                 return
 

@@ -1,6 +1,6 @@
 """Operations on the health of providers."""
 
-from datetime import datetime
+from datetime import datetime, timedelta
 
 import sqlalchemy as sa
 
@@ -14,6 +14,7 @@ from remit.store import tables as t
 from remit.store.transaction import Row, Tx
 
 _P, _R = t.provider_routes.c, t.runs.c
+_STALE = timedelta(days=1)  # nothing has needed it since, so nobody knows how it is, as with a key that was replaced
 _TROUBLED = sa.select(t.provider_routes).where(provider_health.IN_TROUBLE).order_by(_P.model, _P.id)
 
 
@@ -53,7 +54,8 @@ def _view(tx: Tx, actor: Actor, route: Row) -> ProviderRoute:
 def page(tx: Tx, actor: Actor) -> views.Page[ProviderRoute]:
     """Those in trouble now."""
     actor.require_person("list providers")
-    return views.Page(items=[_view(tx, actor, route) for route in tx.all(_TROUBLED)], next=None)
+    found = (_view(tx, actor, route) for route in tx.all(_TROUBLED))
+    return views.Page(items=[each for each in found if each.waiting_runs or tx.now < each.retry_at + _STALE], next=None)
 
 
 def reset(tx: Tx, actor: Actor, name: str) -> views.Page[ProviderRoute]:

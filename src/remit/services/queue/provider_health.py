@@ -3,6 +3,8 @@
 import time
 from collections.abc import Collection
 from datetime import datetime
+from functools import cache
+from typing import Any
 
 import sqlalchemy as sa
 
@@ -62,15 +64,36 @@ def try_now(tx: Tx, *where: sa.ColumnElement[bool]) -> None:
 class Patience:
     """How long one caller stays with work that waits for a provider. Any reply starts the time afresh."""
 
-    def __init__(self) -> None:
+    def __init__(self, scope: Scope) -> None:
+        self._scope = scope
         self._replies: int | None = None
         self._since = 0.0
+        self._has_tried_last = False
+        self.owes_last_try = False
 
-    def lasts(self, tx: Tx, scope: Scope) -> bool:
-        waiting = claiming.within(scope.everything, RunStatus.WAITING, or_ahead=True)
-        if not tx.scalar(sa.select(sa.exists().where(waiting, WAITS)), scope.params()):
+    def lasts(self, tx: Tx) -> bool:
+        if (replies := tx.scalar(_replies_of_waiting(self._scope.everything), self._scope.params())) is None:
+            self.owes_last_try = False
             return False
-        replies = sa.select(sa.func.sum(_R.model_calls)).where(waiting, WAITS)
-        if (now := tx.scalar(replies, scope.params())) != self._replies:
-            self._replies, self._since = now, time.monotonic()
-        return time.monotonic() - self._since < tx.settings.outage_patience_seconds
+        if replies != self._replies:
+            self._replies, self._since, self._has_tried_last = replies, time.monotonic(), False
+        seconds = tx.settings.outage_patience_seconds
+        is_over = time.monotonic() - self._since >= seconds
+        self.owes_last_try = is_over and seconds > 0 and not self._has_tried_last
+        return not is_over
+
+    def try_last(self, tx: Tx) -> None:
+        """The provider may have come back since the last probe, which can be a minute ago."""
+        self._has_tried_last, self.owes_last_try = True, False
+        ids = tx.column(_waiting(self._scope.everything), self._scope.params())
+        try_now(tx, _R.id.in_(ids))
+
+
+@cache
+def _waiting(everything: bool) -> sa.Select[*tuple[Any, ...]]:
+    return sa.select(_R.id).where(claiming.within(everything, RunStatus.WAITING, or_ahead=True), WAITS)
+
+
+@cache
+def _replies_of_waiting(everything: bool) -> sa.Executable:
+    return _waiting(everything).with_only_columns(sa.func.sum(_R.model_calls))

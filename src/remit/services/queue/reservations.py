@@ -48,7 +48,7 @@ def is_moving(tx: Tx, scope: Scope, skipping: Collection[str], patience: Patienc
     tx.snapshot()
     if claiming.has_work(tx, scope, skipping):
         return True
-    return bool(not scope.everything and tx.scalar(_ASLEEP, scope.params())) or patience.lasts(tx, scope)
+    return bool(not scope.everything and tx.scalar(_ASLEEP, scope.params())) or patience.lasts(tx)
 
 
 def models_of(tx: Tx, scope: Scope) -> set[str]:

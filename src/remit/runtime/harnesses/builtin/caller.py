@@ -7,12 +7,11 @@ from functools import partial
 import orjson
 
 from remit.domain.attachments import Attachment
-from remit.providers import failures, vision
-from remit.providers.answers import Answer, with_usage
+from remit.providers import replies, vision
 from remit.providers.catalog import Model
 from remit.providers.dialects import DIALECTS
-from remit.providers.dialects.base import MALFORMED, Dialect, Json
-from remit.providers.types import ProviderError, Reply
+from remit.providers.dialects.base import Dialect
+from remit.providers.types import Reply
 from remit.runtime.core import input_bound
 from remit.runtime.core.context import RunContext
 from remit.runtime.harnesses.builtin.request import RequestBuilder
@@ -46,42 +45,11 @@ class Caller:
 
     async def send(self, request: RequestBuilder, max_output: int, last_turn: bool) -> Reply:
         """Raises `ProviderError`."""
-        model, plain_only = self._model, self._clients.plain_only
-        is_streamed = model.spec not in plain_only
-        try:
-            return await self._call(request.body(max_output, last_turn=last_turn, stream=is_streamed))
-        except ProviderError as error:
-            if not (is_streamed and failures.refuses_to_stream(error)):
-                raise
-        reply = await self._call(request.body(max_output, last_turn=last_turn))  # the refusal cost nothing of the hold
-        plain_only.add(model.spec)
-        return reply
-
-    async def _call(self, body: bytes) -> Reply:
-        dialect = self._dialect
-        # It is closed by hand, since a context manager for each call slows a busy worker.
-        answer = await self._clients.send(self._model, dialect.path, self._filled(body))
-        try:
-            is_stream = await answer.is_stream()
-            said = await self._gathered(answer) if is_stream else answer.json(await answer.read(), dialect)
-        finally:
-            answer.close()
-        try:
-            reply = dialect.parse(said)
-        except MALFORMED:
-            message = f"{self._model.spec} sent a reply that can't be read: {said}"
-            raise with_usage(ProviderError("outage", message, billed="hold"), dialect, said) from None
-        if is_stream and reply.usage is None and not answer.was_cut:
-            self._clients.plain_only.add(self._model.spec)  # a call without usage is booked at its hold
-        return reply
-
-    async def _gathered(self, answer: Answer) -> Json:
-        context, stream = self._context, self._dialect.stream({})
+        context = self._context
         listener = context.runtime.listeners.get(context.lease.run_id)
         hear = listener and listener.for_call(len(context.transcript.steps), context.masker)
-        while await answer.events(stream) is not None:
-            if hear:
-                hear(stream.new_text())
-        answer.check(stream, self._dialect)
-        await answer.drain()
-        return stream.body()
+
+        def body(stream: bool) -> bytes:
+            return self._filled(request.body(max_output, last_turn=last_turn, stream=stream))
+
+        return await replies.ask(self._clients, self._model, self._dialect, body, hear)
