@@ -22,6 +22,7 @@ from remit.providers.types import Failure, ProviderError
 # An error that comes later may be a proxy's, which gave up while the model behind it carried on.
 QUICK_SECONDS = 5.0
 _MAX_RETRY_AFTER = 86400
+_RESPONSES = 'give its provider dialect = "openai-responses"'
 
 # Providers agree on no status for these. Gemini's rate limit speaks of quota and billing, so neither word is enough.
 _NO_CREDIT = re.compile(
@@ -84,6 +85,9 @@ def refusal(model: Model, status: int, body: bytes, headers: Mapping[str, str], 
         message += f" Check {model.provider.key_envs[0]}."
     elif status < 400:
         message += " Check the base URL, and whether this network wants you to sign in."
+    elif kind == "refused" and model.provider.dialect == "openai-chat" and "/v1/responses" in reason:
+        remedy = f"name the model as openai:{model.name}" if model.provider.id == "openai" else _RESPONSES
+        message += f" To use that API, {remedy}."
     return ProviderError(
         kind, message, billed=_billed(status, began), retry_after=retry_after, status=status, body=body
     )

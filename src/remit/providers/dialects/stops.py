@@ -23,12 +23,12 @@ _MAX_CHARS = 1000
 
 def stop_for(reason: str | None, *details: str | None) -> tuple[Stop, str]:
     """The kind of stop, and the provider's words for it if the reply can't be used. Some servers give no reason."""
-    stop = _STOPS.get(reason or "stop")
+    stop = _STOPS.get((reason or "").lower())
     if stop == "end" or not reason:
         return "end", ""
     if stop is None:
         # Gemini writes two, as in `content_filter: RECITATION` and `function_call_filter: MALFORMED_FUNCTION_CALL`.
-        first, *more = (_STOPS.get(word) for word in re.split(r"\W+", reason.lower()))
-        stop = first or next((each for each in more if each not in (None, "end")), None)
+        known = (_STOPS.get(word) for word in re.split(r"\W+", reason.lower()))
+        stop = next((each for each in known if each not in (None, "end")), None)
     words = ": ".join(filter(None, [reason if stop else f"unknown stop reason {reason}", *details]))
     return stop or "refusal", words[:_MAX_CHARS] if stop in (None, "refusal", "interrupted") else ""

@@ -4,6 +4,7 @@ import orjson
 
 from remit.domain.attachments import listed_in
 from remit.domain.states import StepType
+from remit.domain.text import one_line
 from remit.providers import catalog, vision
 from remit.providers.catalog import Model
 from remit.providers.dialects import dialect_for
@@ -15,7 +16,7 @@ from remit.runtime.core.meter import Call
 from remit.runtime.core.reply_steps import steps_of
 from remit.runtime.core.tool import Tool
 from remit.runtime.harnesses.brief import Brief, brief_for
-from remit.runtime.harnesses.builtin import affording, thread, typed_output
+from remit.runtime.harnesses.builtin import affording, local_window, thread, typed_output
 from remit.runtime.harnesses.builtin.caller import Caller
 from remit.runtime.harnesses.builtin.output_cap import OutputCap
 from remit.runtime.harnesses.builtin.request import RequestBuilder
@@ -33,7 +34,7 @@ _LOOP_WARNING = (
 
 
 async def run(context: RunContext) -> None:
-    model = await context.runtime.clients.prepare(catalog.resolve(context.run.model, context.settings))
+    model = await local_window.prepared(context, catalog.resolve(context.run.model, context.settings))
     tools, brief = await tools_for_run(context), await brief_for(context, model.context_window)
     await _Loop(context, model, tools, brief).run()
 
@@ -97,6 +98,7 @@ class _Loop:
         self.request.catch_up(transcript.steps)
         while self.request.is_near_window() and self._shorten():
             pass
+        await local_window.require_fit(context, self.model, self.request)
         self.cap.catch_up(transcript.steps, self.request.window_left())
         if problem := self.cap.problem:
             await context.fail(problem, for_good=True)  # another attempt would pay for the same replies
@@ -108,7 +110,7 @@ class _Loop:
         if availability.is_in_doubt(context, model):
             model = await availability.ready(context, [model, *availability.fallbacks(context)])
             if model.provider.local:  # an embedded one may have to be started again
-                model = await context.runtime.clients.prepare(model)
+                model = await local_window.prepared(context, model)
         if model != self.model:
             self._use(model)
             await thread.recall(context, self.request)
@@ -121,8 +123,10 @@ class _Loop:
 
     async def _take_turn(self) -> None:
         context, request = self.context, self.request
+        await self.meter.tiers.refresh()
+        ask = self.cap.ask(request.input_bound(), self.meter.tiers.to_hold(self.model))
         write, self.to_freeze = context.next_write(tool_schemas=self.to_freeze), None
-        hold = await affording.hold(context, write, self.cap.ask(request.input_bound()), request, self.caller)
+        hold = await affording.hold(context, write, ask, request, self.caller)
         if hold is None:
             return
         call, last_turn = Call(self.model, hold), self.transcript.turns + 1 >= context.run.max_steps
@@ -136,8 +140,11 @@ class _Loop:
     async def _record(self, call: Call, reply: Reply) -> None:
         context, transcript = self.context, self.transcript
         steps = steps_of(reply, transcript.turns + 1, call.bill(reply.usage), context.masker, transcript.call_ids)
+        self.meter.tiers.note(call.model, reply.usage)
         is_usable = steps[-1]["step_type"] != StepType.THOUGHT
         advice = self.cap.mark_cut(steps[0], call.hold.output_tokens) if reply.stop == "length" else None
+        if reply.stop == "interrupted":
+            advice = f"Your reply was interrupted ({context.masker.text(reply.reason)}), and not used. Give it again."
         context.add(*typed_output.without_answer(context, steps))
         if advice or (not is_usable and reply.stop == "end"):
             context.add(new_note(advice or "Your reply was empty."))
@@ -152,7 +159,8 @@ class _Loop:
             if answer is not None:
                 raise RunReleased
         if reply.stop == "refusal":
-            await context.fail(f"{self.model.spec} refused to go on. {reply.message.text}".strip())
+            said = f"{self.model.spec} refused to go on ({reply.reason}). {reply.message.text}"
+            await context.fail(one_line(context.masker.text(said), 2000))
 
     async def _recover(self, call: Call, error: ProviderError) -> None:
         context = self.context
