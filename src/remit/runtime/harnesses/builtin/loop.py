@@ -180,7 +180,7 @@ class _Loop:
         outcome = await self.meter.settle(context.write([step], call.hold))
         failures = availability.failures_in(context.transcript.steps)
         # Before the run looks at its news, which may well be of this very trouble.
-        goes_on = trouble and await Availability(context.runtime, context).report(self.model, trouble, failures)
+        goes_on = trouble and await Availability.of(context).report(self.model, trouble, failures)
         await context.handle_outcome(outcome)
         if goes_on or has_lower_cap or WITHOUT_FILES in step["extra"] or (error.kind == "overflow" and self._shorten()):
             return
