@@ -18,6 +18,7 @@ from remit.domain.grants import CODING_CLIS
 from remit.domain.ids import new_id
 from remit.runtime import harnesses
 from remit.runtime.core.context import RunContext, RunReleased, Runtime
+from remit.runtime.sandbox import slots
 from remit.runtime.worker import trace_export, webhook_sender
 from remit.runtime.worker.lease_keeper import LeaseKeeper
 from remit.services.core.actors import Lease
@@ -68,6 +69,7 @@ class Worker:
 
     async def __aenter__(self) -> Self:
         loop = asyncio.get_running_loop()
+        slots.open_files()  # raises the limit, since each run takes a socket
 
         def from_thread(callback: Callable[..., object], *args: object) -> None:
             with contextlib.suppress(RuntimeError):  # the loop has closed
