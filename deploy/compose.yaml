@@ -20,6 +20,13 @@ x-remit: &remit
       condition: service_healthy
   init: true
   cap_drop: [ALL]
+  # Docker's default profiles forbid the namespaces that Remit's own sandbox is made of. The server needs them too:
+  # it scores evals, and gives a new goal private copies only if it could mount one itself.
+  security_opt:
+    - seccomp=unconfined
+    - apparmor=${APPARMOR_PROFILE:-unconfined}
+    - systempaths=unconfined
+    - no-new-privileges=true
   stop_grace_period: 30s
   restart: unless-stopped
 
@@ -50,8 +57,6 @@ services:
     command: [worker]
     deploy:
       replicas: 2
-    # Docker's default profiles forbid the namespaces that Remit's own sandbox is made of.
-    security_opt: [seccomp=unconfined, apparmor=unconfined, systempaths=unconfined, no-new-privileges=true]
 
   proxy:
     image: caddy:2

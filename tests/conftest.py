@@ -16,6 +16,7 @@ from tests.support import postgres
 from tests.support.command import Command
 from tests.support.fleet import fleet  # noqa: F401
 from tests.support.provider import INPUT_RATE, KEY, MODEL, OUTPUT_RATE, Provider
+from tests.support.sandboxes import each_sandbox, srt_folder, with_srt  # noqa: F401
 from tests.support.server import api, server  # noqa: F401
 
 _KEPT = (

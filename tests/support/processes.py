@@ -3,6 +3,8 @@
 import contextlib
 import itertools
 import os
+import subprocess
+import sys
 from pathlib import Path
 
 _numbers = itertools.count()
@@ -18,6 +20,8 @@ class Sleeper:
         return f"sleep {self._seconds}"
 
     def count(self):
+        if sys.platform == "darwin":
+            return subprocess.getoutput("ps -A -o args=").splitlines().count(str(self))
         found = 0
         for path in Path("/proc").glob("[0-9]*/cmdline"):
             with contextlib.suppress(OSError):

@@ -17,14 +17,14 @@ async function main() {
   closeSync(fd);
   // srt guards a list of names in its current folder by making files there, which don't belong in the user's.
   process.chdir(control);
-  process.env.TMPDIR = control;
+  process.env.HOME = process.env.TMPDIR = control;
   const { SandboxManager, SandboxRuntimeConfigSchema } = await import(library);
   const checked = SandboxRuntimeConfigSchema.parse(config);
   await SandboxManager.initialize(checked, async () => network === "proxy");
   if (network === "direct") {
     SandboxManager.updateConfig({ ...checked, network: { ...checked.network, allowedDomains: undefined } });
   }
-  const wrapped = await SandboxManager.wrapWithSandbox(entry, shell);
+  const wrapped = await SandboxManager.wrapWithSandbox(`exec ${entry}`, shell);
   const child = spawn(wrapped, { shell: true, stdio: ["inherit", "inherit", "inherit", "pipe"] });
   // The script holds secrets, so it is no argument. It answers once it runs, inside the sandbox.
   let started = false;

@@ -42,7 +42,7 @@ class Rules:
     def filesystem(self) -> dict[str, list[str]]:
         hidden = [path for path in self._kinds if not self.shows(path) and self.shows(path.parent)]
         inside = (path for path in self._kinds if self._nearest(path.parent) == "write")
-        frozen = [path for path in inside if self._kinds[path] != "write" and not _is_checked_later(path)]
+        frozen = [path for path in inside if self._kinds[path] != "write" and not _is_left_to_the_verdict(path)]
         # The folder's own files need no rule to be read, and a link among them must not open what it leads to.
         outer = [path for path in self.shown if not self.shows(path.parent) and not _PATTERN.search(str(path))]
         readable = {*outer, *(path.resolve() for path in outer)}
@@ -64,9 +64,13 @@ class Rules:
             yield from ((path, target) for path in outer if (target := path.resolve()) != path)
 
 
-def _is_checked_later(path: Path) -> bool:
-    """A protected file that srt can't name, such as `[id].test.ts`. A change to it is caught at the verdict."""
-    return bool(_PATTERN.search(str(path))) and path.name != ".git" and path.is_file()
+def _is_left_to_the_verdict(path: Path) -> bool:
+    """A protected file that srt can't be given. A change to it is still caught when the work is judged."""
+    if path.name == ".git" or not path.is_file():
+        return False
+    # srt takes an empty, read-only file for a mount point of its own, and deletes it.
+    status = path.stat()
+    return bool(_PATTERN.search(str(path))) or not (status.st_size or status.st_mode & 0o222)
 
 
 def _literal(paths: list[Path]) -> list[str]:

@@ -14,7 +14,6 @@ import sys
 from dataclasses import dataclass
 from pathlib import Path
 
-import platformdirs
 import pytest
 
 from remit import Agent, Remit
@@ -26,13 +25,13 @@ from remit.store import tables as t
 from tests.support.books import Gate, booked, findings, rows
 from tests.support.files import commit
 from tests.support.harnesses import as_task
+from tests.support.npm import CACHE, installed
 from tests.support.provider import Refuse, Reply, call, say, turns
 from tests.support.shell import results, sqlite_only
 from tests.support.teams import task
 from tests.support.waiting import until
 
 pytestmark = [pytest.mark.real, sqlite_only]
-CACHE = platformdirs.user_cache_path("remit") / "test-programs"
 
 
 @dataclass
@@ -60,15 +59,6 @@ CLIENTS = (
     Client("claude-code", "@anthropic-ai/claude-code@2.1.358", "anthropic:claude-sonnet-5-5"),
     Client("codex", "@openai/codex@0.177.4", "openai:gpt-6.1-sol"),
 )
-
-
-def installed(package):
-    folder = CACHE / Path(package).name
-    if not folder.exists():
-        draft = folder.with_name(f"{folder.name}.{os.getpid()}")
-        subprocess.run(["npm", "install", "--prefix", draft, "--no-audit", "--no-fund", package], check=True)
-        draft.rename(folder)
-    return folder / "node_modules/.bin"
 
 
 def set_up(clients, configure, tmp_path, monkeypatch):
