@@ -27,7 +27,7 @@ x-remit: &remit
     - apparmor=${APPARMOR_PROFILE:-unconfined}
     - systempaths=unconfined
     - no-new-privileges=true
-  stop_grace_period: 30s
+  stop_grace_period: 10m  # it stops as soon as its model calls in flight have finished
   restart: unless-stopped
 
 services:

@@ -3,8 +3,11 @@
 import asyncio
 import re
 from datetime import UTC, datetime
+from importlib import import_module
 
 import pytest
+from alembic.migration import MigrationContext
+from alembic.operations import Operations
 
 from remit import Agent
 from remit.domain import clock
@@ -198,3 +201,20 @@ async def test_an_evals_cost_follows_a_write_off(remit, provider):
 
     assert (found.cost_micros, found.estimated_micros) == (sure.cost_micros, 0)
     assert [trial.cost_micros for trial in await remit.eval_trials(found)] == [sure.cost_micros, 0]
+
+
+async def test_the_upgrade_counts_the_estimates_of_an_older_database(remit, provider, db, owner):
+    provider.script = lambda seen: UNSURE if seen.task == "a" else say("Done.")
+    db.write(agents.set_monthly_limit, owner.user_id, f"user:{owner.user_id}", Budgeted(budget=9))
+    goal = await remit.delegate(plan(task("a", budget=1), task("b")))
+    assert 0 < goal.estimated_micros < goal.spent_micros
+    with db.writing() as tx:
+        tx.execute(t.limits.update().values(estimated_tokens=0))
+        for table in (t.runs, t.tasks, t.limits):
+            tx.execute(table.update().values(estimated_micros=0))
+    assert findings(db)
+
+    with db.writing() as tx, Operations.context(MigrationContext.configure(tx.connection)):
+        import_module("remit.store.migrations.versions.0004_providers_and_hosts").count_estimates()
+
+    assert (findings(db), (await remit.get_goal(goal.id)).estimated_micros) == ([], goal.estimated_micros)
