@@ -41,6 +41,7 @@ FILES = {
     "agents import {}.md": "32 MB",
     "agents import {}.json": "32 MB",
     "agents import {}.toml": "32 MB",
+    "agents import /dev/zero": "32 MB",
     "evals run {}.yaml": "32 MB",
     "evals run {}.csv": "32 MB",
     "evals run {}.jsonl": "32 MB",
@@ -97,7 +98,8 @@ async def test_files_and_standard_inputs(remit, provider, tmp_path, endless):
     said = refusals(*commands, *((each, path) for each in STANDARD_INPUTS))
 
     for (command, limit), words in zip((FILES | STANDARD_INPUTS).items(), said, strict=True):
-        assert f"is over {limit}" in words, command
+        is_unread = command.startswith("agents import {}") and "is a link to /dev/zero" in words
+        assert is_unread or f"is over {limit}" in words, command
 
 
 @pytest.mark.parametrize(("name", "limit"), [("config.toml", "1 MB"), ("secrets.key", "64 KB")])

@@ -12,7 +12,7 @@ from remit.services.operations import tasks
 from remit.store import tables as t
 from remit.store.transaction import Tx
 from tests.support import teams
-from tests.support.harnesses import as_task, program
+from tests.support.harnesses import as_task, fake, program
 from tests.support.provider import call, say, turns
 from tests.support.shell import results, sqlite_only
 from tests.support.teams import Held, crew, only_approval, task
@@ -255,6 +255,29 @@ async def test_the_owners_program_starts_in_a_changed_folder_only_with_consent(r
     goal = await teams.approve_and_go_on(remit, await remit.resume(goal))
     assert (goal.status, ran()) == ("completed", {"one"})
     assert [each.failures for each in await teams.rows(remit, t.tasks)] == [0, 0]
+
+
+@sqlite_only
+async def test_a_coding_cli_waits_for_its_check_and_is_started_again_on_the_same_consent(remit, ran):
+    work = f"use('write_file', path='one.hook', content={hook('one')!r}); use('run_check')"
+    answer = "emit('result', subtype='success', is_error=False, result='Done.')"
+    code = f"if 'returned' not in sys.stdin.read(): {work}\n{answer}"
+    agent = fake(code, "claude-code", tools=["write_file"])
+
+    goal = await as_task(remit, agent, {"verifier": {"kind": "command", "cmd": CHECK}}, auto_approve=True)
+
+    assert ((await only_approval(remit)).payload["files"], ran()) == (["one.hook"], set())
+    assert ((await teams.approve_and_go_on(remit, goal)).verified, ran()) == (True, {"one"})
+
+
+@sqlite_only
+async def test_a_program_that_cannot_wait_is_refused_its_check(remit, ran):
+    agent = fake(f"open('one.hook', 'w').write({hook('one')!r}); print(use('run_check'))")
+
+    goal = await as_task(remit, agent, {"verifier": {"kind": "command", "cmd": CHECK}}, auto_approve=True)
+
+    assert "can't wait" in (await remit.read(tasks.get, goal.tasks[0].id)).result
+    assert ((await only_approval(remit)).payload["tool"], ran()) == ("verify", set())
 
 
 @pytest.mark.parametrize("answer", ["always", "refuse"])

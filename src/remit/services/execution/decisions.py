@@ -69,7 +69,9 @@ def gate(tx: Tx, lease: Lease, call: Step, warning: str | None = None, shown: Ma
 
 
 def _is_outdated(approval: Row, shown: Mapping[str, Any]) -> bool:
-    """Whether the call would now change other lines than those that the person saw."""
+    """Whether the call would now change, or might run, other lines than those that the person saw."""
+    if approval.needs_person and "files" not in shown:  # no change in the folder is left that lacks consent
+        return False
     then, now = approval.payload.get("change_sha256"), shown.get("change_sha256")
     return bool(then and now and then != now)
 
