@@ -25,6 +25,7 @@ class _Cache:
     # Without overlays, these parts are shown read-only, and the tool puts its locks beside them.
     parts: Sequence[str] = ()
     downloads: bool = True  # whether the tool fails if it must add to a read-only cache
+    read_only: bool = True  # whether a read-only one is of any use
 
 
 def _usual(name: str) -> tuple[str, ...]:
@@ -46,6 +47,7 @@ _CACHES = (
     _Cache(["$UV_PYTHON_INSTALL_DIR"], ["*python*", "pypy*"], downloads=False),
     _Cache([*_usual("pypoetry/virtualenvs"), "$XDG_DATA_HOME/virtualenvs"], downloads=False),
     _Cache(["$GOMODCACHE"]),
+    _Cache(["$GOCACHE", *_usual("go-build")], read_only=False),
     _Cache(["$maven_repository", "~/.m2/wrapper"]),
     _Cache([_GRADLE_MODULES]),
     _Cache(["$GRADLE_USER_HOME/wrapper/dists"], ["*/*/*.ok", "*/*/*/"], downloads=False),
@@ -68,27 +70,30 @@ _VARIABLES = {
     "UV_PYTHON_INSTALL_DIR": "$XDG_DATA_HOME/uv/python",
     "GOPATH": "~/go",
     "GOMODCACHE": "$GOPATH/pkg/mod",
+    "GOCACHE": "",
     "GRADLE_USER_HOME": "~/.gradle",
     "PLAYWRIGHT_BROWSERS_PATH": "",
 }
 # Or each would ask its registry first, and fail or wait.
 _OFFLINE = {"CARGO_NET_OFFLINE": "true", "npm_config_offline": "true", "UV_OFFLINE": "1", "GOPROXY": "off"}
 _GO_SETTINGS = ("~/.config/go/env", "~/Library/Application Support/go/env")
-_MAVEN_SETTINGS = "~/.m2/settings.xml"
+_MAVEN_SETTINGS, _MAVEN_START = "~/.m2/settings.xml", "~/.mavenrc"
 
 
 def show(outside: Surroundings, kind: type[Jail], *, network: bool) -> dict[str, str]:
     """Add them to what a command sees. Returns the variables that lead tools to them."""
     env = moved()
     places, mounts = _Places(outside.folder, env), []
+    if gradle := places.existing("$GRADLE_USER_HOME"):  # Java ignores HOME, which srt moves
+        env["GRADLE_USER_HOME"] = str(gradle)
     for cache in _CACHES:
-        for path in dict.fromkeys(each for each in map(places.find, cache.places) if each and each.is_dir()):
+        for path in dict.fromkeys(filter(None, map(places.existing, cache.places))):
             if kind.lends(path):
                 mounts.append(Mount(path, "lend"))
             elif cache.places == [_GRADLE_MODULES]:  # Gradle has a variable for a cache that it can't lock
                 env["GRADLE_RO_DEP_CACHE"] = str(_GRADLE_SHARED)
                 mounts.append(Mount(_GRADLE_SHARED / path.name, "read", source=path))
-            elif not (network and cache.downloads):  # with the network, an empty cache serves it better
+            elif cache.read_only and not (network and cache.downloads):  # or an empty one serves it better
                 parts = [each for part in cache.parts for each in path.glob(part)] if cache.parts else [path]
                 mounts += [Mount(each, "read") for each in parts]
     outside.add([*mounts, *_settings(places, outside, offline=not network)])
@@ -117,10 +122,16 @@ class _Places:
             value = moved.get(name, "").split(os.pathsep)[0] or Template(default).substitute(self._values)
             self._values[name] = value
 
+    def _name(self, place: str) -> str:
+        name = Template(place).substitute(self._values)
+        return f"{self._home}{name[1:]}" if name.startswith("~/") else name
+
+    def existing(self, place: str, *, as_folder: bool = True) -> Path | None:
+        return self.find(place) if os.access(self._name(place) + "/" * as_folder, os.R_OK) else None
+
     def find(self, place: str) -> Path | None:
         """Never one that agents could have chosen, or that holds the user's other files."""
-        name = Template(place).substitute(self._values)
-        path = self._home / name[2:] if name.startswith("~/") else Path(name)
+        path = Path(self._name(place))
         with contextlib.suppress(OSError, RuntimeError):
             holds_more = any(each.is_relative_to(path.resolve()) for each in (self._home, self._folder))
             if path.is_absolute() and not (holds_more or toolchains.leads_into(path, self._folder)):
@@ -136,9 +147,12 @@ def _settings(places: _Places, outside: Surroundings, *, offline: bool) -> Itera
         **dict.fromkeys(_GO_SETTINGS, cache_settings.go),
         _MAVEN_SETTINGS: partial(cache_settings.maven, offline=offline),
     }
+    if has_maven := bool(places.existing("~/.m2")):
+        files[_MAVEN_START] = lambda _: 'MAVEN_OPTS="$MAVEN_OPTS -Duser.home=$HOME"\n'
     for place, keep in files.items():
-        path = places.find(place)
-        if path and path.parent.is_dir() and not any(map(path.is_relative_to, outside.named)):
+        is_made = has_maven and place in (_MAVEN_SETTINGS, _MAVEN_START)
+        path = places.find(place) if is_made else places.existing(place, as_folder=False)
+        if path and not any(map(path.is_relative_to, outside.named)):
             text = _kept(path, keep)
             if is_plain(path) if outside.shows(path) else text:
                 yield Mount(path, "replace", text.encode())

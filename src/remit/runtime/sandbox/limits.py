@@ -41,7 +41,16 @@ class _Watch:
 
     def measure(self, census: usage.Census) -> None:
         self.family = census.family(self.root)
-        if excess := self.child.exceeded or self._excess():
+        self.stop(self.child.exceeded or self.crowding(len(self.family)) or self._excess())
+
+    def crowding(self, processes: int) -> str | None:
+        if processes > (most := self.settings.sandbox_processes):
+            return f"had more than {most:,} processes at once. Raise the sandbox_processes setting."
+        return None
+
+    def stop(self, excess: str | None) -> None:
+        """If there is one. It is what the command did and the remedy, as the rest of a sentence about it."""
+        if excess:
             self.child.exceeded = excess
             with contextlib.suppress(ProcessLookupError, PermissionError):
                 if self.root.is_running():  # or its id may be another's by now
@@ -55,10 +64,7 @@ class _Watch:
                 process.kill()
 
     def _excess(self) -> str | None:
-        """What it did and the remedy, as the rest of a sentence about the command."""
         most, megabytes = self.settings.sandbox_processes, self.settings.sandbox_memory_mb
-        if len(self.family) > most:
-            return f"had more than {most:,} processes at once. Raise the sandbox_processes setting."
         resident, threads = usage.resident_and_threads(self.family)
         if threads > most * _THREADS_PER_PROCESS:
             return f"had more than {most * _THREADS_PER_PROCESS:,} threads. Raise the sandbox_processes setting."
@@ -107,7 +113,9 @@ def _measure_all() -> None:
                 _thread = None
                 return
         with contextlib.suppress(OSError):  # such as no free descriptor, which the next round may have
-            census.update()
+            for sessions in census.update():
+                for watch in watches:
+                    watch.stop(watch.crowding(sessions[watch.root.pid]))
             began = time.thread_time()
             for watch in watches:
                 watch.measure(census)

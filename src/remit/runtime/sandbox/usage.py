@@ -3,6 +3,7 @@
 import contextlib
 import os
 import re
+from collections import Counter
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
@@ -10,6 +11,7 @@ import psutil
 
 _OWN_MEMORY = re.compile(rb"(?m)^(?:Pss_Anon|Pss_Shmem|SwapPss): +(\d+) kB")
 _IN_MEMORY = re.compile(rb"(?m)^\d+ \d+ (\d+):(\d+) \S+ (\S+) .* - (?:tmpfs|ramfs) ")
+_BETWEEN_COUNTS = 32
 _FILE_BYTES = 1024  # about what an empty file costs
 
 
@@ -19,10 +21,13 @@ class Census:
     def __init__(self) -> None:
         self._known: dict[int, tuple[psutil.Process, frozenset[psutil.Process]]] = {}
 
-    def update(self) -> None:
+    def update(self) -> Iterator[Counter[int]]:
+        """As it goes, it tells how many processes each session has. A fork loop leaves little time for more."""
         alive = psutil.pids()
         self._known = {pid: self._known[pid] for pid in alive if pid in self._known}
-        for pid in alive:
+        for index, pid in enumerate([pid for pid in alive if pid not in self._known]):
+            if index % _BETWEEN_COUNTS == 0:
+                yield Counter(map(_session, psutil.pids()))
             self._forebears(pid)
 
     def family(self, root: psutil.Process) -> list[psutil.Process]:
@@ -38,6 +43,13 @@ class Census:
                 return frozenset()
             self._known[pid] = process, frozenset([process]).union(*map(self._forebears, above))
         return self._known[pid][1]
+
+
+def _session(pid: int) -> int:
+    try:
+        return os.getsid(pid)
+    except OSError:
+        return 0
 
 
 def resident_and_threads(family: Iterable[psutil.Process]) -> tuple[int, int]:
