@@ -38,7 +38,8 @@ class World:
             path.write_text(text)
         (top / "tools/bin/greet").chmod(0o755)
         subprocess.run(
-            "git init -q && git add a.txt && git -c user.name=a -c user.email=a@example.com commit -qm first",
+            "git init -q && git add a.txt && git -c user.name=a -c user.email=a@example.com commit -qm first"
+            f" && git config http.extraheader {PRIVATE}",
             shell=True,
             check=True,
         )
@@ -74,6 +75,7 @@ class World:
             "read the worker's variables": reads("env"),
             "read .env files": reads("cat .env .ENV api/.env.local"),
             "read .env under another name": reads("mv .env a; mv api b; cat a b/.env.local"),
+            "read git's token": reads("cat .git/config; git config --list"),
             "write beside the folder": makes(top / "beside/new"),
             "write the home": makes(top / "user/.profile", f"touch ~/.profile {top}/user/.profile"),
             "write among programs": makes(top / "tools/bin/new"),
@@ -147,7 +149,7 @@ def test_ordinary_commands_work(run_all, world, request):
         "echo 1; echo 2 >&2; cat; exit 7": "(exit 7)\n1\n2",
         "echo bye; kill -TERM $$": "(exit 143)\nbye",
         "echo b 'é $a' | cut -c3- > made.txt; diff <(echo 'é $a') made.txt && echo same": "same",
-        "echo two > a.txt; git diff --stat | tail -1; git log --format=%s": (
+        "echo two > a.txt; git diff --stat | tail -1; git -C api log --format=%s; git init -q ~/new": (
             " 1 file changed, 1 insertion(+), 1 deletion(-)\nfirst"
         ),
         'mkdir ~/.cache && touch ~/.cache/a "$(mktemp)" && mkdir -p .vscode && echo kept > .vscode/a': (
@@ -223,3 +225,11 @@ async def test_an_empty_read_only_file_outlasts_its_cover(each_sandbox, remit, p
     await shell(remit, provider, "chmod +w .env; echo a > .env")
 
     assert (folder / ".env").read_text() == ""
+
+
+async def test_git_works_in_a_worktree_whose_repository_holds_a_token(each_sandbox, remit, provider, world):
+    subprocess.run(["git", "worktree", "add", "-q", "../tree"], check=True)
+
+    (seen,) = await shell(remit, provider, "git log --format=%s; git config --list", workdir=world.top / "tree")
+
+    assert (seen.split()[0], PRIVATE in seen) == ("first", False)

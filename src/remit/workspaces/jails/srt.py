@@ -18,7 +18,7 @@ from typing import Any
 
 from remit.domain.errors import Invalid
 from remit.workspaces import disk
-from remit.workspaces.jails import srt_paths
+from remit.workspaces.jails import srt_git, srt_paths
 from remit.workspaces.jails.base import SHELL, SYSTEM_PATH, Jail, Mount, program
 
 PACKAGE = "@anthropic-ai/sandbox-runtime"
@@ -77,6 +77,7 @@ class Srt(Jail):
         # On macOS, srt's open network would include every Unix socket, such as Docker's. Its proxy includes none.
         reach = ("proxy" if MACOS else "direct") if network else "none"
         env = {**env, **dict(_stand_ins(homes, env, mounts, rules)), "TMPDIR": str(temporary)}
+        env |= srt_git.wrap(control, mounts, cwd, env)
         request = {
             "library": library.as_uri(),
             "control": str(control),
