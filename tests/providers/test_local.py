@@ -6,6 +6,7 @@ from pathlib import Path
 
 import pytest
 
+from remit import Agent, Remit
 from tests.support.waiting import wait_for
 
 EMBEDDED = {"REMIT_MODEL": ""}
@@ -100,6 +101,24 @@ def test_the_embedded_model_answers_from_a_file_and_the_trace_says_how(cli, fold
     assert run["cost_micros"] == 0 and run["input_tokens"] > 0
     shown = cli("runs", "show", run["id"]).stdout
     assert 'read_file {"path": "trip.txt"}' in shown and "Casa Azul" in shown
+
+
+@pytest.mark.real
+@pytest.mark.timeout(900)
+async def test_llama_cpp_s_stream_gives_the_text_and_usage_of_its_plain_reply(configure):
+    model = "local:HuggingFaceTB/SmolLM2-135M-Instruct"
+    configure(f'[models."{model}"]\nnative_tools = true\noptions = {{ temperature = 0, cache_prompt = false }}')
+    agent, prompt = Agent("guide", model=model, tools=[]), "What is the capital of France?"
+    async with Remit() as remit:
+        events = [event async for event in remit.stream(agent, prompt)]
+    configure("stream = false")
+    async with Remit() as remit:
+        plain = await remit.run(agent, prompt)
+
+    pieces, streamed = [event.text for event in events if event.type == "text"], events[-1].run
+    assert len(pieces) > 2 and "".join(pieces) == streamed.final_answer == plain.final_answer
+    assert {step.metering for step in streamed.steps} - {None} == {"measured"}
+    assert (streamed.input_tokens, streamed.output_tokens) == (plain.input_tokens, plain.output_tokens)
 
 
 @pytest.mark.real
