@@ -6,7 +6,10 @@ import pytest
 
 from remit import Agent, Remit
 from remit.insight import spans
-from remit.providers.dialects import DIALECTS
+from remit.providers import catalog
+from remit.providers.dialects import DIALECTS, dialect_for
+from remit.providers.types import AssistantMessage
+from remit.settings import Settings
 from tests.support.provider import KEY, MODEL, Refuse, Reply, call, say
 from tests.support.provider.altered import altered
 
@@ -55,7 +58,8 @@ async def test_a_reply_that_was_interrupted_is_asked_for_again(provider, folder,
     run = await run_on(model)
 
     assert (
-        run.final_answer == "Whole." and "interrupted" in provider.requests[1].said[-1] and not list(folder.iterdir())
+        run.final_answer == "Whole." and "interrupted" in provider.requests[1].said[-1]
+    assert not list(folder.iterdir())
     )
 
 
@@ -124,6 +128,14 @@ async def test_unsigned_reasoning_goes_back_after_the_history_is_shortened(provi
     assert run.status == "succeeded" and any("shortened" in said for said in provider.requests[-1].said)
     replies = [each for seen in provider.requests for each in seen.body["messages"] if each["role"] == "assistant"]
     assert replies and all(each["reasoning_content"].startswith("Thought") for each in replies)
+
+
+def test_deepseek_is_given_blank_reasoning_for_another_models_reply(configure):
+    configure('[providers.deepseek]\nbase_url = "https://api.deepseek.com/v1"')
+    dialect = dialect_for(catalog.resolve("deepseek:deepseek-flash", Settings.load()))
+    own = dialect.parse({"choices": [{"message": {"content": "Hi.", "reasoning_content": "Greet."}}]}).message
+
+    assert [dialect.encode(each)[0]["reasoning_content"] for each in (own, AssistantMessage("Hi."))] == ["Greet.", " "]
 
 
 @pytest.mark.parametrize(

@@ -170,7 +170,8 @@ class ChatCompletions:
         refuse_keys(body, "web_search_options", "audio", "prediction", "best_of", "plugins", "models", "preset")
         refuse_keys(body, "n_predict")  # llama.cpp's own cap, which wins over the one that is held
         extra = dict(body.get("extra_body") or {})
-        refuse_keys(google := extra.pop("google", None) or {}, *sorted(google.keys() - _FREE_AT_GOOGLE))
+        google = extra.pop("google", None) or {}
+        refuse_keys(google, *sorted(google.keys() - _FREE_AT_GOOGLE))
         refuse_keys(extra, *extra)
         if _SEARCHES.search(body["model"]):
             raise cannot_price("a model that searches the web")

@@ -19,9 +19,9 @@ def is_usable(tool: Tool) -> bool:
 
 @lru_cache(maxsize=4096)  # so it also warns only once
 def _check(name: str, schema: bytes) -> bool:
+    no_formats = jsonschema.FormatChecker(())  # a pattern may be in a dialect that Python doesn't read
     try:
-        # Without formats, since a pattern may be in a dialect that Python doesn't read.
-        jsonschema.Draft202012Validator.check_schema(tool_schemas.portable(orjson.loads(schema)), format_checker=None)
+        jsonschema.Draft202012Validator.check_schema(tool_schemas.portable(orjson.loads(schema)), no_formats)
     except jsonschema.SchemaError as error:
         problem = one_line(f"{error.json_path}: {error.message}", 300)
         log.warning(
