@@ -25,7 +25,7 @@ def within(everything: bool, *statuses: str, or_ahead: bool = False) -> sa.Colum
     """
     wanted = [sa.literal_column(f"'{status}'", sa.Text) for status in statuses]
     if everything:
-        return _R.status.in_(wanted)
+        return _R.status == wanted[0] if len(wanted) == 1 else _R.status.in_(wanted)  # only = finds a partial index
     theirs = t.runs.alias().c
     named = sa.select(theirs.id).where(among(theirs.id, "runs"))
     of_goals = sa.select(theirs.id).where(among(theirs.goal_id, "goals"), theirs.status.in_(wanted))
@@ -39,7 +39,8 @@ def within(everything: bool, *statuses: str, or_ahead: bool = False) -> sa.Colum
     return found_by(_R.id, found) & without_index(_R.status).in_(wanted)
 
 
-_SKIPPING = ~among(_R.needs, "skipping")
+# Given the bare columns, PostgreSQL expects these to rule out nearly every run, and sorts the whole queue.
+_SKIPPING, _WITHOUT = ~among(without_index(_R.needs), "skipping"), ~among(without_index(_R.harness), "without")
 _DISABLED = sa.select(t.users.c.id).where(t.users.c.disabled_at.is_not(None))
 _F = t.followers.c
 _UNFOLLOWED = (
@@ -67,7 +68,7 @@ def _pending(everything: bool) -> sa.Select[Any]:
 
 def takeable(everything: bool) -> sa.Select[Any]:
     """The pending runs of a scope, apart from the `needs` that a worker is `skipping` and harnesses it is `without`."""
-    return _pending(everything).where(_SKIPPING, ~among(_R.harness, "without"))
+    return _pending(everything).where(_SKIPPING, _WITHOUT)
 
 
 @cache
