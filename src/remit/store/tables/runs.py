@@ -88,7 +88,8 @@ runs = uuid_table(
     one_of("role", Role),
     index("user_id", "id"),
     index("status", "id"),
-    index("user_id", "goal_id", "id", where="status = 'pending'", name="ix_runs_queue"),
+    # Without the status in front, SQLite prefers the index above, and sorts the whole queue.
+    index("status", "user_id", "goal_id", "id", where="status = 'pending'", name="ix_runs_queue"),
     sparse_index("goal_id", "status"),
     sparse_index("task_id"),
     sparse_index("agent_id", "id"),

@@ -98,7 +98,7 @@ async def test_a_file_that_was_shown_in_part_is_not_overwritten(remit, provider,
     run = await remit.run(reader(CHAT, "write_file"), "Rewrite the first", budget="0.52")
 
     assert MORE.search(provider.requests[1].results[0])
-    assert (run.status, (folder / FILES[0]).read_text() == "gone") == ("succeeded", reads_on)
+    assert (run.status, (folder / FILES[0]).read_text() == "gone\n") == ("succeeded", reads_on)
 
 
 def chats(turns, tokens):

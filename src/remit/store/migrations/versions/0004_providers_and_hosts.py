@@ -121,5 +121,5 @@ def narrow_default_token_limit() -> None:
 def index_queue() -> None:
     pending = sa.text("status = 'pending'")
     op.create_index(
-        "ix_runs_queue", "runs", ["user_id", "goal_id", "id"], sqlite_where=pending, postgresql_where=pending
+        "ix_runs_queue", "runs", ["status", "user_id", "goal_id", "id"], sqlite_where=pending, postgresql_where=pending
     )
