@@ -57,10 +57,8 @@ async def test_a_reply_that_was_interrupted_is_asked_for_again(provider, folder,
 
     run = await run_on(model)
 
-    assert (
-        run.final_answer == "Whole." and "interrupted" in provider.requests[1].said[-1]
+    assert run.final_answer == "Whole." and "interrupted" in provider.requests[1].said[-1]
     assert not list(folder.iterdir())
-    )
 
 
 @pytest.mark.parametrize("finish", [None, "", "STOP", "eos"])
