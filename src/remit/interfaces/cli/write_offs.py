@@ -9,7 +9,6 @@ from remit.domain.specs import Budgeted
 from remit.interfaces.cli.common import DONE, show
 from remit.interfaces.cli.render.terminal import say
 from remit.services.core.actors import Actor
-from remit.services.money.write_offs import amount
 from remit.services.operations.write_offs import Released, and_resume
 from remit.store.database import Database
 from remit.store.transaction import Tx
@@ -33,7 +32,7 @@ def resumed(
     if write_off is None:
         return db.write(resume, actor, ref, budget)
     released, work = db.write(and_resume, actor, write_off, resume, ref, budget)
-    say(f"Wrote off {amount(released)}." if released.calls else "It has no estimates to write off.")
+    say(f"Wrote off {released.amount}." if released.calls else "It has no estimates to write off.")
     if work is None:
         note = f"It belongs to {released.owner}. What waited for their month goes on; if it is paused, they resume it."
         show(released, as_json, lambda _: say(note))

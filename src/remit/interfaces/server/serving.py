@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import socket
 from collections.abc import AsyncIterator, Iterator
+from typing import cast
 
 import uvicorn
 from fastapi import FastAPI
@@ -40,7 +41,7 @@ class _Server(uvicorn.Server):
             server.close()
         for connection in list(self.server_state.connections):
             connection.shutdown()
-        await self.config.app.state.gateway.see_calls_out()
+        await cast(FastAPI, self.config.app).state.gateway.see_calls_out()
         await super().shutdown(sockets)
 
     @contextlib.contextmanager

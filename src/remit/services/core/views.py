@@ -8,6 +8,7 @@ from pydantic import BaseModel, ConfigDict, Field
 from typing_extensions import TypeVar
 
 from remit.domain.attachments import Attachment, listed_in
+from remit.domain.money import dollars
 from remit.domain.states import (
     ApprovalKind,
     ChangeState,
@@ -63,6 +64,11 @@ class WriteOff(View):
     tokens: int
     decided_by: str
     created_at: datetime
+
+    @property
+    def amount(self) -> str:
+        calls = "1 estimated call" if self.calls == 1 else f"{self.calls:,} estimated calls"
+        return f"{dollars(self.micros)} and {self.tokens:,} tokens, for {calls}"
 
 
 class Change(View):

@@ -8,7 +8,6 @@ import sqlalchemy as sa
 
 from remit.domain import clock
 from remit.domain.ids import new_id
-from remit.domain.money import dollars
 from remit.services.core import views
 from remit.services.money import holds, limits
 from remit.store import tables as t
@@ -63,11 +62,6 @@ def _record(run_id: str, steps: Sequence[Row], decided_by: str) -> dict[str, Any
         "micros": sum(step.cost_micros or 0 for step in steps),
         "tokens": sum(step.input_tokens + step.output_tokens for step in steps),
     }
-
-
-def amount(write_off: views.WriteOff) -> str:
-    calls = "1 estimated call" if write_off.calls == 1 else f"{write_off.calls:,} estimated calls"
-    return f"{dollars(write_off.micros)} and {write_off.tokens:,} tokens, for {calls}"
 
 
 def of_run(tx: Tx, run_id: str) -> list[views.WriteOff]:

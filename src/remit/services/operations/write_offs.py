@@ -87,7 +87,7 @@ def of_runs(
     if records:
         for run in filter(_has_wakes, found):
             heartbeats.keep_to_one_wake(tx, tx.get(t.runs, run.id))
-        text, channel = f"{decided_by} wrote off {write_offs.amount(released)}.", messages.channel_of(tx, goal_id)
+        text, channel = f"{decided_by} wrote off {released.amount}.", messages.channel_of(tx, goal_id)
         messages.post(tx, owner_id, channel, "budget.written_off", text, run_id=run_id, sender=actor)
         messages.notify(tx, owner_id, "budget.written_off", text, run_id=run_id, goal_id=goal_id)
         months = [key for key in gained if "@" in key]  # other work may wait on these

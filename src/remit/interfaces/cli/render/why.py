@@ -12,7 +12,6 @@ from remit.interfaces.cli.render.approvals import how
 from remit.interfaces.cli.render.terminal import fields, out, spend, status, text, when
 from remit.interfaces.cli.render.work import step_label, step_text
 from remit.services.core import views
-from remit.services.money.write_offs import amount
 
 _MARKS = {"same": ("=", "dim"), "changed": ("≠", "yellow"), "only_source": ("-", "red"), "only_fork": ("+", "green")}
 _CHARS = 600
@@ -83,7 +82,7 @@ def why(found: Why, *, full: bool) -> None:
     if run.role not in (Role.MERGE, Role.APPLY):  # Remit does these itself
         _section(f"By agent {run.agent}" if run.agent else "By an unnamed agent", setting)
     _section("Approvals", *(text(_approval(approval)) for approval in found.approvals))
-    written_off = (f"{amount(each)}, by {each.decided_by}, {when(each.created_at)}" for each in found.write_offs)
+    written_off = (f"{each.amount}, by {each.decided_by}, {when(each.created_at)}" for each in found.write_offs)
     _section("Written off", *map(text, written_off))
 
 
