@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 _DRAIN_SECONDS = 0.5
 _FIELD_BYTES = len(BOM + b"event:")
 _EVENTS = re.compile(rb"(?:data|event|id|retry)?:")
-_REPLY_PARTS = {"choices": list, "output": list, "content": list, "data": list, "usage": dict}
+_REPLY_PARTS = ("choices", "output", "content", "data")
 
 
 class Answer:
@@ -34,10 +34,13 @@ class Answer:
 
     async def is_stream(self) -> bool:
         """It goes by the first bytes, since servers mislabel both kinds."""
-        start = b""
-        while len(start) < _FIELD_BYTES and not start.endswith(b"\n\n") and (chunk := await self._next()):
+        self._first = start = await self._next()
+        if start.startswith((b"{", b"data:")):
+            return start[0] != ord("{")
+        while len(start := self._first.removeprefix(BOM).lstrip()) < _FIELD_BYTES and not start.endswith(b"\n\n"):
+            if not (chunk := await self._next()):
+                break
             self._first += chunk
-            start = self._first.removeprefix(BOM).lstrip()
         if start.startswith((b"{", b"[", b"<")):
             return False
         return bool(_EVENTS.match(start)) or self.response.content_type == "text/event-stream"
@@ -66,7 +69,7 @@ class Answer:
             begins_as_json = content.removeprefix(BOM).lstrip()[:1] in (b"{", b"")
             is_cut = begins_as_json and self.headers.get("content-length") != "0"
             raise (failures.broke_off(model) if is_cut else failures.foreign(model, content, began)) from None
-        if (problem := failures.error_in(body) or _error_in_choice(body)) is not None:
+        if problem := failures.error_in(body) or _error_in_choice(body):
             error = failures.gave_up(model, problem, self.headers, began, started=_has_output(body))
             raise with_usage(error, dialect, body) if dialect and isinstance(body, dict) else error
         if not isinstance(body, dict) or (dialect and not _is_reply(body)):
@@ -104,7 +107,8 @@ class Answer:
                     await self.response.read()
 
     def close(self) -> None:
-        self.response.release()
+        if not self.response.content.is_eof():  # at its end, the connection has gone back by itself
+            self.response.release()
 
 
 def network_errors() -> tuple[type[Exception], ...]:
@@ -123,7 +127,7 @@ def with_usage(error: ProviderError, dialect: Dialect | Wire, body: Json) -> Pro
 
 
 def _is_reply(body: Json) -> bool:
-    return any(isinstance(body.get(key), kind) for key, kind in _REPLY_PARTS.items())
+    return isinstance(body.get("usage"), dict) or any(isinstance(body.get(key), list) for key in _REPLY_PARTS)
 
 
 def _error_in_choice(body: Any) -> Any:

@@ -31,7 +31,7 @@ class Stream(ABC):
     def feed(self, chunk: bytes) -> bytes:
         """Take in bytes, cut anywhere, and return the whole events that the client should get."""
         buffer = self._unfinished
-        if not buffer and chunk.endswith(b"\n\n") and b"\r" not in chunk:  # the usual case, at a third of the cost
+        if not buffer and chunk.endswith(b"\n\n") and b"\r" not in chunk:  # the usual case, and a quicker way
             passed = [event for event in chunk[:-2].split(b"\n\n") if self._read(event)]
             return b"\n\n".join([*passed, b""])
         start, passed = 0, []

@@ -14,7 +14,7 @@ from remit.services.execution.provider_waits import MAX_FAILURES
 from remit.services.operations import runs
 from remit.store import tables as t
 from tests.support.books import Gate, echo, findings, rows, spend, spender
-from tests.support.provider import MODEL, MODELS, Drop, Refuse, Reply, call, say, turns
+from tests.support.provider import INPUT_RATE, MODEL, MODELS, Drop, Refuse, Reply, call, say, turns
 from tests.support.shell import sqlite_only
 from tests.support.waiting import until
 
@@ -56,12 +56,22 @@ async def test_a_retry_waits_as_long_as_it_is_told(remit, provider):
 
 
 async def test_calls_lost_in_flight_count_against_the_budget(remit, provider):
-    provider.script = turns(Drop(tokens=10**6))
+    provider.script = turns(say("On and on", tokens=10**6, cut_at=300))
 
     run = await remit.run(spender, "Go", budget="0.20")
 
     assert (run.status, {step.metering for step in run.steps if step.is_error}) == ("waiting", {"estimated"})
     assert provider.bill <= run.cost_micros <= 200_000
+
+
+async def test_a_connection_that_is_reset_at_once_costs_only_its_input(remit, provider):
+    provider.script = in_order(Drop(), say("Done."))
+
+    run = await remit.run(spender, "Go")
+
+    lost = run.steps[0]
+    assert (run.status, lost.metering, lost.output_tokens) == ("succeeded", "estimated", 0)
+    assert provider.requests[0].cost <= lost.cost_micros == lost.input_tokens * INPUT_RATE
 
 
 async def test_rate_limits_do_not_use_up_retries(remit, provider, monkeypatch):
