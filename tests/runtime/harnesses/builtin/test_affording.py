@@ -133,3 +133,12 @@ async def test_ten_tasks_finish_on_twice_their_real_cost_without_pausing(remit, 
     real = await cost_with("none")
 
     assert await cost_with(f"{2 * real / 1e6:.6f}") <= 2 * real
+
+
+def test_the_command_finishes_the_seven_files_and_shows_why_it_cut_them(cli, provider):
+    provider.script = reads(FILES)
+
+    run = cli.json("run", "Read them all", "--model", CHAT, "--budget", "0.50")
+
+    assert run["status"] == "succeeded"
+    assert sum("Money is short" in (step["content"] or "") for step in run["steps"]) == 1
