@@ -89,7 +89,6 @@ class Request:
             "A model wrote the command." * self.model_written,
             "It may run the agent's answer." * (self.answer is not None),
             "It may run what agents wrote in the files below." * bool(self.change),
-            f"The command is: {self.command}",
         ]
         return " ".join(filter(None, reasons))
 

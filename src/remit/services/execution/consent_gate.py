@@ -5,7 +5,6 @@ from typing import Any
 from remit.domain.consent import RULE, Request
 from remit.domain.errors import Forbidden
 from remit.domain.states import ApprovalKind
-from remit.domain.text import one_line
 from remit.services.core import approval_requests, consents
 from remit.services.core.actors import Lease
 from remit.services.core.leases import leased
@@ -38,7 +37,7 @@ def use(tx: Tx, run: Row, call: Step, request: Request) -> bool:
             t.approvals,
             owner_user_id=run.user_id,
             kind=ApprovalKind.TOOL.value,
-            title=_title(request),
+            title=_title(call, request),
             payload=_payload(run, call, request),
             needs_person=True,
             reason=f"Approval {given.id} covers it.",
@@ -52,12 +51,12 @@ def use(tx: Tx, run: Row, call: Step, request: Request) -> bool:
 def ask(tx: Tx, run: Row, call: Step, request: Request) -> Row:
     about = {"goal": tx.find(t.goals, run.goal_id), "run": run, "step_id": call["id"]}
     payload = _payload(run, call, request)
-    return approval_requests.ask(tx, ApprovalKind.TOOL, _title(request), payload, needs_person=True, **about)
+    return approval_requests.ask(tx, ApprovalKind.TOOL, _title(call, request), payload, needs_person=True, **about)
 
 
-def _title(request: Request) -> str:
+def _title(call: Step, request: Request) -> str:
     where = " on files that agents changed" * bool(request.change)
-    return f"Run `{one_line(request.command, 100)}` without a sandbox{where}"
+    return f"Run {'the program' if call['tool_name'] == 'start' else 'the check'} without a sandbox{where}"
 
 
 def _payload(run: Row, call: Step, request: Request) -> dict[str, Any]:
@@ -65,7 +64,8 @@ def _payload(run: Row, call: Step, request: Request) -> dict[str, Any]:
         "tool": call["tool_name"],
         "arguments": call["tool_input"],
         "workdir": run.workdir,
-        "warning": request.warning,
+        # `run_check` has no arguments, so the person wouldn't otherwise see what it runs.
+        "warning": request.warning + ("" if call["tool_input"] else f" The command is: {request.command}"),
         "consent": consents.terms(run, request),
         **request.change.shown(),
     }
