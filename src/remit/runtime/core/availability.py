@@ -77,7 +77,7 @@ class Availability:
         self,
         runtime: Runtime,
         payer: Payer,
-        check_in: Callable[[], Awaitable[None]] = lambda: asyncio.sleep(0),
+        check_in: Callable[[], Awaitable[None]],
         is_gone: Callable[[], bool] = lambda: False,
     ) -> None:
         self._runtime, self._payer, self._check_in, self._is_gone = runtime, payer, check_in, is_gone
