@@ -82,6 +82,7 @@ class Model:
     output_is_fixed: bool = False  # its owner set `max_output`, or it is all that the model takes
     stream: bool = True
     service_tier: str | None = None  # that calls ask for: the options' own, or a gateway request's
+    regional: bool = False  # its calls stay in one region, which costs more
     free_options: tuple[str, ...] = ()
     truncates: bool = False  # its server drops what doesn't fit the window, without an error
 
@@ -108,7 +109,8 @@ class Model:
 
     def worst_price(self, service_tier: str | None) -> prices.Price | None:
         """An Anthropic workspace can keep inference in the US, which shows only once a call has been billed."""
-        price, regional = self.price(service_tier), self.provider.dialect == "anthropic" or self._in_region
+        is_claude = self.provider.dialect == "anthropic" and "claude" in self.name.lower()
+        price, regional = self.price(service_tier), is_claude or self.regional or self._in_region
         return price.times(prices.REGION_FACTOR) if price and regional else price
 
     def cost(self, usage: Usage) -> tuple[int | None, bool]:
@@ -118,7 +120,7 @@ class Model:
         price = known or self.price(None if usage.charged_micros else tier)
         if price is None:
             return None, False
-        if usage.regional or self._in_region:
+        if usage.regional or self.regional or self._in_region:
             price = price.times(prices.REGION_FACTOR)
         return price.cost(usage), not (known or usage.charged_micros)
 
@@ -230,6 +232,7 @@ def resolve(spec: str, settings: Settings, window: int | None = None) -> Model:
         image_tokens=config.image_tokens,
         stream=config.stream,
         service_tier=tier_in(config.options),
+        regional=config.options.get("inference_geo") == "us",
         free_options=tuple(settings.free_options),
     )
 

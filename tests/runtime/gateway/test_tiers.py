@@ -20,6 +20,12 @@ HELLO = {"messages": [{"role": "user", "content": "Hello."}], "max_tokens": 100}
 CHAT, MESSAGES = "openai/v1/chat/completions", "anthropic/v1/messages"
 
 
+@pytest.fixture(autouse=True)
+def _prices(configure):
+    for name in ("claude-new", "alias"):
+        configure(f'[prices."anthropic:{name}"]\ninput = {INPUT_RATE}\noutput = {OUTPUT_RATE}')
+
+
 async def run_on(model, **limits):
     async with Remit() as remit:
         return await remit.run(Agent("a", model, tools=["calculate"]), "Go.", **limits)
@@ -113,17 +119,22 @@ async def test_a_tier_that_is_served_unasked_is_booked_and_then_held_everywhere(
 
 
 @sqlite_only
-async def test_inference_in_the_us_is_held_from_the_first_call_and_booked_at_its_price(provider, db, program):
+@pytest.mark.parametrize("name", ["claude-new", "alias"])
+async def test_inference_in_the_us_is_held_and_booked_at_its_price(provider, db, program, name):
     def bill(seen):
         return math.ceil((seen.input_tokens * INPUT_RATE + seen.max_output * OUTPUT_RATE) * Decimal("1.1"))
 
     provider.script = lambda seen: altered(seen, ENDLESS, usage={"inference_geo": "us"})
 
-    run = await run_on(CLAUDE, budget=0.08)
+    if name == "alias":  # Claude is held so from its very first call
+        await run_on("anthropic:alias", budget=0.01)
+        provider.requests.clear()
+
+    run = await run_on(f"anthropic:{name}", budget=0.08)
     assert 60_000 < run.cost_micros == sum(map(bill, provider.requests)) <= 80_000
 
     through = await program(budget=0.08)
-    await through.send(MESSAGES, HELLO | {"model": "scripted", "max_tokens": 30_000})
+    await through.send(MESSAGES, HELLO | {"model": name, "max_tokens": 30_000})
     assert 60_000 < (await through.run()).cost_micros == bill(provider.requests[-1]) <= 80_000
     assert findings(db) == []
 

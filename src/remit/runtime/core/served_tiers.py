@@ -1,14 +1,16 @@
-"""Holding for the tier that a provider serves, where that is dearer than the one that was asked for."""
+"""Holding for the tier or region that a provider serves, where that is dearer than the one that was asked for."""
 
 import asyncio
 import hashlib
 import time
+from dataclasses import replace
 
 from remit.providers.catalog import Model
 from remit.providers.types import Usage
 from remit.services.money import served_tiers
 from remit.store.async_database import Storage, through_outages
 
+_REGION = ":region"  # ends the key of a route that is served in one region
 _FRESH_SECONDS = 1  # how late this process may learn what another has seen
 
 
@@ -28,9 +30,12 @@ class ServedTiers:
                     self._stale_at = time.monotonic() + _FRESH_SECONDS
 
     def note(self, model: Model, usage: Usage | None) -> None:
-        tier = usage and usage.service_tier
-        if usage and tier and not usage.charged_micros and model.is_dearer(tier, model.service_tier):
-            held = self.to_hold(model)
+        if usage is None or usage.charged_micros:
+            return
+        if usage.regional:
+            self._known[_route(model) + _REGION] = self._unsaved[_route(model) + _REGION] = "regional"
+        if (tier := usage.service_tier) and model.is_dearer(tier, model.service_tier):
+            held = self.to_hold(model).service_tier
             self._known[_route(model)] = self._unsaved[_route(model)] = (
                 held if held and model.is_dearer(held, tier) else tier[:100]
             )
@@ -42,9 +47,14 @@ class ServedTiers:
                     await through_outages(lambda: self._storage.write(served_tiers.record, tiers))
                     self._unsaved = {route: tier for route, tier in self._unsaved.items() if tiers.get(route) != tier}
 
-    def to_hold(self, model: Model) -> str | None:
-        served = self._known.get(_route(model)) if self._known else None
-        return served if served and model.is_dearer(served, model.service_tier) else model.service_tier
+    def to_hold(self, model: Model) -> Model:
+        """The model in the dearest tier and region that its calls have been served in."""
+        if not self._known:
+            return model
+        served = self._known.get(route := _route(model))
+        if served and model.is_dearer(served, model.service_tier):
+            model = replace(model, service_tier=served)
+        return replace(model, regional=True) if route + _REGION in self._known else model
 
 
 def _route(model: Model) -> str:

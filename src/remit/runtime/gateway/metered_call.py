@@ -58,7 +58,9 @@ class MeteredCall:
         try:
             self.terms = wire.terms(body)
             model.require_tier(self.terms.service_tier)
-            self.model = replace(model, service_tier=self.terms.service_tier)
+            self.model = replace(
+                model, service_tier=self.terms.service_tier, regional=body.get("inference_geo") == "us"
+            )
             self.stream: Stream = wire.stream(body)
             self.size = len(orjson.dumps(body)) + self.terms.hidden_tokens
             require_known(body, model)
@@ -83,12 +85,12 @@ class MeteredCall:
             session.unanswered -= self.is_turn and not self.settled
 
     def _ask(self, input_tokens: int) -> Ask:
-        terms = self.terms
+        terms, held = self.terms, self.runtime.meter.tiers.to_hold(self.model)
         return worst_case(
-            self.model,
+            held,
             input_tokens,
             self.model.max_output if terms.max_output is None else terms.max_output,
-            service_tier=self.runtime.meter.tiers.to_hold(self.model),
+            service_tier=held.service_tier,
             long_cache=terms.long_cache,
             choices=terms.choices,
             min_output=terms.min_output,

@@ -75,11 +75,11 @@ class OutputCap:
             if step["metering"] == "measured":  # a model that wrote this much may well do so again
                 self._usual = max(self._usual, step["output_tokens"] * 3)
 
-    def ask(self, input_tokens: int, service_tier: str | None) -> Ask:
+    def ask(self, input_tokens: int, held: Model) -> Ask:
         """After a cut-off, a cap that is no higher would only buy another, so the run waits for money instead."""
         model, most = self._model, min(self._wanted, self._most)
         least = self._too_little + FLOOR_TOKENS
-        ask = worst_case(model, input_tokens, most, service_tier=service_tier, min_output=least)
+        ask = worst_case(held, input_tokens, most, service_tier=held.service_tier, min_output=least)
         return ask if most <= self._usual == model.max_output else replace(ask, usual_output=self._usual)
 
     def mark_cut(self, reply: Step, cap: int) -> str:
