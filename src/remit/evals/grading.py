@@ -7,6 +7,7 @@ import asyncio
 import os
 import shutil
 from collections.abc import Callable
+from dataclasses import replace
 from pathlib import Path
 
 from remit.domain.consent import Request, runs_its_input
@@ -18,7 +19,8 @@ from remit.evals.cases import EvalSpec
 from remit.evals.trials import Ended
 from remit.evals.views import Eval
 from remit.runtime import sandbox
-from remit.runtime.tools import consent
+from remit.runtime.sandbox import limits
+from remit.runtime.tools import blame, consent
 from remit.runtime.worker.worker import Worker
 from remit.services.core import vault
 from remit.services.core.actors import Actor
@@ -95,7 +97,7 @@ async def score(
                     given = await storage.write(trials.ask_consent, trial.id, request)
                     if not given:
                         return None if given is None else trials.refused(trial)
-                trial.score["reason"] = await _verify(storage.db.settings, actor, masker, trial, trial.verify)
+                return await _verify(storage.db.settings, actor, masker, trial, trial.verify)
         return trial
 
     async def next_batch() -> int | None:
@@ -125,15 +127,23 @@ async def _consent_request(
     return Request(command, problem, change, answer=answer) if change or answer else None
 
 
-async def _verify(settings: Settings, actor: Actor, masker: Masker, trial: Ended, command: str) -> str | None:
-    """Why the command rejects the trial, if it does."""
+async def _verify(settings: Settings, actor: Actor, masker: Masker, trial: Ended, command: str) -> Ended:
+    """The trial, with why the command rejects it, if it does. One that hits a limit gives no verdict."""
     folder = Path(trial.workdir)
     try:
         folder.mkdir(parents=True, exist_ok=True)
         site = sandbox.Site(settings, folder.resolve(), actor.is_admin, masker)
         done = await sandbox.run_shell(site, command, VERIFY_SECONDS, stdin=trial.answer.encode())
     except (Forbidden, Invalid, OSError) as error:
-        return f"verify could not be run: {error}"
+        trial.score["reason"] = f"verify could not be run: {error}"
+        return trial
+    is_full = bool(done.exit_code and blame.no_space(settings, done.output))
+    done = replace(done, exceeded=limits.out_of_space(settings)) if is_full else done
+    trial.score["reason"] = _rejection(done)
+    return replace(trial, has_verdict=False) if done.exceeded else trial
+
+
+def _rejection(done: sandbox.Finished) -> str | None:
     ending = done.output[-_REASON_CHARS:].strip()
     if done.exceeded:
         return f"verify {done.exceeded} {ending}".strip()

@@ -200,7 +200,7 @@ def test_git_works_in_a_subfolder_without_showing_the_rest(attempt_in, project):
     rest = attempt.run("ls ..; git cat-file --batch-all-objects --batch")
 
     assert seen == " M app.js\n M edited\n+two\n1"
-    assert rest.startswith("web\n") and PRIVATE not in rest and "other" not in rest
+    assert rest.startswith("node_modules\nweb\n") and PRIVATE not in rest and "other" not in rest
 
 
 def test_remits_home_in_an_ignored_folder_stays_hidden(attempt_in, db, project, home):

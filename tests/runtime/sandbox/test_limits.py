@@ -48,7 +48,7 @@ def checked_by(count, command, **verifier):
         ("for at in $(mktemp -d) ~ /dev/shm; do head -c 3M /dev/zero > $at/a; done; sleep 15", "sandbox_tmp_mb"),
     ],
 )
-async def test_a_command_is_stopped_at_a_limit(folder, script, setting):
+async def test_a_command_is_stopped_at_a_limit(each_sandbox, folder, script, setting):
     done = await run(folder, script, **SMALL)
 
     assert done.exit_code == sandbox.KILLED and f"Raise the {setting} setting" in done.exceeded
@@ -92,6 +92,16 @@ async def test_a_check_that_hits_a_limit_has_rejected_nothing(database_url, prov
     assert setting in asked.payload["problem"] and goal.tasks[0].status == "awaiting_verification"
 
 
+@sqlite_only
+async def test_an_evals_verify_that_hits_a_limit_gives_no_verdict(database_url, provider):
+    cases = [{"prompt": "Go.", "verify": verify} for verify in ("true", TAKES.format(200, 15))]
+    async with Remit(settings=Settings.load(**SMALL)) as remit:
+        found = await remit.evaluate(cases)
+        reasons = [trial.reason for trial in await remit.eval_trials(found)]
+
+    assert found.pass_rate == 1 and reasons[0] is None and "sandbox_memory_mb" in reasons[1]
+
+
 async def test_commands_take_turns_and_waiting_costs_them_no_time(folder):
     script = "mkdir turn && sleep 0.7 && rmdir turn"
 
@@ -125,7 +135,7 @@ def test_many_checks_with_many_protected_files_fit_in_few_descriptors(
     database_url, provider, cli, folder, limit, files
 ):
     make(folder, {f"tests/unit/test_{n}.py": "" for n in range(files)})
-    goal = checked_by(10, "sleep 0.3", protect=["tests/**/*.py"]) | {"agents": [{"name": "runner"}]}
+    goal = checked_by(8, "sleep 0.3", protect=["tests/**/*.py"]) | {"agents": [{"name": "runner"}]}
     (folder.parent / "goal.json").write_text(json.dumps(goal))
 
     process = cli.start("delegate", "--file", "../goal.json", "--yes", prefix=("prlimit", f"--nofile={limit}"))

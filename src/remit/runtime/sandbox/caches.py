@@ -76,6 +76,7 @@ _VARIABLES = {
 }
 # Or each would ask its registry first, and fail or wait.
 _OFFLINE = {"CARGO_NET_OFFLINE": "true", "npm_config_offline": "true", "UV_OFFLINE": "1", "GOPROXY": "off"}
+_PNPM_SETTINGS = ("~/.config/pnpm/rc", "~/Library/Preferences/pnpm/rc")
 _GO_SETTINGS = ("~/.config/go/env", "~/Library/Application Support/go/env")
 _MAVEN_SETTINGS, _MAVEN_START = "~/.m2/settings.xml", "~/.mavenrc"
 
@@ -105,7 +106,7 @@ def show(outside: Surroundings, kind: type[Jail], *, network: bool) -> dict[str,
 
 def moved() -> dict[str, str]:
     """Where the user's environment or settings put caches."""
-    npm = cache_settings.pairs(_text(Path("~/.npmrc")))
+    npm = cache_settings.pairs("\n".join(_text(Path(file)) for file in (*_PNPM_SETTINGS, "~/.npmrc")))
     found = {"npm_config_cache": npm.get("cache"), "npm_config_store_dir": npm.get("store-dir")}
     for file in _GO_SETTINGS:
         found |= cache_settings.pairs(_text(Path(file)))
@@ -147,11 +148,15 @@ def _settings(places: _Places, outside: Surroundings, *, offline: bool) -> Itera
         **dict.fromkeys(_GO_SETTINGS, cache_settings.go),
         _MAVEN_SETTINGS: partial(cache_settings.maven, offline=offline),
     }
-    if has_maven := bool(places.existing("~/.m2")):
+    made: list[str] = []  # those that it gets even if the user has none
+    if places.existing("~/.m2"):  # Java ignores HOME, which srt moves
         files[_MAVEN_START] = lambda _: 'MAVEN_OPTS="$MAVEN_OPTS -Duser.home=$HOME"\n'
+        made += (_MAVEN_SETTINGS, _MAVEN_START)
+    if store := places.existing("$PNPM_HOME/store"):  # pnpm would pass over one that is on another mount
+        files[_PNPM_SETTINGS[0]] = lambda _: f"store-dir={store}\n"
+        made.append(_PNPM_SETTINGS[0])
     for place, keep in files.items():
-        is_made = has_maven and place in (_MAVEN_SETTINGS, _MAVEN_START)
-        path = places.find(place) if is_made else places.existing(place, as_folder=False)
+        path = places.find(place) if place in made else places.existing(place, as_folder=False)
         if path and not any(map(path.is_relative_to, outside.named)):
             text = _kept(path, keep)
             if is_plain(path) if outside.shows(path) else text:

@@ -136,9 +136,7 @@ def _folders(top: Path, outside: Surroundings) -> Iterator[tuple[int, list[Path]
             continue
         try:
             status = os.lstat(current)
-            # A folder that has just changed may change again within the same tick of the clock.
-            look = _look if status.st_ctime > time.time() - _SETTLED_SECONDS else _look_once
-            folders, private = look(current, (status.st_ino, status.st_ctime_ns))
+            folders, private = listing(current, status)
         except PermissionError:
             yield 0, [Path(current)]
         except OSError:
@@ -146,6 +144,13 @@ def _folders(top: Path, outside: Surroundings) -> Iterator[tuple[int, list[Path]
         else:
             waiting += folders
             yield status.st_ctime_ns, [Path(each) for each in private if each not in skipped]
+
+
+def listing(folder: str, status: os.stat_result) -> tuple[tuple[str, ...], tuple[str, ...]]:
+    """Its folders, and what is private in it."""
+    # A folder that has just changed may change again within the same tick of the clock.
+    look = _look if status.st_ctime > time.time() - _SETTLED_SECONDS else _look_once
+    return look(folder, (status.st_ino, status.st_ctime_ns))
 
 
 def _look(folder: str, _version: tuple[int, int]) -> tuple[tuple[str, ...], tuple[str, ...]]:

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from itertools import takewhile
 from pathlib import Path
 
-from remit.runtime.sandbox import toolchains
+from remit.runtime.sandbox import mounts, toolchains
 from remit.runtime.sandbox.view import View
 from remit.workspaces.repositories import is_plain, repository_of
 
@@ -28,8 +28,8 @@ def shown(folder: Path, cwd: Path, above: Sequence[Path]) -> Iterator[Path]:
     """What they need outside the folder. A command may `cd` to a part of the project that has its own virtualenv."""
     yield from (each / "node_modules" for each in above if is_plain(each / "node_modules"))
     inner = {each for each in (cwd, *cwd.parents) if each.is_relative_to(folder)}
-    with contextlib.suppress(OSError), os.scandir(folder) as entries:
-        inner.update(Path(each) for each in entries if each.is_dir(follow_symlinks=False))
+    with contextlib.suppress(OSError):
+        inner.update(map(Path, mounts.listing(str(folder), folder.lstat())[0]))
     named = (each / name for each in (folder, *inner, *above) for name in _ENVIRONMENTS)
     for environment in {*named, *toolchains.activated_in(folder)}:
         if os.access(environment, os.R_OK):
