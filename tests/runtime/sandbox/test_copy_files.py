@@ -1,12 +1,14 @@
 """File tools and the brief work on a private copy, and speak only of the folder's own path."""
 
 import os
+from types import SimpleNamespace
 
 import pytest
 
 from remit.runtime.harnesses.brief import instructions
 from remit.runtime.sandbox.paths import Workspace
 from remit.runtime.tools import edits, previews, project
+from remit.workspaces import layer_marks
 from tests.support.files import commit, contents_of, delete, edit, listing, make, move, read, search, write
 from tests.support.shell import sqlite_only
 
@@ -78,6 +80,22 @@ def test_an_ignored_file_is_written_in_the_copy(attempt):
 
     assert not [each for each in outputs if each.startswith("!")]
     assert attempt.run("grep -r . build | sort") == "build/a:again\nbuild/deep/c:new\nbuild/moved/a:new a"
+
+
+def test_ignored_files_are_deleted_without_linuxs_own_calls(attempt, monkeypatch):
+    monkeypatch.setattr(layer_marks, "sys", SimpleNamespace(platform="darwin"))
+    for name in ("mknod", "setxattr", "getxattr"):
+        monkeypatch.delattr(os, name)
+
+    *done, top, deep = attempt.do(
+        *(delete(name) for name in ("build/a", "build/deep/b", "build/deep")),
+        write("build/deep/c"),
+        read("build/a"),
+        listing(path="build/deep"),
+    )
+
+    assert not [each for each in done if each.startswith("!")]
+    assert (top[0], "build/deep/c" in deep, "deep/b" in deep, "opaque" in deep) == ("!", True, False, False)
 
 
 def test_what_the_copy_only_shows_is_not_moved(attempt):

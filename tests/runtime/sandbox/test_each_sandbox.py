@@ -7,11 +7,14 @@ import socket
 import subprocess
 import sys
 import tempfile
+import threading
+from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 
 from remit import Agent, Remit
 from remit.services.operations import secrets
+from remit.workspaces.jails import srt
 from tests.support.command import REMIT
 from tests.support.harnesses import fake
 from tests.support.processes import Sleeper
@@ -174,6 +177,19 @@ async def test_the_network_and_secrets_are_there_when_granted(each_sandbox, remi
     seen = await shell(remit, provider, f'{connect}; echo "$TOKEN"', tools=["shell", "network"], secrets=["TOKEN"])
 
     assert seen == ["connected\n[secret:TOKEN]"]
+
+
+async def test_the_network_can_go_through_srts_proxy_as_it_does_on_a_mac(with_srt, remit, provider, monkeypatch):
+    monkeypatch.setattr(srt, "_way_out", lambda: "proxy")
+    with ThreadingHTTPServer(("127.0.0.1", 0), SimpleHTTPRequestHandler) as server:
+        threading.Thread(target=server.serve_forever).start()
+        fetch = f"import urllib.request as r; print(r.urlopen('http://127.0.0.1:{server.server_port}').status)"
+        try:
+            seen = await shell(remit, provider, f'no_proxy= NO_PROXY= python -c "{fetch}"', tools=["shell", "network"])
+        finally:
+            server.shutdown()
+
+    assert seen == ["200"]
 
 
 async def test_a_program_reaches_the_gateway(each_sandbox, remit, provider):

@@ -74,8 +74,7 @@ class Srt(Jail):
         packages = next((each for each in reversed(library.parents) if each.name == "node_modules"), library.parent)
         trusted = [packages, _DRIVER.parent, *filter(None, programs.values())]
         rules = srt_paths.Rules((Mount(each.source or each.path, each.kind) for each in mounts), trusted, macos=MACOS)
-        # On macOS, srt's open network would include every Unix socket, such as Docker's. Its proxy includes none.
-        reach = ("proxy" if MACOS else "direct") if network else "none"
+        reach = _way_out() if network else "none"
         env = {**env, **dict(_stand_ins(homes, env, mounts, rules)), "TMPDIR": str(temporary)}
         env |= srt_git.wrap(control, mounts, cwd, env)
         request = {
@@ -90,6 +89,11 @@ class Srt(Jail):
         }
         packed = self._file(json.dumps(request).encode())
         return ["/usr/bin/env", f"PATH={SYSTEM_PATH}", str(programs["node"]), str(_DRIVER), str(packed)]
+
+
+def _way_out() -> str:
+    """On macOS, srt's open network would include every Unix socket, such as Docker's. Its proxy includes none."""
+    return "proxy" if MACOS else "direct"
 
 
 def _config(rules: srt_paths.Rules, *, network: bool, port: int | None) -> dict[str, Any]:
