@@ -191,8 +191,9 @@ def _mounts(site: Site, view: View, command: Command, jail: Jail, env: dict[str,
     (outside, variables), writable = _surroundings(site, command, type(jail)), command.writable
     env |= variables | {"GIT_DISCOVERY_ACROSS_FILESYSTEM": "1"}  # each mount is a file system to git
     # uv would install the project anew, which takes a cache and a virtualenv that it can write to.
-    if "VIRTUAL_ENV" in env and (site.copy or not command.network) and not (jail.moves and host.has_overlays()):
-        env["UV_NO_SYNC"] = "1"
+    if "VIRTUAL_ENV" in env and (site.copy or not command.network):
+        storage = site.copy.store.root.parent if site.copy else None
+        env |= {} if jail.moves and host.has_overlays(storage) else {"UV_NO_SYNC": "1"}
     if site.copy is None:
         inner = mounts.in_place(outside, site.folder, site.protected, writable=writable)
         repository, programs = subfolder_git.plan(outside, site.folder, inner, jail, can_mount=jail.moves)
