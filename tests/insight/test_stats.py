@@ -114,7 +114,7 @@ async def test_real_runs_add_up_to_the_providers_bill_under_every_grouping(remit
     found = {by: await remit.stats(by) for by in get_args(By)}
 
     for each in found.values():
-        assert (each.total.calls, each.total.errors, each.total.cost_micros) == (6, 1, provider.bill)
+        assert (each.total.calls, each.total.errors, each.total.cost_micros) == (7, 1, provider.bill)  # with a probe
         assert each.total.input_tokens + each.total.output_tokens == provider.tokens
         assert each.runs.count == 3
         for name in SUMS:

@@ -134,6 +134,7 @@ class World:
             "approval_id": get(victim, "/approvals")["items"][0]["id"],
             "agent_name": agent,
             "key_id": get(victim, "/keys")["items"][0]["id"],
+            "provider_name": "unheard-of",  # providers are nobody's own
             "secret_name": "HELD",
             "email": VICTIM,
         }

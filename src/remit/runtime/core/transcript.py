@@ -38,6 +38,12 @@ def _more(count: int, step_index: int, offset: int) -> str:
     return f"[{count:,} more characters: read_output(step={step_index}, offset={offset})]"
 
 
+def is_spoken(step: Step) -> bool:
+    """Whether its content is what the model said in the conversation. Typed output came as a call."""
+    is_text, extra = step["step_type"] in (StepType.THOUGHT, StepType.FINAL_ANSWER), step["extra"] or {}
+    return is_text and not (extra.get("reasoning") or extra.get("typed") or extra.get("probe"))
+
+
 class Transcript:
     def __init__(self) -> None:
         self.steps: list[Step] = []

@@ -12,9 +12,9 @@ from dataclasses import dataclass
 from itertools import zip_longest
 from typing import Any, Generic, Literal, TypeAlias, TypeVar
 
-from remit.domain.states import StepType
 from remit.runtime.core.context import Runtime
 from remit.runtime.core.listener import Listener
+from remit.runtime.core.transcript import is_spoken
 from remit.services.core import views
 from remit.services.core.steps import Step, read_steps
 from remit.store.async_database import through_outages
@@ -136,7 +136,5 @@ def _is_reasoning(step: Step) -> bool:
 
 def _kept_text(step: Step, following: Step | None) -> str:
     """Words that Remit answers at once with a note were no use, as when they hit the length limit."""
-    is_said = step["step_type"] in (StepType.THOUGHT, StepType.FINAL_ANSWER) and not _is_reasoning(step)
     is_sent_back = following and (following["extra"] or {}).get("sender") == "remit"
-    is_output = (step["extra"] or {}).get("typed")  # JSON from a tool call, which the model never said
-    return step["content"] or "" if is_said and not (is_sent_back or is_output) else ""
+    return step["content"] or "" if is_spoken(step) and not is_sent_back else ""

@@ -47,7 +47,7 @@ class Caller:
         """Raises `ProviderError`."""
         context = self._context
         listener = context.runtime.listeners.get(context.lease.run_id)
-        hear = listener and listener.for_call(len(context.transcript.steps), context.masker)
+        hear = listener.for_call(len(context.transcript.steps), context.masker) if listener else None
 
         def body(stream: bool) -> bytes:
             return self._filled(request.body(max_output, last_turn=last_turn, stream=stream))

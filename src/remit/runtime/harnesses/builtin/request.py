@@ -147,7 +147,7 @@ class RequestBuilder:
                 self._starts.append((first["step_index"], self._size))
             self._measure(first)
             calls = {step["id"]: _call(step) for step in turn if step["step_type"] == StepType.TOOL_CALL}
-            text = "".join(step["content"] or "" for step in turn if _is_spoken(step))
+            text = "".join(step["content"] or "" for step in turn if transcript.is_spoken(step))
             extra = first["extra"] or {}
             opaque = extra["opaque"] if extra.get("issuer") == self._model.spec else None
             if opaque and first["step_index"] < self._unchanged_from:
@@ -299,12 +299,6 @@ def _turns(steps: Sequence[Step]) -> Iterator[list[Step]]:
 
 def _is_marker(step: Step) -> bool:
     return "keep_from" in (step["extra"] or ())
-
-
-def _is_spoken(step: Step) -> bool:
-    """Typed output is not: the model gave it as a call. Nor is the answer to a probe."""
-    is_text, extra = step["step_type"] in (StepType.THOUGHT, StepType.FINAL_ANSWER), step["extra"] or {}
-    return is_text and not (extra.get("reasoning") or extra.get("typed") or extra.get("probe"))
 
 
 def _call(step: Step) -> ToolCall:
