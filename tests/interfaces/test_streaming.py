@@ -110,7 +110,11 @@ async def test_a_broken_stream_is_a_lost_call_and_its_text_is_withdrawn(remit, p
 @on_sqlite
 @pytest.mark.parametrize(
     ("refusal", "status"),
-    [(Refuse(429, "Slow down"), "succeeded"), (Refuse(400, "insufficient_quota"), "succeeded"), (Refuse(400), "failed")],
+    [
+        (Refuse(429, "Slow down"), "succeeded"),
+        (Refuse(400, "insufficient_quota"), "succeeded"),
+        (Refuse(400), "failed"),
+    ],
 )
 async def test_an_error_before_the_model_began_is_free_and_sorted_as_a_status_is(remit, provider, refusal, status):
     provider.script = in_order(breaking(refusal, after="response.created"), say("Again."))

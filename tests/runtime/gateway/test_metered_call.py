@@ -221,7 +221,9 @@ async def test_a_stream_that_the_program_drops_is_still_measured(program, provid
 
 @sqlite_only
 @both_ways
-@pytest.mark.parametrize("reply", [say("Hi.", tokens=4000, cut_at=10), say("Hi.", usage=False)], ids=["lost", "no usage"])
+@pytest.mark.parametrize(
+    "reply", [say("Hi.", tokens=4000, cut_at=10), say("Hi.", usage=False)], ids=["lost", "no usage"]
+)
 async def test_a_call_without_usage_is_booked_at_its_hold(program, provider, reply, stream):
     provider.script, run = turns(reply), await program()
 
