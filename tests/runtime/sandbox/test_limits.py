@@ -2,13 +2,17 @@
 
 import asyncio
 import json
+import subprocess
 import sys
+from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 
 from remit import Agent, Remit
 from remit.domain.masking import Masker
 from remit.runtime import sandbox
+from remit.runtime.sandbox import usage
 from remit.settings import Settings
 from tests.support.files import make
 from tests.support.shell import results, shell, sqlite_only
@@ -52,6 +56,17 @@ async def test_a_command_is_stopped_at_a_limit(each_sandbox, folder, script, set
     done = await run(folder, script, **SMALL)
 
     assert done.exit_code == sandbox.KILLED and f"Raise the {setting} setting" in done.exceeded
+
+
+def test_the_hosts_disk_is_never_counted_while_a_sandbox_is_being_made():
+    sizes = []
+    for _ in range(200):
+        with subprocess.Popen(["bwrap", "--ro-bind", "/", "/", "--tmpfs", "/tmp", "--dev", "/dev", "true"]) as process:
+            while process.poll() is None:
+                inner = Path(f"/proc/{process.pid}/task/{process.pid}/children").read_text().split()
+                sizes.append(usage.in_own_mounts(SimpleNamespace(pid=pid) for pid in inner))
+
+    assert 0 < max(sizes) < 1 << 20
 
 
 async def test_the_limits_hold_without_a_sandbox(folder):

@@ -77,15 +77,23 @@ def in_own_mounts(family: Iterable[psutil.Process]) -> int:
     for process in family:
         with contextlib.suppress(OSError):
             views.setdefault(Path(f"/proc/{process.pid}/ns/mnt").readlink(), process.pid)
-    used = {device: 0 for device, _ in _memory_mounts("self")} if views else {}
+    hosts = Path("/proc/self/mountinfo").read_bytes() if views else b""
+    used = {device: 0 for device, _ in _memory_mounts(hosts)}
     for pid in views.values():
-        for device, path in _memory_mounts(str(pid)):
-            with contextlib.suppress(OSError):
-                if device not in used and path.stat().st_dev == device:
-                    disk = os.statvfs(path)
-                    files = (disk.f_files - disk.f_ffree) * _FILE_BYTES
-                    used[device] = (disk.f_blocks - disk.f_bfree) * disk.f_frsize + files
+        for device, path in _memory_mounts(_proc(f"{pid}/mountinfo")):
+            if device not in used and (size := _used(f"/proc/{pid}/root{path}", device)) is not None:
+                used[device] = size
     return sum(used.values())
+
+
+def _used(path: str, device: int) -> int | None:
+    """Through one descriptor, since the path leads to the host's disk at times while the sandbox is being made."""
+    with contextlib.suppress(OSError), contextlib.ExitStack() as exits:
+        exits.callback(os.close, fd := os.open(path, os.O_RDONLY | os.O_DIRECTORY))
+        if os.fstat(fd).st_dev == device:
+            disk = os.fstatvfs(fd)
+            return (disk.f_blocks - disk.f_bfree) * disk.f_frsize + (disk.f_files - disk.f_ffree) * _FILE_BYTES
+    return None
 
 
 def in_folders(folders: Iterable[Path]) -> int:
@@ -97,10 +105,10 @@ def in_folders(folders: Iterable[Path]) -> int:
     return total
 
 
-def _memory_mounts(pid: str) -> Iterator[tuple[int, Path]]:
-    for major, minor, escaped in _IN_MEMORY.findall(_proc(f"{pid}/mountinfo")):
+def _memory_mounts(listing: bytes) -> Iterator[tuple[int, str]]:
+    for major, minor, escaped in _IN_MEMORY.findall(listing):
         path = re.sub(rb"\\([0-7]{3})", lambda code: bytes([int(code[1], 8)]), escaped)
-        yield os.makedev(int(major), int(minor)), Path(f"/proc/{pid}/root{os.fsdecode(path)}")
+        yield os.makedev(int(major), int(minor)), os.fsdecode(path)
 
 
 def _proc(name: str) -> bytes:
