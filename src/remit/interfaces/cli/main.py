@@ -11,6 +11,7 @@ import typer
 
 from remit import __version__
 from remit.domain.errors import Invalid, RemitError, Unavailable
+from remit.runtime.worker import garbage
 
 # name: (module, attribute, help panel, summary). An attribute is a function, or a Typer of subcommands.
 COMMANDS = {
@@ -95,7 +96,7 @@ def _loaded(wanted: str | None) -> Any:
 
 
 def main() -> None:
-    gc.set_threshold(20_000)  # at Python's default, looking for garbage takes a fifth of a busy worker's time
+    gc.set_threshold(garbage.THRESHOLD)
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # a result is never lost to the terminal's encoding
     completing = "_REMIT_COMPLETE" in os.environ

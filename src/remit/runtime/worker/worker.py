@@ -19,7 +19,7 @@ from remit.domain.ids import new_id
 from remit.runtime import harnesses
 from remit.runtime.core.context import RunContext, RunReleased, Runtime
 from remit.runtime.sandbox import slots
-from remit.runtime.worker import trace_export, webhook_sender
+from remit.runtime.worker import garbage, trace_export, webhook_sender
 from remit.runtime.worker.lease_keeper import LeaseKeeper
 from remit.services.core.actors import Lease
 from remit.services.core.leases import Scope, lease_of
@@ -76,6 +76,7 @@ class Worker:
                 loop.call_soon_threadsafe(callback, *args)
 
         db = self.runtime.db
+        self._exits.enter_context(garbage.collected_less_often())
         self._export = self._exits.enter_context(trace_export.exporting(db))
         self._exits.enter_context(webhook_sender.sending(db))
         keeper = LeaseKeeper(
