@@ -28,11 +28,13 @@ async def run_on(model, prompt="Go.", tools=("calculate", "write_file")):
         (MODEL, {"choice": {"finish_reason": "content_filter: RECITATION"}}, "content_filter: RECITATION"),
         (MODEL, {"choice": {"finish_reason": "SAFETY"}}, "SAFETY"),
         (MODEL, {"choice": {"finish_reason": "content_filter", "native_finish_reason": "SPII"}}, "SPII"),
-        (MODEL, {"choice": {"finish_reason": "stop: halted"}}, "unknown stop reason stop: halted"),
+        (MODEL, {"choice": {"finish_reason": "IMAGE_PROHIBITED_CONTENT"}}, "IMAGE_PROHIBITED_CONTENT"),
+        (MODEL, {"choice": {"finish_reason": "OTHER"}}, "OTHER"),
         ("anthropic:scripted", {"stop_reason": "refusal", "stop_details": CYBER}, "cyber: It could enable harm."),
-        ("anthropic:scripted", {"stop_reason": "tired"}, "unknown stop reason tired"),
+        ("anthropic:scripted", {"stop_reason": "policy_stop"}, "policy_stop"),
         ("openai:scripted", {"status": "incomplete", "incomplete_details": {"reason": "steered"}}, "steered"),
         ("openai:scripted", {"status": "cancelled"}, "cancelled"),
+        ("openai:scripted", {"status": "incomplete"}, "incomplete"),
     ],
 )
 async def test_a_reply_that_was_stopped_fails_the_run_with_its_reason(provider, folder, model, ending, reason):
@@ -50,6 +52,7 @@ async def test_a_reply_that_was_stopped_fails_the_run_with_its_reason(provider, 
         (MODEL, {"choice": {"finish_reason": "function_call_filter: MALFORMED_FUNCTION_CALL"}}),
         (MODEL, {"choice": {"finish_reason": "insufficient_system_resource"}}),
         ("anthropic:scripted", {"stop_reason": "schema_enforcement_failed"}),
+        ("openai:scripted", {"status": "in_progress"}),
     ],
 )
 async def test_a_reply_that_was_interrupted_is_asked_for_again(provider, folder, model, ending):
@@ -61,11 +64,46 @@ async def test_a_reply_that_was_interrupted_is_asked_for_again(provider, folder,
     assert not list(folder.iterdir())
 
 
-@pytest.mark.parametrize("finish", [None, "", "STOP", "eos"])
+@pytest.mark.parametrize(
+    "finish", [None, "", "STOP", "eos", "finished", "end_of_text", "stop_word", "normal", "unknown"]
+)
 def test_other_servers_words_for_a_whole_reply_are_known(finish):
     reply = DIALECTS["openai-chat"].parse({"choices": [{"message": {"content": "Hi."}, "finish_reason": finish}]})
 
     assert (reply.stop, reply.reason) == ("end", "")
+
+
+@pytest.mark.parametrize("finish", ["MAX_TOKENS", "max_output_tokens", "model_length", "token_limit"])
+def test_other_servers_words_for_a_reply_that_was_cut_off_are_known(finish):
+    reply = DIALECTS["openai-chat"].parse({"choices": [{"message": {"content": "Hi"}, "finish_reason": finish}]})
+
+    assert reply.stop == "length"
+
+
+def test_a_quoted_null_does_not_end_a_stream():
+    stream = DIALECTS["openai-chat"].stream({})
+
+    stream.feed(b'data: {"choices": [{"delta": {"content": "Ha"}, "finish_reason": "null"}]}\n\n')
+
+    assert stream.started and not stream.complete
+
+
+@pytest.mark.parametrize(
+    ("fields", "is_estimate"),
+    [
+        ({"service_tier": "ON_DEMAND"}, False),
+        ({"service_tier": "free"}, False),
+        ({"usage": {"prompt_tokens_details": None, "total_tokens": None, "queue_time": 0.1}}, False),
+        ({"usage": {"completion_tokens": None, "total_tokens": None}}, True),
+    ],
+)
+async def test_unusual_usage_is_booked_as_usual_unless_it_leaves_the_output_out(provider, fields, is_estimate):
+    provider.script = lambda seen: altered(seen, say("Done."), **(fields if seen.prompt == "B" else {}))
+
+    usual, run = await run_on(MODEL, "A"), await run_on(MODEL, "B")
+
+    assert (run.final_answer, bool(run.estimated_micros)) == ("Done.", is_estimate)
+    assert run.cost_micros > usual.cost_micros if is_estimate else run.cost_micros == usual.cost_micros
 
 
 def test_a_stream_keeps_its_region_and_the_details_of_its_stop():

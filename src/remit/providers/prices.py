@@ -27,7 +27,7 @@ _OTHER_OUTPUT = ("output_image_mtok", "output_audio_mtok", "output_video_mtok", 
 
 # Service tiers that cost no more than the usual price. A reply may also name capacity that was paid for in advance.
 USUAL_TIERS = frozenset((None, "", "auto", "default", "standard", "on_demand", "unspecified", "flex"))
-PREPAID_TIERS = frozenset(("scale", "provisioned"))
+PREPAID_TIERS = frozenset(("scale", "provisioned", "free"))
 UNKNOWN_TIER_FACTOR = Decimal(6)  # the dearest there is: OpenAI's ultrafast
 REGION_FACTOR = Decimal("1.1")  # for inference that stays in one region, at Anthropic and at OpenAI
 

@@ -307,12 +307,17 @@ def openai_usage(body: Any, read_key: str, written_key: str) -> Usage | None:
     raw = body.get("usage")
     if not (read := tokens(raw, read_key)):
         return None
+    if not any(isinstance(raw.get(key), int | float) for key in (written_key, "total_tokens")):
+        return None  # half a report: the output can't be taken for free
     details = raw.get(f"{read_key}_details")
     cached = min(read, tokens(details, "cached_tokens"))
     stored = min(read - cached, tokens(details, "cache_write_tokens"))
     # Gemini leaves thinking out of the output, but not out of the total.
     written = max(tokens(raw, written_key), tokens(raw, "total_tokens") - read)
-    if (tier := word(body, "service_tier")) not in prices.USUAL_TIERS:
+    tier = word(body, "service_tier")
+    if tier and tier.lower() in prices.USUAL_TIERS:
+        tier = tier.lower()
+    elif tier:
         raw = raw | {"service_tier": tier}  # so that the step shows why it cost more
     return Usage(read - cached - stored, cached, stored, 0, written, tier, raw, _charged(raw))
 
@@ -371,7 +376,7 @@ class ChatStream(Stream):
             # The first chunk usually has only the role.
             self.started = self.started or any(said for name, said in delta.items() if name != "role")
             if not choice.get("index"):
-                self._finish = finish or self._finish
+                self._finish = self._finish if finish in (None, "", "null") else finish  # some servers quote the null
                 self.complete = self._finish is not None
                 if delta:
                     self._add(delta)

@@ -24,9 +24,16 @@ _KNOWN = frozenset(
             # OpenRouter, Gemini, Groq, Mistral, DeepSeek and Qwen
             "provider transforms usage include_reasoning session_id trace top_a extra_body reasoning_format",
             "random_seed safe_prompt prompt_mode user_id clear_thinking enable_thinking",
+            "thinking_budget preserve_thinking safety_settings incremental_output",
+            # Together, Fireworks, Cerebras, Z.ai and MiniMax
+            "context_length_exceeded_behavior reasoning_history disable_reasoning do_sample tool_stream request_id",
+            "reasoning_split",
             # vLLM and llama.cpp
             "min_p typical_p repetition_penalty repeat_penalty repeat_last_n stop_token_ids chat_template_kwargs",
             "grammar json_schema structured_outputs guided_json guided_regex guided_choice cache_prompt keep_alive",
+            "guided_grammar min_tokens length_penalty bad_words ignore_eos skip_special_tokens cache_salt",
+            "include_stop_str_in_output add_generation_prompt continue_final_message",
+            "mirostat mirostat_tau mirostat_eta",
         ]
     ).split()
 )

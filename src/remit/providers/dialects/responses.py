@@ -133,7 +133,11 @@ class Responses:
             text_of(item.get("summary") or item.get("content")) for item in output if item["type"] == "reasoning"
         ]
         calls = tuple(_call(item) for item in output if _is_call(item))
-        stop, reason = stop_for(word(body.get("incomplete_details"), "reason") or word(body, "status"))
+        stop, reason = stop_for(word(body, "status"))
+        if why := word(body.get("incomplete_details"), "reason"):
+            stop, reason = stop_for(why, otherwise="refusal")
+        elif body.get("status") in ("queued", "in_progress"):
+            stop, reason = "interrupted", body["status"]
         if any(part.get("type") == "refusal" for each in contents for part in each):
             stop, reason = stop_for("refusal")
         elif stop == "end" and not calls and messages and messages[-1].get("phase") == "commentary":
