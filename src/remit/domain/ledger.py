@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 
 from remit.domain.money import Caps
 
-UNPRICED = 2  # a limit's accounts are dollars, tokens, and the tokens of calls without a price
+UNPRICED = 2  # a limit's accounts are dollars, tokens, and the tokens of calls that count no dollars
 ALERT_SHARE = 0.8
 FLOOR_TOKENS = 256  # a reply capped below this is rarely of use
 ROOMY_TOKENS = 4096  # with this much to hand, a call goes now instead of waiting for its full cap
@@ -86,6 +86,10 @@ class Ask:
     min_output: int = FLOOR_TOKENS
     fee_micros: int = 0
     usual_output: int | None = None  # if less than `max_output`, the rest is only held out of money to spare
+
+    @property
+    def is_billed(self) -> bool:
+        return bool(self.input_rate or self.output_rate or self.fee_micros)
 
     @property
     def floor(self) -> int:
@@ -172,8 +176,8 @@ class Ledger:
             self.add(limit, 0, spent=spent[0] or 0, held=held[0] or 0)
             self.add(limit, 1, spent=spent[1], held=held[1])
             if limit.unpriced:
-                limit.unpriced.spent += spent[1] if spent[0] is None else 0
-                limit.unpriced.held += held[1] if held[0] is None else 0
+                limit.unpriced.spent += 0 if spent[0] else spent[1]
+                limit.unpriced.held += 0 if held[0] else held[1]
 
     def admit(self, keys: Sequence[str], ask: Ask) -> int | Refusal:
         """Hold the call against every limit in `keys` and return its output cap, or say what is in the way."""
@@ -185,7 +189,7 @@ class Ledger:
             if ask.input_rate is None and limit.caps.needs_price:
                 return Refusal(limit.key, "unpriced", limit.caps)
             for unit, account in enumerate(limit.accounts):
-                if account.cap is None or (unit == UNPRICED and ask.input_rate is not None):
+                if account.cap is None or (unit == UNPRICED and ask.is_billed):
                     continue
                 others = account.earmarked and account.earmarked - _own_earmark(chain, limit.key, unit)
                 room = account.cap - account.spent - others

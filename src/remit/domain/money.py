@@ -59,7 +59,7 @@ class Caps:
     micros: int | None = None
     tokens: int | None = None
     is_default: bool = False
-    unpriced_tokens: int | None = None  # counts only the calls that dollars can't: those of models without a price
+    unpriced_tokens: int | None = None  # counts only the calls that dollars can't: those of free and unpriced models
 
     @classmethod
     def parse(cls, budget: Amount | None, budget_tokens: int | str | None) -> "Caps":
@@ -85,7 +85,7 @@ class Caps:
         parts = [dollars(self.micros)] if self.micros is not None else []
         parts += [f"{self.tokens:,} tokens"] if self.tokens is not None else []
         if self.unpriced_tokens is not None:
-            parts.append(f"{self.unpriced_tokens:,} tokens for models without a price")
+            parts.append(f"{self.unpriced_tokens:,} tokens for free or unpriced models")
         return " and ".join(parts) or "no limit"
 
 

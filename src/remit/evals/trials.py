@@ -75,9 +75,8 @@ def start(
         prompt=spec.cases[0].prompt, fallback_models=[], **spec.model_dump(exclude={"cases", "name", "trials"})
     )
     # The first run is checked and frozen like any other. The rest differ from it only in their `own` columns.
-    first = runs.start(
-        tx, actor, shared, python_tools, id=run_ids[0], workdir=own[0]["workdir"], limit_keys=[key], workspace=None
-    )
+    columns = {"id": run_ids[0], "workdir": own[0]["workdir"], "limit_keys": [key], "workspace": None, "is_trial": True}
+    first = runs.start(tx, actor, shared, python_tools, **columns)
     if slips := list(misspelt_tools(spec.cases, first.config["tools"])):
         raise refuse(slips, spec.name)
     frozen = {str(name): value for name, value in first._asdict().items() if value is not None}
@@ -210,6 +209,7 @@ def import_recordings(tx: Tx, actor: Actor, spec: ImportSpec) -> Eval:
         "role": Role.SOLO.value,
         "status": RunStatus.SUCCEEDED.value,
         "harness": RECORDED,
+        "is_trial": True,
         "limit_keys": [results.limit_key(row.id)],
         "config": {"agent": None, "tools": [], "grant": Grant().dump()},
     }

@@ -128,12 +128,13 @@ def _limits(tx: Tx, spent: Counter[tuple[str | int, int]]) -> Iterator[str]:
 
 
 def _unpriced(tx: Tx) -> Iterator[str]:
-    """The default token limit counts only calls without a price."""
+    """The default token limit counts only free and unpriced calls."""
     counted: Counter[tuple[str, str]] = Counter()
     calls = sa.select(_R.limit_keys, _S.input_tokens + _S.output_tokens).join_from(t.runs, t.steps)
-    calls = calls.where(_R.cost_micros.is_(None), _S.metering.is_not(None), _S.cost_micros.is_(None))
+    calls = calls.where(_S.metering.is_not(None), sa.func.coalesce(_S.cost_micros, 0) == 0)
     held = sa.select(_H.limit_keys, _H.input_tokens + _H.output_tokens)
-    for part, query in (("spent", calls), ("held", held.where(_H.micros.is_(None), _H.estimate_step_id.is_(None)))):
+    held = held.where(sa.func.coalesce(_H.micros, 0) == 0, _H.estimate_step_id.is_(None))
+    for part, query in (("spent", calls), ("held", held)):
         for keys, tokens in tx.execute(query.execution_options(yield_per=1000)):
             counted.update({(key, part): tokens for key in keys})
     for row in tx.all(sa.select(t.limits).where(t.limits.c.cap_unpriced.is_not(None))):

@@ -5,7 +5,7 @@ import sqlite3
 
 import pytest
 
-from remit import Agent
+from remit import Agent, Remit
 from remit.domain.money import Caps
 from remit.services.operations import goals
 from remit.settings import Settings
@@ -32,13 +32,16 @@ async def test_a_priced_model_is_held_only_by_the_dollars(small_default, remit, 
     assert run.limit.spent_tokens == provider.tokens > 12_000
 
 
-async def test_an_unpriced_model_stops_at_the_tokens_and_its_view_says_so(small_default, remit, provider, db):
+@pytest.mark.parametrize("model", [UNPRICED, "lab:free"])
+async def test_a_free_or_unpriced_model_stops_at_the_tokens_and_says_so(small_default, configure, provider, db, model):
+    configure(f'[providers.lab]\nbase_url = "{provider.url}/v1"\napi_key_env = "OPENAI_API_KEY"\nlocal = true')
     provider.script = spend(20)
 
-    run = await remit.run(spender, "Go", model=UNPRICED)
+    async with Remit() as remit:
+        run = await remit.run(spender, "Go", model=model)
 
     assert (run.status, run.limit.cap_tokens, findings(db)) == ("waiting", 12_000, [])
-    assert f"{provider.tokens:,} of 12,000 tokens for models without a price" in run.reason
+    assert f"{provider.tokens:,} of 12,000 tokens for free or unpriced models" in run.reason
     assert 9000 < provider.tokens <= 12_000
 
 
@@ -57,12 +60,13 @@ async def test_in_a_goal_that_mixes_models_priced_calls_use_none_of_it(
     assert goal.budget_tokens - goal.spent_tokens == 12_000 - limit.spent_unpriced
 
 
-@pytest.mark.parametrize("priced", [True, False])
-def test_an_old_database_s_default_limit_is_narrowed(home, priced):
+@pytest.mark.parametrize("cost", ["cost_micros", "NULL", "0"], ids=["priced", "unpriced", "free"])
+def test_an_old_database_s_default_limit_is_narrowed(home, cost):
+    priced = cost == "cost_micros"
     with contextlib.closing(sqlite3.connect(formats.load("0001", home / "remit.db"))) as file, file:
         if not priced:
-            file.execute("UPDATE steps SET cost_micros = NULL")
-            file.execute("UPDATE runs SET cost_micros = NULL WHERE model_calls > 0")
+            file.execute(f"UPDATE steps SET cost_micros = {cost} WHERE metering IS NOT NULL")
+            file.execute(f"UPDATE runs SET cost_micros = {cost} WHERE model_calls > 0")
             for table in ("tasks", "limits"):
                 file.execute(f"UPDATE {table} SET spent_micros = 0")
 

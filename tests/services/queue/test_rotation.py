@@ -5,7 +5,10 @@ import asyncio
 import pytest
 
 from remit import Remit
+from remit.domain.ids import new_id
 from remit.domain.specs import GoalSpec, RunSpec
+from remit.evals import trials
+from remit.evals.cases import EvalSpec
 from remit.services.core.actors import Actor
 from remit.services.core.leases import Scope
 from remit.services.operations import goals, runs, users
@@ -61,6 +64,19 @@ def test_a_newcomer_goes_next_though_a_big_goal_came_first(db, owner, in_foregro
     claim.scope = Scope(not in_foreground, {run}, {big, small})
 
     assert {*claim(1), *claim(1), *claim(1)} == {big, small, run}
+
+
+@pytest.mark.parametrize("batch", [1, 3])
+def test_a_big_eval_holds_up_neither_lone_runs_nor_goals(db, owner, batch):
+    ids = [new_id() for _ in range(12)]
+    db.write(trials.start, owner, EvalSpec(name="big", cases=[{"prompt": "Go", "expect_answer": "A"}], trials=12), ids)
+    claim = Claimer(db)
+    assert claim(2) == ids[:2]
+
+    first, second, goal = lone(db, owner), lone(db, owner), goal_of(db, owner, 4)
+
+    rounds = [{run for _ in range(3 // batch) for run in claim(batch)} for _ in range(2)]
+    assert rounds == [{first, ids[2], goal}, {second, ids[3], goal}]
 
 
 def test_a_stream_of_new_goals_does_not_starve_an_old_one(db, owner):

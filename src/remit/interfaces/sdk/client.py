@@ -30,7 +30,8 @@ Folder = str | PathLike[str]
 class Remit(Changes, Insight, Operations):
     """Runs agents in this process, as the first user, on the same database as the CLI.
 
-    `async with Remit()` keeps connections open across calls. Leaving it hands unfinished work back to the queue.
+    `async with Remit()` keeps connections open across calls. Leaving it waits for model calls in flight, and hands
+    unfinished work back to the queue.
     """
 
     async def run(
@@ -56,7 +57,7 @@ class Remit(Changes, Insight, Operations):
         """Run an agent, or the stored one of that name, until it ends or waits for a person or for money.
 
         A failure is in the result's `status` and `error`. Only bad input raises. With neither budget given,
-        the limit is $5, and 2 million tokens for unpriced models. `detach` only queues the run, for a worker.
+        the limit is $5, and 2 million tokens for free or unpriced models. `detach` only queues the run, for a worker.
         A run whose provider is in trouble uses its `fallback_models`, or waits up to `outage_patience_seconds`.
         `allow` holds rules for calls that need no approval, such as `shell:pytest *`.
         With `thread`, the prompt is the next message of the conversation of that name.

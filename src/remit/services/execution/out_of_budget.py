@@ -21,7 +21,7 @@ def _used(limit: Row) -> str:
     parts = [f"{dollars(limit.spent_micros)} of {dollars(limit.cap_micros)}"] if limit.cap_micros is not None else []
     parts += [f"{limit.spent_tokens:,} of {limit.cap_tokens:,} tokens"] if limit.cap_tokens is not None else []
     if limit.spent_unpriced:
-        parts.append(f"{limit.spent_unpriced:,} of {limit.cap_unpriced:,} tokens for models without a price")
+        parts.append(f"{limit.spent_unpriced:,} of {limit.cap_unpriced:,} tokens for free or unpriced models")
     return " and ".join(parts)
 
 

@@ -243,7 +243,7 @@ def _token_limit(tx: Tx, goal: Row, plan: PlanSpec) -> int | None:
     """The default one is shown only if it bears on a model of this plan."""
     default: int | None = tx.get(t.limits, f"goal:{goal.id}").cap_unpriced
     models = {goal.model, *(agent.model for agent in plan.agents if agent.harness != "external")}
-    if default and any(catalog.resolve(model, tx.settings).price() is None for model in models if model):
+    if default and not all(catalog.resolve(model, tx.settings).is_billed for model in models if model):
         return default
     chosen: int | None = goal.budget_tokens
     return chosen

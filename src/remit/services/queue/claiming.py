@@ -57,7 +57,7 @@ class Choice(NamedTuple):
 
 
 def _pending(everything: bool) -> sa.Select[Any]:
-    query = sa.select(_R.id, _R.needs, _R.harness, _R.user_id, _R.goal_id).where(
+    query = sa.select(_R.id, _R.needs, _R.harness, _R.user_id, _R.goal_id, _R.is_trial).where(
         within(everything, RunStatus.PENDING, or_ahead=True), _R.user_id.not_in(_DISABLED)
     )
     if everything:

@@ -25,7 +25,7 @@ limits = sa.Table(
     flag("alerted"),
     count("estimated_micros"),  # the part of what is spent that no provider has reported
     count("estimated_tokens"),
-    column("cap_unpriced", sa.BigInteger, null=True),  # the default token limit, on calls without a price
+    column("cap_unpriced", sa.BigInteger, null=True),  # the default token limit, on free and unpriced calls
     count("spent_unpriced"),
     count("held_unpriced"),
     sa.CheckConstraint("held_micros >= 0 AND held_tokens >= 0", name="holds_balance"),

@@ -84,12 +84,13 @@ runs = uuid_table(
     column("context_json", Json, null=True),  # the application's data, for its Python tools; in a goal, the goal has it
     flag("paused"),  # the program that awaited it gave up, so it starts nothing until it is resumed
     count("estimated_micros"),  # the part of its cost that no provider has reported
+    flag("is_trial"),  # of an eval; trials have a line of their own in the queue
     one_of("status", RunStatus),
     one_of("role", Role),
     index("user_id", "id"),
     index("status", "id"),
     # Without the status in front, SQLite prefers the index above, and sorts the whole queue.
-    index("status", "user_id", "goal_id", "id", where="status = 'pending'", name="ix_runs_queue"),
+    index("status", "user_id", "goal_id", "is_trial", "id", where="status = 'pending'", name="ix_runs_queue"),
     sparse_index("goal_id", "status"),
     sparse_index("task_id"),
     sparse_index("agent_id", "id"),

@@ -92,7 +92,7 @@ def count_estimates() -> None:
 
 
 def narrow_default_token_limit() -> None:
-    """From now on it counts only calls without a price."""
+    """From now on it counts only free and unpriced calls."""
     op.add_column("limits", sa.Column("cap_unpriced", sa.BigInteger(), nullable=True))
     for name in ("spent_unpriced", "held_unpriced"):
         op.add_column("limits", sa.Column(name, sa.BigInteger(), server_default=sa.text("0"), nullable=False))
@@ -103,10 +103,11 @@ def narrow_default_token_limit() -> None:
     op.execute(f"UPDATE goals SET budget_tokens = NULL WHERE 'goal:' || id IN ({narrowed})")
     spent = (
         "SELECT limit_keys, steps.input_tokens + steps.output_tokens FROM runs JOIN steps ON runs.id = run_id "
-        "WHERE runs.cost_micros IS NULL AND metering IS NOT NULL AND steps.cost_micros IS NULL"
+        "WHERE metering IS NOT NULL AND coalesce(steps.cost_micros, 0) = 0"
     )
     held = (
-        "SELECT limit_keys, input_tokens + output_tokens FROM holds WHERE micros IS NULL AND estimate_step_id IS NULL"
+        "SELECT limit_keys, input_tokens + output_tokens FROM holds "
+        "WHERE coalesce(micros, 0) = 0 AND estimate_step_id IS NULL"
     )
     connection = op.get_bind()
     for name, query in (("spent_unpriced", spent), ("held_unpriced", held)):
@@ -119,7 +120,7 @@ def narrow_default_token_limit() -> None:
 
 
 def index_queue() -> None:
-    pending = sa.text("status = 'pending'")
-    op.create_index(
-        "ix_runs_queue", "runs", ["status", "user_id", "goal_id", "id"], sqlite_where=pending, postgresql_where=pending
-    )
+    op.add_column("runs", sa.Column("is_trial", sa.Boolean(), server_default=sa.false(), nullable=False))
+    op.execute("UPDATE runs SET is_trial = true WHERE id IN (SELECT run_id FROM eval_trials)")
+    pending, columns = sa.text("status = 'pending'"), ["status", "user_id", "goal_id", "is_trial", "id"]
+    op.create_index("ix_runs_queue", "runs", columns, sqlite_where=pending, postgresql_where=pending)
