@@ -54,6 +54,19 @@ async def test_a_slow_call_is_kept_while_a_long_command_is_ended(no_grace, remit
     assert (run.model_calls, run.estimated_micros, len(provider.requests), findings(db)) == (1, 0, 2, [])
 
 
+async def test_cancelling_the_wait_for_a_call_abandons_it(no_grace, remit, provider, db, caplog):
+    provider.script = gate = Gate(turns(say("Done.")))
+    queued = await remit.run(Agent("thinker"), "Think", detach=True)
+    stopping = asyncio.create_task(work_until(lambda: gate.waiting, queued))
+    await until(lambda: "Still waiting for model calls" in caplog.text)
+
+    stopping.cancel()
+    await asyncio.wait([stopping])
+
+    run = await remit.get_run(queued.id)
+    assert run.status != "running" and run.estimated_micros == run.cost_micros > 0 and findings(db) == []
+
+
 async def test_a_program_gets_its_reply_and_starts_no_other_call(no_grace, remit, provider, db, caplog):
     provider.script = gate = Gate(turns(say("More.")))
     queued = await remit.run(fake("while True: ask('Hello')"), "Go.", detach=True)

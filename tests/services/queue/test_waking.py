@@ -1,6 +1,7 @@
 """Messages and heartbeats: what wakes an agent, and what doesn't."""
 
 import asyncio
+from dataclasses import replace
 from datetime import timedelta
 
 import pytest
@@ -120,6 +121,20 @@ async def test_each_timer_wake_has_its_own_cap(remit, provider, pass_time, work)
         await work()
         assert 20_000 < provider.bill - before <= 50_000
         pass_time(1)
+
+
+async def test_what_earlier_wakes_get_back_from_a_write_off_is_not_the_next_one_s(remit, provider, pass_time, work):
+    provider.script = lambda seen: replace(busy(seen), usage=False)
+    goal = await remit.delegate(plan(task("a", heartbeat={**HOURLY, "max_budget": "0.05"}), agents=PAIR), detach=True)
+    for _ in range(3):
+        await work()
+        pass_time(1)
+    assert (await remit.write_off(goal.id)).micros > 100_000
+
+    provider.script, before = busy, provider.bill
+    await work()
+
+    assert 20_000 < provider.bill - before <= 50_000
 
 
 @pytest.mark.parametrize("source", ["task_assignment", "verification_requested"])
