@@ -22,7 +22,7 @@ _KNOWN = frozenset(
             "system thinking top_k stop_sequences cache_control context_management output_config output_format",
             "speed inference_geo thread diagnostics server_timeout_minutes billing_policy fallback_credit_token",
             # OpenRouter, Gemini, Groq, Mistral, DeepSeek and Qwen
-            "provider transforms usage include_reasoning session_id trace top_a extra_body reasoning_format",
+            "provider route transforms usage include_reasoning session_id trace top_a extra_body reasoning_format",
             "random_seed safe_prompt prompt_mode user_id clear_thinking enable_thinking",
             "thinking_budget preserve_thinking safety_settings incremental_output",
             # Together, Fireworks, Cerebras, Z.ai and MiniMax
