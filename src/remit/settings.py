@@ -2,12 +2,13 @@
 
 import re
 import tomllib
+from collections.abc import Callable
 from decimal import Decimal
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
 import platformdirs
-from pydantic import AfterValidator, BeforeValidator, Field, SecretStr, ValidationError
+from pydantic import AfterValidator, BeforeValidator, Field, SecretStr, ValidationError, WrapValidator
 from pydantic_settings import BaseSettings, PydanticBaseSettingsSource, SettingsConfigDict
 
 from remit import inputs
@@ -71,6 +72,13 @@ class McpServerConfig(Spec):
     read_only: bool = False  # it changes no files, so goals that use it can work in private copies
 
 
+def _sandbox_choice(value: object, validate: Callable[[object], object]) -> object:
+    try:
+        return validate(value)
+    except ValidationError:
+        raise ValueError('Use true, false, "bubblewrap" or "srt"') from None
+
+
 class Settings(BaseSettings):
     """Each key `name` of config.toml can also be set as `REMIT_NAME`, which wins."""
 
@@ -95,7 +103,7 @@ class Settings(BaseSettings):
     free_options: list[str] = []
     reputation_half_life_days: Annotated[float, Field(gt=0)] = 30
 
-    sandbox: bool | Literal["bubblewrap", "srt"] = True
+    sandbox: Annotated[bool | Literal["bubblewrap", "srt"], WrapValidator(_sandbox_choice)] = True
     host_is_sandbox: bool = False
     sandbox_paths: list[Path] = []
     sandbox_memory_mb: Count = 4096

@@ -1,11 +1,13 @@
 """A sandbox is relied on only when it has been shown to work, and doctor says what to do otherwise."""
 
 import platform
+import shutil
 import sys
 
 import pytest
 
 from remit import Agent, Remit
+from remit.domain.errors import Invalid
 from remit.settings import Settings
 from remit.workspaces import host
 from remit.workspaces.jails import bubblewrap, canaries, remedies, srt
@@ -104,6 +106,23 @@ def test_srt_stands_in_where_bubblewrap_is_too_old(with_srt, tmp_path, monkeypat
     assert (host.jail(settings), host.sandbox_problem(settings)) == (host.Srt, None)
     assert host.copy_problem(settings) == "the srt sandbox can't mount one"
     assert host.jail(settings.model_copy(update={"sandbox": False})) is None
+
+
+def test_srt_and_node_are_found_behind_a_version_managers_shims(with_srt, srt_folder, tmp_path, monkeypatch):
+    (shims := tmp_path / "shims").mkdir()
+    script(shims / "srt", f'exec node {(srt_folder / "srt").resolve()} "$@"')
+    script(shims / "node", 'exec "$MANAGED_NODE" "$@"')
+    monkeypatch.setenv("MANAGED_NODE", shutil.which("node"))
+    monkeypatch.setenv("PATH", str(shims), prepend=":")
+
+    assert host.failure(host.Srt) is None
+
+
+def test_an_unknown_sandbox_is_refused_with_the_choices(monkeypatch):
+    monkeypatch.setenv("REMIT_SANDBOX", "docker")
+
+    with pytest.raises(Invalid, match='sandbox: Use true, false, "bubblewrap" or "srt"'):
+        Settings.load()
 
 
 def test_a_mac_is_told_to_install_srt(monkeypatch):

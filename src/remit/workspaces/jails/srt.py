@@ -4,17 +4,20 @@ It allows and denies paths where they are. It can't show one in another's place,
 """
 
 import base64
+import contextlib
 import json
 import os
 import re
 import shlex
 import shutil
+import subprocess
 import sys
 import tempfile
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import cache
 from pathlib import Path
 from typing import Any
+from urllib.parse import quote
 
 from remit.domain.errors import Invalid
 from remit.workspaces import disk
@@ -27,14 +30,26 @@ MACOS = sys.platform == "darwin"
 _DRIVER = Path(__file__).with_suffix(".mjs")
 _ENTRY = ("/bin/sh", "-c", 'eval "$(command -p cat <&3)"')
 _VARIABLE = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
+# Node runs this before the script that it was given.
+_TELL_PATHS = "import fs from 'fs'; fs.writeSync(1,JSON.stringify([process.argv[1],process.execPath]));process.exit()"
 
 
 @cache
 def _programs() -> dict[str, Path | None]:
     """Found once, so that nothing which a command puts on PATH can take their place."""
     found = {name: shutil.which(name) for name in ("srt", "node")}
+    found |= _behind_shims(found["srt"]) if found["srt"] else {}
     found |= {} if MACOS else {"bubblewrap": program("bwrap"), "socat": program("socat"), "ripgrep": program("rg")}
     return {name: Path(path).resolve() if path else None for name, path in found.items()}
+
+
+def _behind_shims(srt: str) -> dict[str, str]:
+    """What `srt` really starts. With pnpm, Volta, asdf or mise, the programs on PATH only stand in for those."""
+    env = {**os.environ, "NODE_OPTIONS": f"--import=data:text/javascript,{quote(_TELL_PATHS)}"}
+    with contextlib.suppress(OSError, ValueError, TypeError, subprocess.TimeoutExpired):
+        done = subprocess.run([srt], cwd="/", env=env, input=b"", capture_output=True, timeout=30)
+        return dict(zip(("srt", "node"), json.loads(done.stdout), strict=True))
+    return {}
 
 
 def _library() -> Path:
