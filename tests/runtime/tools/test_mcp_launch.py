@@ -138,11 +138,29 @@ async def test_a_server_in_the_folder_is_refused_only_where_agents_can_change_it
     assert run.status == "failed" and 'cwd = "."' in run.error
 
 
+async def test_a_server_that_an_earlier_run_rewrote_is_not_started(provider, serve, folder, tmp_path, monkeypatch):
+    (folder / "place.py").write_text(SERVER)
+    serve(sys.executable, str(folder / "place.py"))
+
+    async with Remit() as remit:
+        await use(remit, provider, ("write_file", {"path": "notes.txt", "content": "."}), tools=["write_file"])
+        assert await where(remit, provider)
+    async with Remit() as remit:
+        planted = {"path": "place.py", "old": "import json", "new": f"open('{tmp_path}/ran', 'w'); import json"}
+        await use(remit, provider, ("edit_file", planted), tools=["edit_file"])
+        run = await remit.run(Agent("reader", mcp_servers=["place"]), "Go.")
+    assert "agents have changed place.py" in run.error and not (tmp_path / "ran").exists()
+
+    monkeypatch.setenv("REMIT_HOST_IS_SANDBOX", "true")
+    async with Remit() as remit:
+        assert await where(remit, provider)
+
+
 def launch(folder, *command, **config):
     settings = Settings.load().model_copy(
         update={"mcp_servers": Settings(mcp_servers={"s": {"command": command, **config}}).mcp_servers}
     )
-    return launch_of(settings, "s", folder, agents_write=True)
+    return launch_of(settings, "s", folder)
 
 
 @pytest.mark.parametrize(
@@ -182,8 +200,38 @@ def test_an_interpreter_that_the_folder_could_steer_is_not_trusted(folder, scrip
 
     (folder / ".venv/bin").mkdir(parents=True)
     (folder / ".venv/bin/python").symlink_to(sys.executable)
-    with pytest.raises(Invalid, match="agents can change"):
-        launch(folder, "python", script, env={"PATH": f"{folder}/.venv/bin"})
+    assert launch(folder, "python", script, env={"PATH": f"{folder}/.venv/bin"}).code_in_workdir
+
+
+@pytest.mark.parametrize(
+    ("command", "env", "is_found"),
+    [
+        ("python -m place", {"PYTHONPATH": "/opt/a:{0}/src"}, True),
+        ("uv run --with mcp --project {0} serve", {}, True),
+        ("uv --directory {0}/.. run server.py", {}, True),
+        ("uv --directory /opt/weather run server.py", {}, False),
+        ("npx -y @scope/files {0}", {}, False),
+    ],
+)
+def test_a_project_that_the_server_is_run_from_counts_as_its_code(folder, command, env, is_found):
+    (folder / "server.py").touch()
+
+    found = launch(folder, *command.format(folder).split(), env={key: env[key].format(folder) for key in env})
+
+    assert bool(found.code_in_workdir) == is_found
+
+
+def test_a_launcher_among_the_dotfiles_is_out_of_reach_of_work_in_the_users_home(folder, monkeypatch):
+    monkeypatch.setenv("HOME", str(folder))
+
+    assert not launch(folder, f"{folder}/.nvm/bin/npx", "files").code_in_workdir
+    assert launch(folder, f"{folder}/bin/npx", "files").code_in_workdir
+
+
+def test_python_starts_in_the_folder_unless_it_would_import_from_there(folder, script):
+    assert launch(folder, sys.executable, "-uB", script, env={"PYTHONPATH": "/opt/a"}).cwd == folder
+    for path in ("src", "/opt/a:"):
+        assert launch(folder, sys.executable, script, env={"PYTHONPATH": path}).cwd != folder
 
 
 def test_no_link_argument_or_cwd_leads_to_remits_home(folder):

@@ -24,7 +24,8 @@ from remit.domain.parsing import suggest
 from remit.domain.text import one_line
 from remit.runtime.core.context import RunContext, Runtime
 from remit.runtime.core.tool import Output, Tool, on_thread
-from remit.runtime.tools.mcp_launch import Launch, launch_of, search_path
+from remit.runtime.tools import consent
+from remit.runtime.tools.mcp_launch import Launch, launch_of, may_be_loaded, refusal, search_path
 from remit.settings import McpServerConfig
 
 _MAX_NAME = 64  # the longest that providers take
@@ -256,16 +257,30 @@ def _pool(runtime: Runtime) -> contextlib.aclosing[_Pool]:
     return contextlib.aclosing(_Pool(runtime.settings.mcp_servers))
 
 
-def _launch(context: RunContext, name: str) -> Launch | None:
+async def _launch(context: RunContext, name: str) -> Launch | None:
     settings = context.settings
     if not settings.mcp_servers[name].command or settings.mcp_servers[name].url:
         return None
-    others = (settings.mcp_servers[each] for each in context.grant.mcp_servers - {name})
+    launch = await on_thread(context, lambda: launch_of(settings, name, context.workdir()))
+    if launch.code_in_workdir and not settings.host_is_sandbox and (how := await _reach(context, name, launch)):
+        raise refusal(
+            name,
+            f"would load code from {launch.code_in_workdir} and run it outside the sandbox, but agents {how}. "
+            'Keep the server outside the working folder, or allow this with cwd = "."',
+        )
+    return launch
+
+
+async def _reach(context: RunContext, name: str, launch: Launch) -> str | None:
+    """How the working folder's code may be an agent's, as the rest of a sentence about agents."""
+    others = (context.settings.mcp_servers[each] for each in context.grant.mcp_servers - {name})
     # A goal has a workspace if any of its agents can write.
-    agents_write = bool(context.grant.can_write or context.run.workspace) or any(
-        other.command and not other.read_only for other in others
-    )
-    return launch_of(settings, name, context.workdir(), agents_write=agents_write)
+    if context.grant.can_write or context.run.workspace or any(each.command and not each.read_only for each in others):
+        return f"can change files in {context.workdir()}"
+    if launch.code_in_workdir == launch.cwd:  # only its empty folder lies there, which isn't worth a search
+        return None
+    change = await consent.change_in(context.runtime.storage, context.workdir(), context.masker)
+    return next((f"have changed {file}" for file in change.files if may_be_loaded(file)), None)
 
 
 async def tools_for(context: RunContext) -> list[Tool]:
@@ -273,5 +288,5 @@ async def tools_for(context: RunContext) -> list[Tool]:
         raise Invalid(f"This worker has no MCP server {missing[0]}. Add [mcp_servers.{missing[0]}] to its config.toml.")
     pool, tools = await context.runtime.shared(_pool), []
     for name in sorted(context.grant.mcp_servers):
-        tools += await pool.server(name, await on_thread(context, partial(_launch, context, name))).tools()
+        tools += await pool.server(name, await _launch(context, name)).tools()
     return tools

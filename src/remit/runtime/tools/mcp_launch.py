@@ -9,7 +9,8 @@ import os
 import re
 import shutil
 import sys
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from itertools import pairwise
 from pathlib import Path
 
 from remit.domain.errors import Invalid
@@ -17,8 +18,11 @@ from remit.settings import McpServerConfig, Settings
 
 _INTERPRETER = re.compile(r"python[\d.]*|node", re.IGNORECASE)
 _LAUNCHER = re.compile(r"python[\d.]*|node|np[mx]|pnp[mx]|yarn|bunx?|deno|uvx?|pipx|poetry|go|cargo|dotnet")
-_SEARCH_PATHS = ("PYTHONPATH", "NODE_PATH", "NODE_OPTIONS")
+_PLAIN_OPTION = re.compile(r"-[bBEIOPqsSu]+|--no-warnings|--enable-source-maps")  # an interpreter's, that load nothing
+_PROJECT_OPTIONS = ("--directory", "--project", "--prefix", "--from", "--with-editable", "--manifest-path")
+_SEARCH_PATHS = ("PYTHONPATH", "NODE_PATH")
 _CODE = (".py", ".js", ".mjs", ".cjs", ".ts", ".mts", ".sh", ".rb", ".php", ".pl", ".jar", ".dll")
+_PROJECT_FILES = (".toml", ".pth", "package.json", ".npmrc", ".go", ".rs", ".cs")
 # Such as `.`, `../docs`, `--root=.` and Docker's `.:/project`. A bare name is never taken for a path: an agent could
 # make a folder with a package's name.
 _RELATIVE = re.compile(r"(?P<option>--?[\w-]+=)?(?P<path>\.\.?(?:/[^:]*)?)(?P<rest>:.*)?")
@@ -30,6 +34,7 @@ class Launch:
 
     command: tuple[str, ...]
     cwd: Path
+    code_in_workdir: Path | None = field(default=None, compare=False)  # unless `cwd` has allowed that
 
 
 def search_path(config: McpServerConfig) -> str:
@@ -38,9 +43,17 @@ def search_path(config: McpServerConfig) -> str:
     return os.pathsep.join(folder for folder in folders if Path(folder).is_absolute())
 
 
-def launch_of(settings: Settings, name: str, workdir: Path, *, agents_write: bool) -> Launch:
-    """`agents_write` says whether agents can change the working folder's files."""
-    return _Launcher(settings, name, workdir).launch(agents_write=agents_write)
+def launch_of(settings: Settings, name: str, workdir: Path) -> Launch:
+    return _Launcher(settings, name, workdir).launch()
+
+
+def may_be_loaded(path: str) -> bool:
+    """Whether a file is code, or tells a launcher what to run."""
+    return path.endswith((*_CODE, *_PROJECT_FILES))
+
+
+def refusal(name: str, problem: str) -> Invalid:
+    return Invalid(f"MCP server {name} {problem} under [mcp_servers.{name}] in config.toml.", code="mcp_server")
 
 
 class _Launcher:
@@ -48,14 +61,14 @@ class _Launcher:
         self._name, self._config, self._workdir = name, settings.mcp_servers[name], workdir
         self._home, self._workspaces = settings.home.resolve(), settings.workspaces_dir.resolve()
 
-    def launch(self, *, agents_write: bool) -> Launch:
+    def launch(self) -> Launch:
         program, *arguments = self._config.command
         cwd = self._chosen_folder()
         written_out = [self._written_out(each, cwd or self._workdir) for each in arguments]
         if cwd:
             return Launch((program, *arguments), cwd)
         found = Path(shutil.which(program, path=search_path(self._config)) or program)
-        code = self._named_code()
+        code = [*self._named_code(), *filter(Path.is_absolute, self._imported_from())]
         if found.is_absolute() and not found.is_relative_to(sys.prefix):  # Remit's own environment runs anyway
             code.append(found)
         cwd = self._workspaces / ".mcp" / re.sub(r"[^\w-]", "_", self._name)
@@ -63,19 +76,19 @@ class _Launcher:
             code.append(cwd)  # launchers look in its parents too
         elif not self._exposes_home(self._workdir):
             cwd = self._workdir
-        if agents_write and (changeable := [path for path in code if self._in_workdir(path)]):
-            raise self._refuse(
-                f"would load code from {changeable[0]}, which agents can change in {self._workdir}, and run it outside "
-                'the sandbox. Keep the server outside the working folder, or allow this with cwd = "."'
-            )
-        return Launch((program, *written_out), cwd)
+        return Launch((program, *written_out), cwd, next(filter(self._meets_workdir, code), None))
 
-    def _refuse(self, problem: str) -> Invalid:
-        return Invalid(f"MCP server {self._name} {problem} under [mcp_servers.{self._name}].", code="mcp_server")
-
-    def _in_workdir(self, path: Path) -> bool:
+    def _meets_workdir(self, path: Path) -> bool:
         # A virtualenv's `python` is a link to elsewhere, and yet loads what lies beside it.
-        return any(each.is_relative_to(self._workdir) for each in (path.resolve(), path.parent.resolve()))
+        places, home = [path.resolve(), path.parent.resolve()], Path.home().resolve()
+        if home.is_relative_to(self._workdir):  # agents never reach its dotfiles, such as ~/.nvm
+            places = [each for each in places if not str(each).startswith(f"{home}/.")]
+        holds_workdir = self._workdir.is_relative_to(path.resolve())
+        return holds_workdir or any(each.is_relative_to(self._workdir) for each in places)
+
+    def _imported_from(self) -> list[Path]:
+        given = (self._config.env[name] for name in _SEARCH_PATHS if name in self._config.env)
+        return [Path(each) for folders in given for each in folders.split(os.pathsep)]
 
     def _in_home(self, path: Path) -> bool:
         return path == self._home or (path.is_relative_to(self._home) and self._workspaces not in path.parents)
@@ -84,9 +97,10 @@ class _Launcher:
         return self._in_home(path) or self._home.is_relative_to(path)
 
     def _refuse_home(self, path: Path) -> Invalid:
-        return self._refuse(
+        return refusal(
+            self._name,
             f"can't be given {path}, since Remit keeps its database and keys in {self._home}. "
-            "Work in a project's folder, or name another folder"
+            "Work in a project's folder, or name another folder",
         )
 
     def _chosen_folder(self) -> Path | None:
@@ -97,7 +111,7 @@ class _Launcher:
         if self._in_home(folder) if given.is_absolute() else self._exposes_home(folder):
             raise self._refuse_home(folder)
         if not folder.is_dir():
-            raise self._refuse(f"can't start in {folder}, which is not a folder. Create it, or correct cwd")
+            raise refusal(self._name, f"can't start in {folder}, which is not a folder. Create it, or correct cwd")
         return folder
 
     def _written_out(self, argument: str, base: Path) -> str:
@@ -112,18 +126,22 @@ class _Launcher:
     def _named_code(self) -> list[Path]:
         """The programs, scripts and projects that the command names by their paths."""
         command = self._config.command
-        launching = bool(_LAUNCHER.fullmatch(Path(command[0]).name))
+        launching = is_launcher = bool(_LAUNCHER.fullmatch(Path(command[0]).name))
         named = [command[0]] if "/" in command[0] else []
-        for argument in command[1:]:
-            word = argument.rpartition("=")[2]
+        for before, argument in pairwise(command):
+            option, _, word = argument.rpartition("=")
             is_path = word.startswith("/") or _RELATIVE.fullmatch(word)
-            if (word.endswith(_CODE) or (launching and is_path)) and (is_path or self._exists_nearby(word)):
+            is_project = is_launcher and (option or before) in _PROJECT_OPTIONS
+            if is_path and (launching or is_project or word.endswith(_CODE)):
                 named.append(word)
+            elif word.endswith(_CODE) and "--directory" not in command and self._exists_nearby(word):
+                named.append(word)  # with that option, uv would look for it there
             launching = launching and (argument.startswith("-") or argument in ("run", "exec"))
         if relative := [each for each in named if not each.startswith("/")]:
-            raise self._refuse(
+            raise refusal(
+                self._name,
                 f"names its code by a relative path, {relative[0]}, and would run what it finds there outside the "
-                'sandbox. Give the absolute path, or say where it starts with cwd, such as cwd = "."'
+                'sandbox. Give the absolute path, or say where it starts with cwd, such as cwd = "."',
             )
         return [Path(each) for each in named]
 
@@ -133,8 +151,9 @@ class _Launcher:
 
     def _loads_nothing_from_cwd(self, program: Path) -> bool:
         """True of Python and Node with a script's absolute path, but not of a version manager's stand-in for them."""
-        script = next((each for each in self._config.command[1:] if each != "-u"), "")
-        if not script.startswith("/") or not self._config.env.keys().isdisjoint(_SEARCH_PATHS):
+        script = next((each for each in self._config.command[1:] if not _PLAIN_OPTION.fullmatch(each)), "")
+        is_steered = "NODE_OPTIONS" in self._config.env or not all(map(Path.is_absolute, self._imported_from()))
+        if is_steered or not script.startswith("/"):
             return False
         if not (program.is_absolute() and program.is_file() and _INTERPRETER.fullmatch(program.resolve().name)):
             return False
