@@ -47,6 +47,9 @@ def test_caches_are_shown_without_their_credentials_and_never_changed(attempt, u
     logins = {
         ".npmrc": f"registry=https://me:{PRIVATE}@example.com/\n//example.com/:_authToken={PRIVATE}\n",
         ".m2/settings.xml": f"<settings xmlns='m'><servers>{PRIVATE}</servers><mirrors>{mirror}</mirrors></settings>",
+        ".config/go/env": f"GOPROXY=https://me:a/{PRIVATE}@example.com,https://example.com:8/?key={PRIVATE}\n",
+        "go/pkg/mod/cache/vcs/1/config": f"[remote 'origin']\nurl = https://me:{PRIVATE}@example.com/go\n",
+        "../cargo/git/db/a-1/config": f"[remote 'origin']\nurl = https://{PRIVATE}@example.com/rust\n",
         ".gradle/gradle.properties": PRIVATE,
         ".cache/huggingface/token": PRIVATE,
         "../cargo/credentials.toml": PRIVATE,

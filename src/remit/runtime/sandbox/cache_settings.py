@@ -10,7 +10,8 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 from xml.etree import ElementTree
 
-_LOGIN = re.compile(r"(?<=://)[^/\s]+@")
+# A password may hold a slash, unlike a port's number. A query often holds a token.
+_LOGIN = re.compile(r"""(?<=://)(?:[^/\s]+|[^/:\s]*:(?!\d+/)[^\s,|<"]*)@|\?[\w-]+=[^\s,|<"']*""")
 _LINE = re.compile(r"(?m)^[ \t]*([\w@:.-]+)[ \t]*=[ \t]*(.*?)\s*$")
 _NPM = re.compile(r"(@[\w.-]+:)?registry|cache|store-dir|legacy-peer-deps|ignore-scripts")
 _GO = re.compile(r"GO(PATH|MODCACHE|PRIVATE|NOSUMDB|NOPROXY|SUMDB|PROXY|TOOLCHAIN)")

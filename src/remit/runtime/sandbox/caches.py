@@ -7,14 +7,14 @@ import contextlib
 import os
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 from string import Template
 from xml.etree.ElementTree import ParseError
 
 from remit.runtime.sandbox import cache_settings, toolchains
-from remit.runtime.sandbox.mounts import Mount, Surroundings
+from remit.runtime.sandbox.mounts import Mount, Surroundings, repository
 from remit.workspaces.jails.base import Jail
 from remit.workspaces.repositories import is_plain
 
@@ -74,6 +74,12 @@ _VARIABLES = {
     "GRADLE_USER_HOME": "~/.gradle",
     "PLAYWRIGHT_BROWSERS_PATH": "",
 }
+# Clones of git dependencies. The address that one came from may hold a login.
+_CLONES = {
+    "$CARGO_HOME/git": ("db/*", "checkouts/*/*/.git"),
+    "$GOMODCACHE": ("cache/vcs/*",),
+    "$UV_CACHE_DIR": ("git-v*/db/*/.git", "git-v*/checkouts/*/*/.git"),
+}
 # Or each would ask its registry first, and fail or wait.
 _OFFLINE = {"CARGO_NET_OFFLINE": "true", "npm_config_offline": "true", "UV_OFFLINE": "1", "GOPROXY": "off"}
 _PNPM_SETTINGS = ("~/.config/pnpm/rc", "~/Library/Preferences/pnpm/rc")
@@ -98,6 +104,7 @@ def show(outside: Surroundings, kind: type[Jail], *, network: bool) -> dict[str,
                 parts = [each for part in cache.parts for each in path.glob(part)] if cache.parts else [path]
                 mounts += [Mount(each, "read") for each in parts]
     outside.add([*mounts, *_settings(places, outside, offline=not network)])
+    outside.add(list(_without_logins(places, outside)))
     # The folders around them are there for the tools' locks and logs.
     around = {_GRADLE_SHARED if name == "GRADLE_RO_DEP_CACHE" else places.find(f"${name}") for name in env}
     outside.fresh += (path for path in around if path and not outside.shows(path))
@@ -161,6 +168,14 @@ def _settings(places: _Places, outside: Surroundings, *, offline: bool) -> Itera
             text = _kept(path, keep)
             if is_plain(path) if outside.shows(path) else text:
                 yield Mount(path, "replace", text.encode())
+
+
+def _without_logins(places: _Places, outside: Surroundings) -> Iterator[Mount]:
+    for place, patterns in _CLONES.items():
+        if top := places.existing(place):
+            for clone in (each for pattern in patterns for each in top.glob(pattern) if outside.shows(each)):
+                cleaned = (each for each in repository(clone.resolve(), top.resolve()) if each.kind == "replace")
+                yield from (replace(each, path=top / each.path.relative_to(top.resolve())) for each in cleaned)
 
 
 def _kept(path: Path, keep: Callable[[str], str]) -> str:
