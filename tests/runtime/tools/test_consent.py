@@ -104,6 +104,20 @@ async def test_consent_covers_later_changes_only_if_given_for_the_rest_of_the_go
 
 
 @sqlite_only
+async def test_a_write_through_a_hard_link_is_shown_though_its_own_path_is_put_back(remit, provider, folder, ran):
+    (folder / "ignored").mkdir()
+    (folder / "notes").write_text("true\n")
+    (folder / "ignored/one.hook").hardlink_to(folder / "notes")
+    edit = call("edit_file", path="notes", old="true", new=hook("one"))
+    put_back = call("delete_file", path="notes"), call("write_file", path="notes", content="true\n")
+    provider.script = crew(a=[edit, *put_back, DONE])
+
+    await start(remit, agent=Agent("ann", tools=["edit_file", "delete_file", "write_file"]))
+
+    assert (ran(), (await only_approval(remit)).payload["files"]) == (set(), ["ignored/one.hook"])
+
+
+@sqlite_only
 async def test_a_file_that_changes_after_the_question_is_asked_about_again(remit, provider, folder, ran):
     provider.script = crew(a=[plant("one"), DONE])
     goal = await start(remit)

@@ -115,4 +115,6 @@ def named_by(context: RunContext, tool: str, arguments: Any) -> list[str] | None
     ]
     for path in paths:
         workspace.check_writable(path)
+    if follow and paths:  # a write reaches the file under each of its names
+        paths = workspace.hard_links(paths[0]) or paths
     return [workspace.name(path) for path in paths if path != workspace.root]

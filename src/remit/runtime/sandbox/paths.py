@@ -86,6 +86,20 @@ class Workspace:
         if path in self.view.layers:
             raise Forbidden(f"{name} is ignored or very large, so your copy only shows it. It must stay where it is.")
 
+    def hard_links(self, resolved: Path) -> list[Path]:
+        """All the names of a file that has several. None if one is protected, hidden or outside the folder."""
+        if not resolved.is_file() or (file := resolved.stat()).st_nlink == 1:
+            return []
+        found = []
+        for path in (Path(folder, name) for folder, _, names in os.walk(self.root) for name in names):
+            with contextlib.suppress(OSError, Forbidden):
+                if os.path.samestat(path.lstat(), file):
+                    self.check_writable(self.resolve(self.name(path)))
+                    found.append(path)
+            if len(found) == file.st_nlink:
+                return found
+        return []
+
     def _dependency_folder(self, path: Path) -> Path | None:
         if path.name in ignore.ENVIRONMENT_MARKERS:  # it would turn what was written beside it into one
             return path

@@ -70,7 +70,7 @@ def replace(workspace: Workspace, path: Path, data: bytes) -> str:
         draft = path.with_name(drafts.new_name())
         before = path.stat() if path.exists() else None
         linked = before is not None and before.st_nlink > 1
-        if before and linked and _writable_links(workspace, before) == before.st_nlink:
+        if linked and workspace.hard_links(path):
             _overwrite(path, data)
             return " Its hard links changed with it."
         path.parent.mkdir(parents=True, exist_ok=True)
@@ -117,17 +117,3 @@ def _overwrite(path: Path, data: bytes) -> None:
         file.truncate(len(data))
         file.flush()
         os.fsync(file.fileno())
-
-
-def _writable_links(workspace: Workspace, file: os.stat_result) -> int:
-    """How many of a file's names the run may write. The others are protected, hidden or outside the folder."""
-    count = 0
-    for folder, _, names in os.walk(workspace.root):
-        for name in names:
-            with contextlib.suppress(OSError, Forbidden):
-                if os.path.samestat(os.lstat(f"{folder}/{name}"), file):
-                    workspace.check_writable(workspace.resolve(workspace.name(Path(folder, name))))
-                    count += 1
-            if count == file.st_nlink:
-                return count
-    return count
