@@ -8,7 +8,7 @@ import pytest
 from remit import Agent, Remit
 from remit.domain.errors import Forbidden, Invalid, NotFound
 from remit.services.core.actors import Actor
-from remit.services.execution.provider_waits import MAX_FAILURES, MAX_FAILURES_ALONE
+from remit.services.execution.provider_waits import MAX_FAILURES, MAX_FAILURES_ALONE, MAX_LIMITED_ALONE, backoff
 from remit.services.operations import agents, providers
 from remit.store import tables as t
 from tests.support import teams
@@ -334,3 +334,57 @@ async def test_a_caller_tries_once_more_before_it_runs_out_of_patience(remit, pr
 
     assert (run.waiting_for, len(provider.probes)) == ("provider", 1)
     assert (await remit.resume(run)).status == "succeeded"
+
+
+async def test_a_request_that_alone_stays_rate_limited_lets_others_by_and_ends(remit, provider, monkeypatch):
+    monkeypatch.setattr(remit.settings, "retry_base_seconds", 0.001)
+    provider.script = lambda seen: Refuse(429, "Not you.") if seen.prompt == "Bad" else say("Done.")
+    bad = asyncio.create_task(remit.run(spender, "Bad"))
+    await until(lambda: len(provider.requests) >= MAX_LIMITED_ALONE)  # with no other call, it is just a limit
+    good = await remit.run(spender, "Good")
+
+    assert (good.status, (await bad).status) == ("succeeded", "failed") and "Not you." in (await bad).error
+
+
+@sqlite_only
+async def test_a_lack_of_credit_that_probes_slip_under_is_announced_once(impatient, remit, provider, db):
+    provider.script = lambda seen: NoCredit()
+    run = await remit.run(spender, "Go")
+    for _ in range(2):
+        assert (await remit.resume(run)).waiting_for == "provider"
+
+    assert (len(provider.probes), len(events(db, "provider.blocked"))) == (2, 1)
+
+
+@sqlite_only
+async def test_a_run_soon_takes_over_from_a_prober_that_has_gone(impatient, remit, provider, db):
+    provider.trouble = lambda seen: DOWN
+    await remit.cancel(await remit.run(spender, "One"))
+    await remit.run(spender, "Two")
+
+    (route,), (run,) = await remit.list_providers(), waiting(db)
+    assert run.wake_at - route.retry_at.timestamp() < 10
+
+
+def test_probes_back_off_even_from_a_base_of_zero():
+    assert backoff(0, 20) >= 30
+
+
+@sqlite_only
+async def test_a_caller_that_finds_work_waiting_is_told_why_once(remit, provider, monkeypatch, caplog):
+    monkeypatch.setattr(remit.settings, "outage_patience_seconds", 0.3)
+    provider.trouble = lambda seen: Refuse(429, "Slow\x1b[2J down.", {"Retry-After": "3600"})
+    found = await remit.evaluate([{"prompt": "Go", "expect_tools": []}], spender, trials=3)
+
+    assert found.waiting_for == "provider"
+    (said,) = caplog.messages
+    assert "is rate-limited" in said and "UTC" in said and "\x1b" not in said
+
+
+@sqlite_only
+async def test_resuming_an_eval_tries_its_provider_at_once(impatient, remit, provider):
+    provider.trouble = lambda seen: NoCredit()
+    found = await remit.evaluate([{"prompt": "Go", "expect_tools": []}], spender)
+    provider.trouble = lambda seen: None
+
+    assert (await remit.resume_eval(found)).finished_at

@@ -28,6 +28,7 @@ from remit.services.core.steps import Step, read_steps
 from remit.services.execution import consent_gate, program_runs
 from remit.services.money import limits
 from remit.services.operations import runs, write_offs
+from remit.services.queue import provider_health
 from remit.services.queue.runs import live_runs
 from remit.services.queue.transitions import withdraw_approvals
 from remit.services.queue.waiting import unpause, wake_all
@@ -173,6 +174,7 @@ def resume(tx: Tx, actor: Actor, ref: int | str, budget: Budgeted | None = None)
         unpause(tx, _of_eval(row.id))
         wake_all(tx, _of_eval(row.id), _R.waiting_for.in_((Wait.BUDGET.value, Wait.RESUME.value)))
         limits.set_caps(tx, [results.limit_key(row.id)], budget or Budgeted())
+        provider_health.try_now(tx, _of_eval(row.id))
     return results.get(tx, actor, row.id)
 
 

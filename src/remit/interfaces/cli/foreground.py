@@ -133,9 +133,8 @@ def _how_to_go_on(db: Database, actor: Actor, scope: Scope, resume: str, waiting
             say(f"Add --always to make the rule:  {approval.offered_rule}")
     for reason in list(dict.fromkeys(run.reason for run in waiting_runs if run.waiting_for == "resume"))[:5]:
         say(reason or "")
-    for reason in list({run.waiting_on: run.reason for run in waiting_runs if run.waiting_for == "provider"}.values())[
-        :5
-    ]:
+    stalled = {run.waiting_on: run.reason for run in waiting_runs if run.waiting_for == "provider"}
+    for reason in list(stalled.values())[:5]:
         say(reason or "")
     short = {run.waiting_on or "": run for run in waiting_runs if run.waiting_for == "budget"}
     for limit, run in list(short.items())[:5]:

@@ -11,10 +11,11 @@ from typing import Concatenate, ParamSpec, Protocol, TypeVar
 import orjson
 
 from remit.domain import clock
+from remit.domain.attachments import listed_in
 from remit.domain.errors import Invalid, LeaseLost
 from remit.domain.masking import Masker
 from remit.domain.states import Health, StepType
-from remit.providers import catalog, replies
+from remit.providers import catalog, replies, vision
 from remit.providers.catalog import Model
 from remit.providers.dialects import dialect_for
 from remit.providers.dialects.base import Request
@@ -36,6 +37,7 @@ from remit.store.transaction import Row, Tx
 P = ParamSpec("P")
 R = TypeVar("R")
 BLIP_SECONDS = 2  # sat out in memory, since a run that is parked must read its steps and open its files again
+PASSED_OVER = "passed_over"  # on a step: the fallback model that can't take this run's request
 _PROBE, _PROBE_TOKENS = "Say OK.", 16  # the lowest cap that every provider takes
 _SHORT_PROBE_SECONDS = 10  # a run with a fallback has better things to do
 
@@ -103,15 +105,17 @@ class Availability:
 
     async def back_off(self, model: Model, failures: Sequence[Step]) -> None:
         """A request that fails while its route works waits by itself, and holds up no other."""
-        own = [step for step in failures if step["model"] == model.spec and step["extra"]["retryable"] == Health.OUTAGE]
-        if len(own) > 1:
+        limited = provider_waits.failures_like(failures, model.spec, Health.RATE_LIMIT)
+        if len(own := provider_waits.failures_like(failures, model.spec, Health.OUTAGE)) > 1:
             seconds = provider_waits.backoff(self._runtime.settings.retry_base_seconds, len(own))
             await self._sleep(seconds - (clock.now() - own[-1]["created_at"]).total_seconds())
+        elif len(limited) >= provider_waits.MAX_LIMITED_ALONE - 1:  # or it would shut the route before they are awake
+            await self._sleep(BLIP_SECONDS)
 
     async def first_ready(self, models: Sequence[Model]) -> Model | None:
         """None if their trouble is more than a blip."""
-        models = list(models)
-        while not self.gives_up():
+        models, too_dear = list(models), None
+        while models and not self.gives_up():
             choice = await self.call(provider_waits.choose, [route_of(model) for model in models])
             self._payer.troubled = choice.troubled
             if choice.place is None:
@@ -129,11 +133,10 @@ class Availability:
             await self.call(provider_waits.skip_probe, route_of(model))
             if has_news:
                 await self._check_in()
-            elif len(models) == 1:  # its real call is refused for want of money too, and says so
-                return model
             else:
+                too_dear = too_dear or model
                 models.remove(model)
-        return None
+        return too_dear  # its real call is refused for want of money too, and says so
 
     async def _hold_probe(self, model: Model) -> tuple[Hold | None, bool]:
         """The hold, and if there is none, whether that is for another reason than money."""
@@ -184,23 +187,27 @@ def _plain(model: Model) -> Model:
 
 
 def fallbacks(context: RunContext) -> Iterator[Model]:
-    """Those that the run is still granted, and that this process is set up for."""
+    """Those that the run is still granted, that this process is set up for, and that can take its requests."""
+    unfit = {step["extra"].get(PASSED_OVER) for step in context.transcript.steps if step["is_error"] and step["extra"]}
     for spec in context.run.config.get("fallback_models", ()):
         with contextlib.suppress(Invalid):
             (model := catalog.resolve(spec, context.settings)).require_key()
-            if spec in context.grant.models:
+            vision.require_taken(model, listed_in(context.run.config))
+            if spec in context.grant.models and spec not in unfit:
                 yield model
 
 
 async def ready(context: RunContext, models: Sequence[Model]) -> Model:
     """The first of the models that answers. If none does, the run waits, and this raises `RunReleased`."""
     await context.flush()
-    availability = Availability.of(context)
+    availability, failures = Availability.of(context), failures_in(context.transcript.steps)
+    # One that passed its probe and then failed this request again gives way to the next.
+    models = sorted(models, key=lambda model: sum(step["model"] == model.spec for step in failures) // 2)
     while not (model := await availability.first_ready(models)):
         await context.yield_if_stopping()
         if await context.call(provider_waits.wait, [route_of(model) for model in models]):
             raise RunReleased
         await context.check_in()
-    await availability.back_off(model, failures_in(context.transcript.steps))
+    await availability.back_off(model, failures)
     await context.yield_if_stopping()
     return model

@@ -16,6 +16,7 @@ from remit.domain import python_tools
 from remit.domain.errors import LeaseLost, RemitError, Unavailable
 from remit.domain.grants import CODING_CLIS
 from remit.domain.ids import new_id
+from remit.domain.text import printable
 from remit.runtime import harnesses
 from remit.runtime.core.context import RunContext, RunReleased, Runtime
 from remit.runtime.sandbox import slots
@@ -37,6 +38,7 @@ GRACE_SECONDS = 10  # for a run that is busy with anything but a model call, suc
 _POLL_SECONDS = 0.5
 _CLAIM_BATCH = 200
 _LACKING_SECONDS = 60  # then they are looked at afresh, so that those of runs long gone don't pile up
+_QUIET_SECONDS = 60
 _SET_UP_FAULTS = ("missing_key", "unknown_model", "no_sandbox")  # of this process's environment, and not of the run
 
 
@@ -55,7 +57,7 @@ class Worker:
         self._adopting = asyncio.Lock()
         self._freed = asyncio.Event()
         self._lacking: set[str] = set()  # the `needs` of runs that this process can't serve
-        self._lacking_until = 0.0
+        self._lacking_until = self._quiet_until = 0.0
         self._news = asyncio.Event()
         self._exits = contextlib.ExitStack()
 
@@ -207,11 +209,19 @@ class Worker:
             if mine := [task for lease, task in self._tasks.items() if scope.covers(lease)]:
                 await asyncio.wait(mine)
             elif await through_outages(lambda: storage.read(is_busy, set(self._lacking))):
+                self._tell_of_wait(patience)
                 await _wait(news)
             elif patience.owes_last_try:
                 await through_outages(lambda: storage.write(patience.try_last))
             else:
                 return
+
+    def _tell_of_wait(self, patience: Patience) -> None:
+        """Once a minute, however many callers wait."""
+        reason, patience.reason = patience.reason, None
+        if reason and time.monotonic() >= self._quiet_until:
+            self._quiet_until = time.monotonic() + _QUIET_SECONDS
+            log.warning("%s", printable(reason))
 
     def _announce(self) -> None:
         # A fresh event each time, so that every waiter sees every hint.

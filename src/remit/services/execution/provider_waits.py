@@ -28,9 +28,11 @@ from remit.store.transaction import Row, Tx
 PROBE_SECONDS = 60
 # Failures of one request while every probe passed. Others' failures between them leave room for bad luck.
 MAX_FAILURES_ALONE, MAX_FAILURES = 6, 12
+MAX_LIMITED_ALONE = 8  # the waits between so many add up to more than a limit's minute
 _MAX_RESTARTS = 12
+_LEAST_BASE = 0.001  # a wait of 0 would never double
 _USUAL_CEILING, _HIGHEST_CEILING = 60, 900
-_STAND_IN_SECONDS = 20  # other waiting runs look this much later, in case the prober has gone
+_STAND_IN_SECONDS = 20  # other waiting runs look up to this much later, in case the prober has gone
 _R, _S = t.runs.c, t.steps.c
 
 
@@ -51,7 +53,7 @@ class Choice(NamedTuple):
 def backoff(base: float, failures: int, seconds_down: float = 0) -> float:
     """The ceiling rises in a long outage, since a probe that is lost is booked."""
     ceiling = min(max(_USUAL_CEILING, seconds_down / 10), _HIGHEST_CEILING)
-    longest = min(base * 2 ** min(failures - 1, 30), ceiling)
+    longest = min(max(base, _LEAST_BASE) * 2 ** min(failures - 1, 30), ceiling)
     return random.uniform(longest / 2, longest)
 
 
@@ -71,28 +73,37 @@ def report(
     first = {**route._asdict(), **said, "status": Health.UP.value, "since": tx.now, "retry_at": tx.now}
     row = tx.find(t.provider_routes, route.id, lock=True) or tx.insert_new(t.provider_routes, **first)
     row = row or tx.get(t.provider_routes, route.id, lock=True)
+    streak = row.suspect_failures * (row.suspect_run_id == run.id)
     if row.status != Health.UP:  # calls in flight fail together
-        asked = tx.now + timedelta(seconds=trouble.retry_after or 0)
-        tx.update(t.provider_routes, row.id, **said, retry_at=max(row.retry_at, asked))
+        retry_at = max(row.retry_at, tx.now + timedelta(seconds=trouble.retry_after or 0))
+        tx.update(t.provider_routes, row.id, **said, retry_at=retry_at, suspect_failures=streak)
         return "known"
-    streak = 0
+    alike = failures_like(failures, route.model, trouble.status)
+    # A failure that a probe went on to share was the provider's.
+    own = [step for step in alike if not row.probe_failed_at or step["created_at"] >= row.probe_failed_at]
+    streak = min(len(own), streak + 1)
     if trouble.status == Health.OUTAGE:
-        own = sum(_counts_against_it(step, row) for step in failures)
-        streak = min(own, 1 + row.suspect_failures * (row.suspect_run_id == run.id))
-        if streak >= MAX_FAILURES_ALONE or own >= MAX_FAILURES:
+        if streak >= MAX_FAILURES_ALONE or len(own) >= MAX_FAILURES:
             return "hopeless"
-    # A probe can pass a limit that real calls don't, so those set the pace. In an outage they don't.
-    retry_at = _retry_at(tx, trouble, 1 if trouble.status == Health.OUTAGE else len(failures), tx.now)
+        since, retry_at = tx.now, _retry_at(tx, trouble, 1, tx.now)
+    elif trouble.status == Health.RATE_LIMIT and streak >= MAX_LIMITED_ALONE and _has_replied_since(tx, own[-3]):
+        return "hopeless"
+    else:  # a probe can pass a limit that real calls don't, so those set the pace, and it is all one spell
+        since = alike[0]["created_at"]
+        retry_at = _retry_at(tx, trouble, len(alike), since)
     suspect = {"suspect_run_id": run.id, "suspect_failures": streak}
     prober = {"prober_run_id": run.id, "prober_fence": None, "failed_probes": 0}
-    tx.update(t.provider_routes, row.id, **said, **suspect, **prober, since=tx.now, retry_at=retry_at)
+    tx.update(t.provider_routes, row.id, **said, **suspect, **prober, since=since, retry_at=retry_at)
     return "news"
 
 
-def _counts_against_it(failure: Step, route: Row) -> bool:
-    """A failure that a probe went on to share was the provider's."""
-    shared = route.probe_failed_at and failure["created_at"] < route.probe_failed_at
-    return failure["extra"].get("retryable") == Health.OUTAGE and failure["model"] == route.model and not shared
+def failures_like(failures: Sequence[Step], model: str, status: Health) -> list[Step]:
+    return [step for step in failures if step["model"] == model and step["extra"]["retryable"] == status]
+
+
+def _has_replied_since(tx: Tx, failure: Step) -> bool:
+    """To any run. Ids are in the order of time."""
+    return tx.exists(_S.id > failure["id"], _S.model == failure["model"], _S.turn.is_not(None))
 
 
 def warn_others(tx: Tx, route: Route) -> None:
@@ -216,7 +227,8 @@ def end_wait(tx: Tx, lease: Lease) -> None:
 
 def _next_look(tx: Tx, run: Row, route: Row) -> datetime:
     next_probe: datetime = tx.now if route.prober_fence else route.retry_at
-    return next_probe + timedelta(seconds=0 if route.prober_run_id == run.id else _STAND_IN_SECONDS)
+    later = min(1 + (tx.now - route.since).total_seconds() / 4, _STAND_IN_SECONDS)
+    return next_probe + timedelta(seconds=0 if route.prober_run_id == run.id else later)
 
 
 def _reason(run: Row, down: Sequence[Row], until: datetime) -> str:

@@ -70,9 +70,11 @@ class Patience:
         self._since = 0.0
         self._has_tried_last = False
         self.owes_last_try = False
+        self.reason: str | None = None  # of a run that waited at the last look
 
     def lasts(self, tx: Tx) -> bool:
-        if (replies := tx.scalar(_replies_of_waiting(self._scope.everything), self._scope.params())) is None:
+        ((replies, self.reason),) = tx.all(_replies_of_waiting(self._scope.everything), self._scope.params())
+        if replies is None:
             self.owes_last_try = False
             return False
         if replies != self._replies:
@@ -96,4 +98,4 @@ def _waiting(everything: bool) -> sa.Select[*tuple[Any, ...]]:
 
 @cache
 def _replies_of_waiting(everything: bool) -> sa.Executable:
-    return _waiting(everything).with_only_columns(sa.func.sum(_R.model_calls))
+    return _waiting(everything).with_only_columns(sa.func.sum(_R.model_calls), sa.func.min(_R.reason))

@@ -49,7 +49,9 @@ class RunWatcher:
                 say(render.step_label(event.step), one_line(render.step_text(event.step), 200))
                 self._awaited = "" if event.step.turn else self._awaited
         run = await self._storage.read(runs.summary, self._actor, self._run_id)
-        if run.waiting_for == Wait.PROVIDER and not live and run.reason and run.waiting_on != self._awaited:
+        # The worker tells of a run that is parked, but a program waits with its call open.
+        is_stalled = run.status == "running" and run.waiting_for == Wait.PROVIDER
+        if is_stalled and not live and run.reason and run.waiting_on != self._awaited:
             self._awaited = run.waiting_on or ""
             say(run.reason)
         if live:

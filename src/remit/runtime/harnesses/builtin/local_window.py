@@ -20,11 +20,12 @@ async def prepared(context: RunContext, model: Model) -> Model:
     return await (await context.runtime.shared(_windows)).fit(model) if windows.can_ask(model) else model
 
 
-async def require_fit(context: RunContext, model: Model, request: RequestBuilder) -> None:
+def misfit(model: Model, request: RequestBuilder) -> str | None:
     """For a request that can't be made shorter. Other servers refuse such a one themselves."""
     if model.truncates and request.is_past_window():
-        await context.fail(
+        return (
             f"The task and its tools don't fit the window of {model.context_window:,} tokens that {model.spec} runs "
             "with, and Ollama would drop part of them. Start Ollama with a larger one, such as "
             "OLLAMA_CONTEXT_LENGTH=32768, and raise context_window in config.toml if you have set it."
         )
+    return None

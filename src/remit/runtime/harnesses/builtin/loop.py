@@ -3,6 +3,7 @@
 import orjson
 
 from remit.domain.attachments import listed_in
+from remit.domain.errors import Invalid
 from remit.domain.states import StepType
 from remit.domain.text import one_line
 from remit.providers import catalog, vision
@@ -23,7 +24,7 @@ from remit.runtime.harnesses.builtin.request import RequestBuilder
 from remit.runtime.harnesses.builtin.shown_files import WITHOUT_FILES
 from remit.runtime.tools.executor import ToolExecutor
 from remit.runtime.tools.for_run import tools_for_run
-from remit.services.core.steps import new_note
+from remit.services.core.steps import new_note, new_step
 from remit.services.execution import provider_waits
 
 WARN_AFTER_STALE_TURNS, STOP_AFTER_STALE_TURNS = 3, 6
@@ -82,7 +83,8 @@ class _Loop:
                 await self.calls.run_next()
             elif not await typed_output.conclude(self.context):
                 await self._check_bounds()
-                await self._take_turn()
+                if await self._prepare():
+                    await self._take_turn()
 
     async def _check_bounds(self) -> None:
         context, transcript = self.context, self.transcript
@@ -93,27 +95,46 @@ class _Loop:
             await context.fail(f"It was stopped in a loop: {transcript.stale_turns} turns brought nothing new.")
         if transcript.stale_turns >= WARN_AFTER_STALE_TURNS and not transcript.warned:
             context.add(new_note(_LOOP_WARNING, loop_warning=True))
-        if context.troubled or self.model is not self.first_model:
-            await self._choose_model()
+
+    async def _prepare(self) -> bool:
+        """Choose a model, and build its request. False if another must be chosen."""
+        context, transcript = self.context, self.transcript
+        if (context.troubled or self.model is not self.first_model) and not await self._choose_model():
+            return False
         self.request.catch_up(transcript.steps)
         while self.request.is_near_window() and self._shorten():
             pass
-        await local_window.require_fit(context, self.model, self.request)
         self.cap.catch_up(transcript.steps, self.request.window_left())
-        if problem := self.cap.problem:
-            await context.fail(problem, for_good=True)  # another attempt would pay for the same replies
+        if problem := self.cap.problem or local_window.misfit(self.model, self.request):
+            # Another attempt would pay for the same cut replies.
+            await self._give_up(self.model, problem, for_good=bool(self.cap.problem))
+            return False
         transcript.page_chars = self.request.page_chars
         await self.caller.load(self.request.files.files)
+        return True
 
-    async def _choose_model(self) -> None:
+    async def _give_up(self, model: Model, problem: str, *, for_good: bool = False) -> None:
+        """What a fallback can't do, the first model still may."""
+        if model.spec == self.first_model.spec:
+            await self.context.fail(problem, for_good=for_good)
+        said, extra = f"{model.spec} is no longer used. {problem}", {availability.PASSED_OVER: model.spec}
+        self.context.add(new_step(StepType.ERROR, content=said, is_error=True, extra=extra))
+
+    async def _choose_model(self) -> bool:
         context, model = self.context, self.first_model
         if availability.is_in_doubt(context, model):
             model = await availability.ready(context, [model, *availability.fallbacks(context)])
-            if model.provider.local:  # an embedded one may have to be started again
+            try:  # an embedded one may have to be started again, and a server that was down has yet to tell its window
                 model = await local_window.prepared(context, model)
+            except Invalid as error:
+                await self._give_up(model, context.masker.text(error.message))
+                return False
         if model != self.model:
             self._use(model)
             await thread.recall(context, self.request)
+        if model.spec == self.first_model.spec:
+            self.first_model = self.model
+        return True
 
     def _shorten(self) -> bool:
         if note := self.request.shorten(self.transcript.steps):
@@ -187,4 +208,4 @@ class _Loop:
         if error.kind == "denied":
             await context.call(provider_waits.refuse, message)
             raise RunReleased
-        await context.fail(availability.given_up(message) if trouble else message)
+        await self._give_up(self.model, availability.given_up(message) if trouble else message)

@@ -18,7 +18,14 @@ from remit.providers.types import AssistantMessage, Message, ToolCall, ToolResul
 from remit.runtime.core import input_bound, transcript
 from remit.runtime.core.transcript import PAGE_CHARS, RESULT_CHARS
 from remit.runtime.harnesses.brief import Brief
-from remit.runtime.harnesses.builtin.shown_files import WITHOUT_FILES, Given, ShownFiles, bears_on_files, given_in
+from remit.runtime.harnesses.builtin.shown_files import (
+    WITHOUT_FILES,
+    Given,
+    ShownFiles,
+    bears_on_files,
+    given_in,
+    is_for,
+)
 from remit.services.core.steps import Step, new_note
 from remit.services.execution.thread_history import History
 
@@ -79,8 +86,8 @@ class RequestBuilder:
         for earlier in self._history.messages:
             if earlier.end > self._keep_from:
                 given.append(Given(earlier.start, earlier.files, is_prompt=True))
-                given += given_in(earlier.steps, self._keep_from)
-        given += [Given(_PROMPT, self._prompt_files, is_prompt=True), *given_in(steps, self._keep_from)]
+                given += given_in(earlier.steps, self._keep_from, self._model)
+        given += [Given(_PROMPT, self._prompt_files, is_prompt=True), *given_in(steps, self._keep_from, self._model)]
         before, self.files = self.files, ShownFiles(self._model, given)
         if self.files.changed_at is not None:
             self._unchanged_from = max(self._unchanged_from, self.files.changed_at)
@@ -131,7 +138,10 @@ class RequestBuilder:
         notable = [step for step in steps[self._read :] if step["extra"] and not step["turn"]]
         if markers := list(filter(_is_marker, notable)):
             self._marker, extra = markers[-1]["step_index"], markers[-1]["extra"]
-            self._keep_from, self.page_chars = extra["keep_from"], extra["page_chars"]
+            self._keep_from = extra["keep_from"]
+            for marker in markers:  # what fits one model's window says nothing of another's
+                if is_for(marker, self._model):
+                    self.page_chars = marker["extra"]["page_chars"]
             self._unchanged_from = self._marker
         files_changed = (markers or any(map(bears_on_files, notable))) and self._choose_files(steps)
         if markers or files_changed or any(RESULT_CHARS in step["extra"] for step in notable):
@@ -276,9 +286,8 @@ class RequestBuilder:
         else:
             return None
         dropped = [step for step in (*self._earlier_steps(), *steps) if step["step_index"] < keep_from]
-        return new_note(
-            _recollection(dropped, self._history.offset), keep_from=keep_from, page_chars=page_chars, **without
-        )
+        text = _recollection(dropped, self._history.offset)
+        return new_note(text, keep_from=keep_from, page_chars=page_chars, for_model=self._model.spec, **without)
 
 
 def _usual_size(files: Sequence[Attachment]) -> int:

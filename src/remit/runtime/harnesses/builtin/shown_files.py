@@ -29,11 +29,17 @@ def bears_on_files(step: Step) -> bool:
     return bool(step["extra"]) and (KEY in step["extra"] or WITHOUT_FILES in step["extra"])
 
 
-def given_in(steps: Iterable[Step], keep_from: int) -> Iterable[Given]:
+def is_for(step: Step, model: Model) -> bool:
+    """Whether a refusal, or a note that shortened the history, was about this model and not one that stood in."""
+    return (step["model"] or step["extra"].get("for_model")) in (None, model.spec)
+
+
+def given_in(steps: Iterable[Step], keep_from: int, model: Model) -> Iterable[Given]:
     for step in filter(bears_on_files, steps):
         by_tool = step["step_type"] == StepType.TOOL_RESULT
         if not by_tool or step["step_index"] >= keep_from:
-            yield Given(step["step_index"], listed_in(step["extra"]), by_tool, WITHOUT_FILES in step["extra"])
+            clears = WITHOUT_FILES in step["extra"] and is_for(step, model)
+            yield Given(step["step_index"], listed_in(step["extra"]), by_tool, clears)
 
 
 class ShownFiles:
