@@ -8,6 +8,7 @@ from remit import Agent, Remit
 from remit.insight import spans
 from remit.providers import catalog
 from remit.providers.dialects import DIALECTS, dialect_for
+from remit.providers.dialects.embeddings import Embeddings
 from remit.providers.types import AssistantMessage
 from remit.settings import Settings
 from tests.support.provider import KEY, MODEL, Refuse, Reply, call, say
@@ -104,6 +105,10 @@ async def test_unusual_usage_is_booked_as_usual_unless_it_leaves_the_output_out(
 
     assert (run.final_answer, bool(run.estimated_micros)) == ("Done.", is_estimate)
     assert run.cost_micros > usual.cost_micros if is_estimate else run.cost_micros == usual.cost_micros
+
+
+def test_an_embedding_needs_no_count_of_its_output():
+    assert Embeddings().usage({"data": [], "usage": {"prompt_tokens": 9}}).input == 9
 
 
 def test_a_stream_keeps_its_region_and_the_details_of_its_stop():

@@ -307,7 +307,8 @@ def openai_usage(body: Any, read_key: str, written_key: str) -> Usage | None:
     raw = body.get("usage")
     if not (read := tokens(raw, read_key)):
         return None
-    if not any(isinstance(raw.get(key), int | float) for key in (written_key, "total_tokens")):
+    counts_output = any(isinstance(raw.get(key), int | float) for key in (written_key, "total_tokens"))
+    if not counts_output and (body.get("choices") or body.get("output")):
         return None  # half a report: the output can't be taken for free
     details = raw.get(f"{read_key}_details")
     cached = min(read, tokens(details, "cached_tokens"))

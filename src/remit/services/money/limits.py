@@ -21,7 +21,7 @@ from remit.store.transaction import Row, Tx
 _MONTHLY = ("agent:", "user:")
 _NO_ACCOUNT = Account(None)
 _L = t.limits.c
-# The total of tokens at which work stops. The default one shows once a call without a price has been made.
+# The total of tokens at which work stops. The default one shows once a free or unpriced call has been made.
 _DEFAULT_STOP = _L.cap_unpriced + _L.spent_tokens - _L.spent_unpriced
 TOKEN_CAP = sa.case((_L.spent_unpriced + _L.held_unpriced > 0, _DEFAULT_STOP), else_=_L.cap_tokens).label("token_cap")
 _BY_IDS = sa.select(t.limits, TOKEN_CAP).where(among(_L.id, "ids"))
