@@ -240,7 +240,7 @@ ODD_JSON = [
 
 @pytest.mark.parametrize(("text", "more", "read"), ODD_JSON, ids=["half an emoji", "bad bytes", "numbers"])
 async def test_json_is_read_as_leniently_as_the_sdks_read_it(ask, text, more, read):
-    rest = b'{"content":"%b"},"finish_reason":"stop"}],"usage":{"prompt_tokens":9%b}}' % (text, more)
+    rest = b'{"content":"%b"},"finish_reason":"stop"}],"usage":{"prompt_tokens":9,"total_tokens":10%b}}' % (text, more)
     plain, event = b'{"choices":[{"message":' + rest, b'data: {"choices":[{"delta":' + rest
     bodies = [plain, b"\xef\xbb\xbf\n " + plain, event, b"\xef\xbb\xbf" + event + b"\r\r", b":\r\n\r\nid: 1\n" + event]
 
