@@ -13,6 +13,7 @@ from remit import Agent, Remit
 from remit.domain.masking import Masker
 from remit.runtime import sandbox
 from remit.runtime.sandbox import usage
+from remit.runtime.tools import blame
 from remit.settings import Settings
 from tests.support.files import make
 from tests.support.shell import results, shell, sqlite_only
@@ -56,6 +57,13 @@ async def test_a_command_is_stopped_at_a_limit(each_sandbox, folder, script, set
     done = await run(folder, script, **SMALL)
 
     assert done.exit_code == sandbox.KILLED and f"Raise the {setting} setting" in done.exceeded
+
+
+async def test_a_command_that_fills_tmp_without_a_word_is_told_the_setting(folder):
+    done = await run(folder, "dd if=/dev/zero of=/tmp/a bs=1M count=2 2>/dev/null", sandbox_tmp_mb=1)
+
+    told = done.exceeded or blame.no_space(Settings.load(), done.output)
+    assert done.exit_code and "Raise the sandbox_tmp_mb setting" in told
 
 
 def test_the_hosts_disk_is_never_counted_while_a_sandbox_is_being_made():

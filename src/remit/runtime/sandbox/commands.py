@@ -32,6 +32,7 @@ from remit.workspaces import host
 from remit.workspaces.host import copy_problem, sandbox_problem
 from remit.workspaces.jails.base import SHELL as SHELL
 from remit.workspaces.jails.base import Jail
+from remit.workspaces.jails.bubblewrap import Bubblewrap
 
 if TYPE_CHECKING:
     from remit.workspaces.copies import Copy
@@ -216,7 +217,8 @@ def has_newer_build(site: Site) -> bool:
 async def run_shell(site: Site, script: str, timeout: float, **options: Any) -> Finished:
     """`options` are those of a `Command`."""
     output = Capture(MAX_OUTPUT_BYTES)
-    command = Command([SHELL, "-c", script], folder_programs=True, **options)
+    wrapper = limits.TELL_IF_FULL if host.jail(site.settings) is Bubblewrap else ()
+    command = Command([*wrapper, SHELL, "-c", script], folder_programs=True, **options)
     async with started(site, command, output.feed) as child:
         await child.wait(timeout)
     exit_code = KILLED if child.exceeded else child.exit_code

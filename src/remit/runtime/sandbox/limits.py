@@ -18,11 +18,16 @@ import psutil
 from remit.runtime.sandbox import usage
 from remit.runtime.sandbox.processes import Child
 from remit.settings import Settings
+from remit.workspaces.jails.base import SHELL
 
 MB = 1024 * 1024
 _THREADS_PER_PROCESS = 16
 _SHORTEST_PAUSE, _LONGEST_PAUSE = 0.02, 0.25
 _REST = 20  # times as long as measuring took
+# A sandbox's /tmp ends with its command, which may fill it between two measurements and say nothing of that.
+_RUN_AND_LOOK = """exec 3>&2 2>/dev/null; (exec "$@" 2>&3 3>&-); code=$?
+[ "$(command -p stat -fc %a /tmp)" != 0 ] || echo "/tmp: No space left on device"; exit $code"""
+TELL_IF_FULL = (SHELL, "-c", _RUN_AND_LOOK, "sh")  # goes before a command
 
 
 def out_of_space(settings: Settings) -> str:
