@@ -26,7 +26,8 @@ def test_the_terminal_warns_at_the_start_and_then_asks_with_the_diff(database_ur
 
     with Terminal("delegate", "Do it", "--verify", CHECK, "--yes") as terminal:
         terminal.until("host_is_sandbox")
-        assert "+touch ran" in terminal.until("[a]lways for this goal")
+        question = terminal.until("[a]lways for this goal")
+        assert "+touch ran" in question and "whatever agents change in the rest of this goal" in question
         assert "+touch ran" in cli("approvals", "show", cli.json("approvals", "list")["items"][0]["id"]).stdout
         assert not (folder / "ran").exists()
         terminal.type("a")

@@ -51,7 +51,7 @@ def test_work_goes_on_behind_a_question_which_goes_when_it_is_decided_elsewhere(
         assert terminal.raw == drawn
         cli("approvals", "approve", 1)
         terminal.until("Approval 1 was approved elsewhere.")
-        assert "Always makes the rule:  write_file" in terminal.until(QUESTION)
+        assert "Answer always to make the rule:  write_file" in terminal.until(QUESTION)
         terminal.type("a")
         assert terminal.exit_code() == 0
 

@@ -130,7 +130,7 @@ def _how_to_go_on(db: Database, actor: Actor, scope: Scope, resume: str, waiting
         if render_approvals.is_broken_check(approval):
             say(f"Or run the check again with:  remit tasks recheck {approval.task_id}")
         if approval.offered_rule:
-            say(f"Add --always to make the rule:  {approval.offered_rule}")
+            say(f"Add --always to {render_approvals.always(approval)}")
     for reason in list(dict.fromkeys(run.reason for run in waiting_runs if run.waiting_for == "resume"))[:5]:
         say(reason or "")
     stalled = {run.waiting_on: run.reason for run in waiting_runs if run.waiting_for == "provider"}

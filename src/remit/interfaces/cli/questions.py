@@ -74,7 +74,7 @@ class Questions:
     async def _ask(self, approval: views.Approval) -> None:
         err.print("", render.approval(approval), "")
         if approval.offered_rule:
-            say(f"Always makes the rule:  {approval.offered_rule}")
+            say(f"Answer always to {render.always(approval)}")
         question, choices = _verdict_question(approval) if approval.kind == "verdict" else _question(approval)
         termios.tcflush(_STDIN, termios.TCIFLUSH)  # what was typed before the question appeared doesn't answer it
         while not (choice := choices.get((await self._line(approval, question)).strip().lower())):

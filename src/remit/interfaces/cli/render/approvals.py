@@ -31,6 +31,13 @@ def holder(approval: views.Approval) -> str:
     return "goal" if approval.goal_id else "run"
 
 
+def always(approval: views.Approval) -> str:
+    """What approving it always would do, as the rest of a sentence."""
+    if "consent" in approval.payload:
+        return f"agree to whatever agents change in the rest of this {holder(approval)}."
+    return f"make the rule:  {approval.offered_rule}"
+
+
 def how(approval: views.Approval) -> str:
     """What to add to the name of whoever decided."""
     if approval.rule:
