@@ -102,3 +102,23 @@ async def test_other_local_servers_are_asked_too(serve, configure, path, facts):
     configure(f'[providers.lab]\nbase_url = "{url}"\nlocal = true')
 
     assert ((await run_on("lab:m")).status, server.dropped) == ("succeeded", 0)
+
+
+async def test_the_window_of_a_server_that_was_down_is_learned_once_it_is_back(serve, monkeypatch):
+    monkeypatch.setattr("remit.runtime.core.availability.BLIP_SECONDS", 60)  # so the run stays in memory
+    (ollama := Ollama()).window = 32768
+    answer, is_up = ollama.answer, False
+
+    async def running(request):
+        return await ollama.running(request) if is_up else web.Response(status=503)
+
+    async def come_up(request):
+        nonlocal is_up
+        was_up, is_up = is_up, True
+        return await answer(request) if was_up else web.Response(status=503, headers={"Retry-After": "2.1"})
+
+    ollama.answer = come_up
+    await serve(ollama, web.get("/api/ps", running), web.post("/api/generate", ollama.load))
+
+    assert (await run_on("ollama:qwen3")).status == "succeeded"
+    assert ollama.requests[-1].turn == 10  # the whole history, after one probe

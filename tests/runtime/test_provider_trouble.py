@@ -388,3 +388,12 @@ async def test_resuming_an_eval_tries_its_provider_at_once(impatient, remit, pro
     provider.trouble = lambda seen: None
 
     assert (await remit.resume_eval(found)).finished_at
+
+
+@sqlite_only
+async def test_a_probe_that_lacks_a_program_s_own_header_still_ends_the_wait(remit, provider):
+    faults = [Refuse(400, "This key needs the anthropic-workspace-id header."), DOWN]
+    provider.trouble = lambda seen: faults[0] if seen in provider.probes else faults.pop() if faults[1:] else None
+    (task,) = (await asyncio.wait_for(as_task(remit, fake("print(ask('Hi'))")), 60)).tasks
+
+    assert (task.status, task.attempts, len(provider.probes)) == ("done", 1, 1)

@@ -152,7 +152,8 @@ class Availability:
             usage = await self._ping(model, call.hold.output_tokens, hurried=hurried)
             step = new_step(StepType.THOUGHT, content=f"{model.spec} answers again.", **call.bill(usage))
         except ProviderError as error:
-            trouble = trouble_in(error, payer.masker)  # one that only dislikes the probe is up
+            # One that only dislikes the probe is up, as when it misses a header that a program sends itself.
+            trouble = None if "anthropic-workspace-id" in error.message else trouble_in(error, payer.masker)
             step = call.failure(error, f"A probe failed. {payer.masker.text(error.message)[:2000]}")
         step["extra"] = {"probe": True}
         await self._runtime.meter.settle(payer.write([step], call.hold))
