@@ -125,7 +125,7 @@ class _Loop:
         if availability.is_in_doubt(context, model):
             model = await availability.ready(context, [model, *availability.fallbacks(context)])
             try:  # an embedded one may have to be started again, and a server that was down has yet to tell its window
-                model = await local_window.prepared(context, model)
+                model = await local_window.prepared(context, catalog.resolve(model.spec, context.settings))
             except Invalid as error:
                 await self._give_up(model, context.masker.text(error.message))
                 return False
