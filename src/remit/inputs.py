@@ -8,6 +8,7 @@ from pathlib import Path
 from remit.domain.errors import Invalid, TooLarge
 
 CHUNK_BYTES = 2**16
+MAX_AGENT_FILE_BYTES = 20_000_000  # the largest file that an agent reads
 
 
 def require_within(size: int, limit: int, name: object, remedy: str) -> None:

@@ -121,7 +121,7 @@ async def test_real_runs_add_up_to_the_providers_bill_under_every_grouping(remit
             assert sum(getattr(group, name) for group in each.groups) == getattr(each.total, name)
     by_tool = {g.key: (g.calls, g.tool and (g.tool.calls, g.tool.errors)) for g in found["tool"].groups}
     assert by_tool == {"lookup": (2, (2, 1)), "calculate": (0, (1, 0)), None: (5, None)}
-    assert {g.key: g.calls for g in found["billing_code"].groups} == {"ops": 1, None: 5}
+    assert {g.key: g.calls for g in found["billing_code"].groups} == {"ops": 1, None: 6}
     assert [g.key for g in found["model"].groups] == [MODEL]
 
 

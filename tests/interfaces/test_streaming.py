@@ -262,9 +262,10 @@ def stream_to_a_file():
 def test_a_kill_in_the_middle_of_a_stream_keeps_none_of_its_text_and_books_its_hold(
     fleet, provider, db, gate, monkeypatch
 ):
-    monkeypatch.setenv("REMIT_LEASE_SECONDS", "1.5")
     provider.script = in_order(pausing(gate), say("Again."))
-    doomed = fleet.fork(stream_to_a_file)
+    with monkeypatch.context() as its_own:  # PostgreSQL ends a transaction that pauses for longer than a lease
+        its_own.setenv("REMIT_LEASE_SECONDS", "1.5")
+        doomed = fleet.fork(stream_to_a_file)
     wait_for(Path("heard.txt").exists)
     [hold] = rows(db, t.holds)
 

@@ -26,7 +26,7 @@ from remit.workspaces import diffs, ignore, snapshots
 from remit.workspaces.store import Store
 
 MAX_DIFF_CHARS, MAX_LISTED = 500_000, 1000
-_MAX_FILE_BYTES, _LONG_BYTES = 20_000_000, 20_000
+_LONG_BYTES = 20_000
 _TICK_SECONDS = 0.015  # the kernel's clock for files lags by up to 10 ms
 _COARSE_SECONDS = 2  # of a file system that keeps no fractions
 _RUN_BY_GIT = ("config", "hooks")
@@ -150,7 +150,9 @@ def _now(path: Path) -> Version:
             return "it is private, or behind a link"
         if stat.S_ISLNK(mode):
             return os.fsencode(path.readlink())
-        return inputs.read_bytes(path, _MAX_FILE_BYTES, "") if stat.S_ISREG(mode) else "it is no ordinary file"
+        return (
+            inputs.read_bytes(path, inputs.MAX_AGENT_FILE_BYTES, "") if stat.S_ISREG(mode) else "it is no ordinary file"
+        )
     except (FileNotFoundError, NotADirectoryError):
         return None
     except TooLarge:
@@ -170,7 +172,7 @@ def _earlier(settings: Settings, path: Path, history: History) -> Iterator[bytes
         repository, began = pygit2.Repository(str(path.parent)), min(history.intervals).start
         commit = next(each for each in repository.walk(repository.head.target) if each.commit_time <= began)
         found = commit.tree[str(path.relative_to(repository.workdir or ""))]
-        if isinstance(found, pygit2.Blob) and found.size <= _MAX_FILE_BYTES:
+        if isinstance(found, pygit2.Blob) and found.size <= inputs.MAX_AGENT_FILE_BYTES:
             yield found.data
 
 

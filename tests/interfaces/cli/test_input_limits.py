@@ -123,7 +123,10 @@ def test_an_app_and_the_files_that_an_agent_names(database_url, provider, cli, f
     app, project = refusals(("run Go --app app.py", os.devnull), ("agents import .", os.devnull))
 
     assert "app.py is over 32 MB" in app and "CLAUDE.md is over 32 MB" in project
+    assert "SKILL.md is over 20 MB" in cli("agents", "add", "ann", "--skill", "skill", code=2).stderr
+    os.truncate(folder / "skill/SKILL.md", 10)
     cli("agents", "add", "ann", "--skill", "skill")
+    os.truncate(folder / "skill/SKILL.md", 20_000_001)
     assert "SKILL.md is over 20 MB" in cli("run", "Go", "--agent", "ann", code=1).stderr
 
 

@@ -1,11 +1,11 @@
 """Holding for the tier or region that a provider serves, where that is dearer than the one that was asked for."""
 
 import asyncio
-import hashlib
 import time
 from dataclasses import replace
 
 from remit.providers.catalog import Model
+from remit.providers.routes import route_of
 from remit.providers.types import Usage
 from remit.services.money import served_tiers
 from remit.store.async_database import Storage, through_outages
@@ -59,5 +59,4 @@ class ServedTiers:
 
 def _route(model: Model) -> str:
     """The default tier belongs to the key's project, and applies to a request that names none."""
-    parts = (model.base_url, model.api_key, model.name, model.service_tier)
-    return hashlib.sha256(repr(parts).encode()).hexdigest()
+    return f"{route_of(model).id}:{model.service_tier or ''}"

@@ -6,12 +6,13 @@ import stat
 from collections.abc import Iterator
 from pathlib import Path
 
+from remit import inputs
 from remit.domain import drafts
 from remit.domain.errors import Forbidden, Invalid, TooLarge
 from remit.runtime.sandbox.paths import Workspace
 from remit.workspaces.disk import copy_extended_attributes
 
-MAX_FILE_BYTES = 20_000_000
+MAX_FILE_BYTES = inputs.MAX_AGENT_FILE_BYTES
 BOM = "\ufeff"
 
 

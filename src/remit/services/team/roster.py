@@ -6,6 +6,7 @@ from typing import Any
 
 import sqlalchemy as sa
 
+from remit import inputs
 from remit.domain.errors import Conflict, Forbidden, Invalid
 from remit.domain.grants import BUILTIN_TOOLS, config_hash
 from remit.domain.python_tools import Needs, PythonTools, brought_by, for_any_run, needs_of
@@ -25,8 +26,9 @@ def complete_spec(tx: Tx, actor: Actor, spec: AgentSpec, model: str | None = Non
         actor.require_admin("give an agent skills, which are folders on the server")
     skills = [(Path(base) / Path(skill).expanduser()).resolve() for skill in spec.skills]
     for skill in skills:
-        if not (skill / "SKILL.md").is_file():
+        if not (main := skill / "SKILL.md").is_file():
             raise Invalid(f"{skill} has no SKILL.md. A skill is a folder that holds one.")
+        inputs.require_within(main.stat().st_size, inputs.MAX_AGENT_FILE_BYTES, main, "Split it.")
     # An outside agent brings its own model, so a default would mislabel its usage.
     outside = spec.harness == "external" and not spec.model
     modelless = outside or (spec.harness == "command" and not (named or tx.settings.model))
