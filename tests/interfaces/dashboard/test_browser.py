@@ -8,7 +8,7 @@ from playwright.sync_api import expect
 from tests.interfaces.dashboard.scene import Scene
 from tests.support.api import get, ok, post
 from tests.support.files import git
-from tests.support.provider import Refuse, call, say, turns
+from tests.support.provider import NoCredit, Refuse, call, say, turns
 from tests.support.shell import sqlite_only
 from tests.support.teams import FAILS, GIVE_UP, Held, agent, asked, crew, plan, propose, task, verdict
 from tests.support.waiting import wait_for
@@ -394,3 +394,16 @@ def test_a_goals_changed_files_are_listed_applied_and_undone(page, server, provi
 
     card.get_by_role("link", name="Patch").click()
     expect(page.locator("body")).to_contain_text("+new")
+
+
+def test_a_goal_says_which_provider_it_waits_for_and_can_be_tried_at_once(page, server, provider, monkeypatch):
+    monkeypatch.setattr(server.db.settings, "retry_base_seconds", 1000)
+    provider.trouble = lambda seen: NoCredit()
+    open_goal(page, server, task("a"), task("b"))
+
+    expect(page.get_by_text("Waiting for a provider")).to_be_visible()
+    expect(page.get_by_text(re.compile("which is out of credit.* UTC")).first).to_be_visible()
+    provider.trouble = lambda seen: None
+    press(page, "Try now")
+
+    expect(status(page)).to_have_text("Completed")
