@@ -111,10 +111,12 @@ def test_a_worker_and_a_goal_each_cap_their_runs_at_once(fleet, provider, db):
     fleet.worker("--concurrency", 3)
     wait_for(lambda: gate.waiting >= 3)
 
+    # The lone runs and the goal take turns.
     assert Counter((run.status, run.role) for run in rows(db, t.runs)) == {
-        ("running", "work"): 2,
-        ("running", "solo"): 1,
-        ("pending", "solo"): 3,
+        ("running", "solo"): 2,
+        ("running", "work"): 1,
+        ("pending", "solo"): 2,
+        ("pending", "work"): 1,
     }
     gate.open()
     fleet.wait_until_idle()
