@@ -89,8 +89,10 @@ def test_the_limits_cover_all_the_files_of_a_message(folder):
     os.truncate(folder / "huge.png", 3 * 10**9)
     Image.new("1", (9000, 9000)).save(folder / "vast.png")
 
-    for given, limit in ([png()] * 21, "20 files"), ([pdf(60)] * 2, "100 pages"), ("huge.png", "20 MB"):
+    for given, limit in ([png()] * 21, "20 files"), ([pdf(60)] * 2, "100 pages"):
         with pytest.raises(RemitError, match=f"more than {limit}"):
             read_all(given)
+    with pytest.raises(RemitError, match=r"huge\.png is over 20 MB"):
+        read_all("huge.png")
     with pytest.raises(RemitError, match="80 million pixels"):
         read_all("vast.png")
