@@ -146,6 +146,7 @@ def test_reported_usage_is_labelled_counts_against_the_budget_and_stops_further_
         ("self_reported", 900_000),
         ("self_reported", 250_000),
     ]
+    assert "<span>big</span>" in boss.get(f"{V1}/goals/{goal}/report").text  # the other report names no model
     shown = get(boss, f"/goals/{goal}")
     assert (shown["spent_micros"], shown["spent_tokens"], shown["tasks"][0]["spent_micros"]) == (1150000, 75, 1150000)
     kinds = [message["kind"] for message in get(boss, f"/goals/{goal}/messages")["items"]]
