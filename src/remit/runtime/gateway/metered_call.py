@@ -8,7 +8,7 @@ from typing import NoReturn
 import orjson
 
 from remit.domain.errors import Invalid, LeaseLost, RemitError
-from remit.domain.ledger import Ask
+from remit.domain.ledger import FLOOR_TOKENS, Ask
 from remit.domain.states import StepType
 from remit.domain.text import one_line
 from remit.providers.answers import Answer
@@ -199,10 +199,15 @@ class MeteredCall:
             session.answered.append(request_bounds.Answered(self.body, measured))
         self.runtime.meter.tiers.note(self.model, reply.usage)
         bill = call.bill(reply.usage)
+        session.retry_ask = self._retry_ask(call.hold) if reply.stop == "length" else None
         if self.is_turn:
             await self._settle(call, *session.traffic.of_reply(reply, bill, session.masker))
         else:
             await self._settle(call, new_step(StepType.THOUGHT, content=session.masker.text(reply.reasoning), **bill))
+
+    def _retry_ask(self, hold: Hold) -> Ask | None:
+        ask, cap = self._ask(hold.input_tokens), hold.output_tokens // self.terms.choices
+        return replace(ask, min_output=cap + FLOOR_TOKENS) if cap < ask.max_output else None
 
     async def _fail(self, call: Call, error: ProviderError) -> None:
         """Book a call that gave no whole reply, with as much of it as came."""

@@ -34,6 +34,7 @@ class Session:
         self.stopped = asyncio.Event()  # a call got a 402
         self.reason = ""
         self.ask: Ask | None = None  # the call that didn't fit, if it was a budget that stopped it
+        self.retry_ask: Ask | None = None  # what doing its last reply again would take, if money cut that one off
         self.out_of_steps = False
         self.stalled_on: Model | None = None  # if its latest call failed for its provider's trouble
         self.broken_streams: list[Step] = []  # since its last whole reply

@@ -94,6 +94,9 @@ class _Attempt:
             await self._halt(session)
         elif self._regranted(session):
             await context.call(leased_runs.release)
+        elif has_failed and program.resumable and session.retry_ask:  # Codex gives up at a reply that was cut off
+            session.ask = session.retry_ask
+            await self._halt(session)
         elif has_failed and session.stalled_on:
             cause = f"{session.stalled_on.spec} was in trouble, and {self._cause(exit_code, answer)}"
             await context.fail(cause, counts=await context.call(provider_waits.has_restarted_too_often))
