@@ -11,7 +11,10 @@ from remit.runtime.core.input_bound import Measured
 # The protocol's own words, and signed or binary data, where a short secret could only match by chance.
 _NOT_PROSE = frozenset(("type", "role", "model", "id", "call_id", "tool_call_id", "tool_use_id"))
 _SEALED = frozenset(("signature", "thought_signature", "encrypted_content", "file_data"))
-_FREE = frozenset(("max_tokens", "max_completion_tokens", "max_output_tokens", "stream", "stream_options"))
+# They add nothing to the input, and the gateway may set them itself.
+_FREE = frozenset(
+    ("max_tokens", "max_completion_tokens", "max_output_tokens", "stream", "stream_options", "service_tier")
+)
 
 
 def mask(body: Json, masker: Masker) -> None:
