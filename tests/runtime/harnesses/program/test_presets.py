@@ -11,6 +11,7 @@ from remit.store import tables as t
 from tests.support.books import rows
 from tests.support.harnesses import as_task, fake
 from tests.support.processes import Sleeper
+from tests.support.provider import say, turns
 from tests.support.shell import sqlite_only
 from tests.support.waiting import until
 
@@ -171,3 +172,14 @@ async def test_a_message_reaches_it_with_a_tool_result_or_else_after_its_answer(
     (folder / "go").touch()
 
     assert "Use metric units." in (await working).tasks[0].result
+
+
+async def test_one_that_gives_up_at_a_reply_that_the_budget_cut_off_waits_for_money(remit, provider):
+    provider.script = turns(say("Done.", tokens=5000))
+    asks = "post(environ['OPENAI_BASE_URL'] + '/responses', {'model': 'scripted', 'input': 'Go', 'store': False})"
+    agent = answering("codex", "'Done.'", before=f"if {asks}['status'] != 'completed': sys.exit(1)")
+
+    run = await remit.run(agent, "Go.", budget="0.03")
+
+    assert (run.waiting_for, len(provider.requests)) == ("budget", 1)
+    assert (await remit.resume(run, budget=1)).final_answer == "Done."
