@@ -4,6 +4,7 @@ import asyncio
 from collections.abc import Callable
 from functools import partial
 
+from remit.domain.grants import CODING_CLIS
 from remit.providers.catalog import Model
 from remit.providers.routes import route_of
 from remit.providers.types import ProviderError
@@ -15,8 +16,7 @@ from remit.runtime.gateway.metered_call import MeteredCall, check_in
 from remit.runtime.gateway.session import Session
 from remit.services.execution import provider_waits
 
-_RESUMABLE = ("claude-code", "codex")
-HARNESSES = ("command", *_RESUMABLE)
+HARNESSES = ("command", *CODING_CLIS)
 _RESUMABLE_SECONDS = 30  # then it is stopped, which frees its memory and its turn with the folder
 
 
@@ -50,7 +50,7 @@ async def call_patiently(
 
 
 async def _until_ready(runtime: Runtime, session: Session, provider: Availability, model: Model) -> None:
-    resumable, route, noted = session.run.harness in _RESUMABLE, route_of(model), False
+    resumable, route, noted = session.run.harness in CODING_CLIS, route_of(model), False
     patience = runtime.settings.outage_patience_seconds
     try:
         while not await provider.first_ready([model]):
